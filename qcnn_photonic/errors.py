@@ -1,0 +1,38 @@
+"""Every error that the package raises on purpose. The command line prints these without a traceback."""
+
+import reprlib
+from numbers import Integral
+
+
+class QCNNError(Exception):
+    """The root of the package's errors."""
+
+
+class InputError(QCNNError, ValueError):
+    """An argument, an image or a file's content is not what was expected."""
+
+
+class InputTypeError(InputError, TypeError):
+    """An argument has the wrong type."""
+
+
+class HardwareError(InputError):
+    """The hardware cannot run what was asked of it."""
+
+
+class SamplingError(InputError):
+    """There are too few samples for an estimate."""
+
+
+class GradientError(QCNNError, RuntimeError):
+    """The back end cannot give the gradient that was asked of it."""
+
+
+def whole_number(name: str, value: object, least: int, most: int) -> int:
+    """Return `value` as a plain int, or say why it is not one from `least` to `most`."""
+    expected = f"{name} must be a whole number from {least:,} to {most:,}; got {reprlib.repr(value)}."
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise InputTypeError(expected)
+    if not least <= int(value) <= most:
+        raise InputError(expected)
+    return int(value)

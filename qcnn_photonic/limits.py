@@ -1,0 +1,25 @@
+"""Input past these limits is refused before any work is done on it. docs/limits.md lists them."""
+
+SIDE = 512
+"""Pixels along one side of a model's input."""
+
+STAGES = 64
+CLASSES = 10_000
+
+MESH_ENTRIES = 2**28
+"""Columns of gates × modes², the size of the simulator's largest table."""
+
+WEIGHTS = 2**27
+"""Outcomes × classes, the size of the readout."""
+
+SETTINGS = 1_000_000
+"""Chip settings in one forward or backward pass."""
+
+SAMPLES = 10**12
+SEED = 2**32 - 1
+
+FILE_BYTES = 2**31
+"""A model or data file, on disk or once unpacked."""
+
+CONFIG_BYTES = 2**16
+"""A hardware config or a stage list."""

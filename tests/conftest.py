@@ -1,0 +1,17 @@
+import os
+import tempfile
+
+import torch
+from hypothesis import HealthCheck, settings
+
+# Keep the tests away from the developer's own Perceval token and saved URL.
+os.environ["PCVL_PERSISTENT_PATH"] = tempfile.mkdtemp(prefix="perceval-")
+os.environ.pop("PCVL_CLOUD_TOKEN", None)
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+settings.register_profile(
+    "quick", max_examples=25, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("long", settings.get_profile("quick"), max_examples=1000, derandomize=False)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
