@@ -1,0 +1,7 @@
+"""Labelled images as numpy arrays: built-in sets, users' files, and the train/test split."""
+
+from .dataset import Dataset
+from .sources import load
+from .split import held_out, hold_out
+
+__all__ = ["Dataset", "held_out", "hold_out", "load"]

@@ -1,0 +1,138 @@
+"""Images stored as arrays: numpy's .npz and .npy, and MNIST's IDX."""
+
+import gzip
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+from ..errors import InputError
+from .assemble import Request, assemble, join
+from .dataset import Dataset
+from .guards import check_bytes, reading
+from .names import image_arrays, labels_for, names_labels
+
+_ARRAY_FILE = re.compile(r"[^.].*(\.npy|(\.idx\d?|idx\d[-.]\w+|ubyte)(\.gz)?)", re.IGNORECASE)
+
+
+def is_array_file(path: Path) -> bool:
+    """Whether `path` is a .npy or IDX file, by its name."""
+    return _ARRAY_FILE.fullmatch(path.name) is not None and path.is_file()
+
+
+def read_npz(path: Path, request: Request) -> Dataset:
+    """Read the images and labels of an archive, found by their keys."""
+    with reading(path, "a .npz file"), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        check_bytes(f"{path}, unpacked,", sum(member.file_size for member in archive.zip.infolist()))
+        keys = archive.files
+
+        def get(key: str) -> np.ndarray:
+            with _no_pickles(f"{path}[{key}]"):
+                return np.asarray(archive[key])
+
+        def pair(images: str, labels: str | None) -> Dataset:
+            return _assemble(f"{path}[{images}]", get(images), get(labels) if labels else None, request)
+
+        if len(keys) == 1 or keys == ["arr_0", "arr_1"]:  # numpy.savez(file, x, y)
+            return pair(keys[0], keys[1] if keys[1:] else None)
+        parts = image_arrays(path, keys)
+        return join([pair(key, labels_for(path, key, keys)) for key in parts.values()], list(parts))
+
+
+def read_array_file(path: Path, request: Request) -> Dataset:
+    """Read a .npy or IDX file of images, with the labels from the file beside it."""
+    with reading(path, "an array of images"):
+        pixels = _read(path)
+        if pixels.ndim == 1 and names_labels(path.name):
+            raise InputError(f"{path} holds labels. Give the file of images; its labels are found beside it.")
+        labels = labels_for(path.parent, path.name, _array_files(path.parent))
+        return _assemble(str(path), pixels, _read(path.with_name(labels)) if labels else None, request)
+
+
+def read_array_folder(folder: Path, request: Request) -> Dataset:
+    """Read a folder such as MNIST's, with files of images and labels for each part."""
+    parts = image_arrays(folder, _array_files(folder))
+    return join([read_array_file(folder / name, request) for name in parts.values()], list(parts))
+
+
+def _array_files(folder: Path) -> list[str]:
+    return [path.name for path in folder.iterdir() if is_array_file(path)]
+
+
+def _read(path: Path) -> np.ndarray:
+    if path.suffix.lower() == ".npy":
+        # Mapping the file exposes a header that promises more than the file holds.
+        with reading(path, "a .npy file"), _no_pickles(path):
+            return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    import idx2numpy
+
+    packed = path.suffix.lower() == ".gz"
+    with reading(path, "an IDX file"), gzip.open(path) if packed else path.open("rb") as file:
+
+        def read(count: int) -> bytes:  # idx2numpy asks for as many bytes as the header promises
+            check_bytes(f"{path}, by its header,", count)
+            return file.read(count)
+
+        return idx2numpy.convert_from_file(SimpleNamespace(read=read))
+
+
+@contextmanager
+def _no_pickles(what: object) -> Iterator[None]:
+    """Give advice of our own where numpy would suggest allowing pickles."""
+    try:
+        yield
+    except ValueError as error:
+        if "object" not in str(error).lower():
+            raise
+        raise InputError(
+            f"{what} holds Python objects, which could run code when loaded. "
+            "Save plain arrays instead: images.astype(float) and labels.astype(str)."
+        ) from error
+
+
+def _assemble(what: str, pixels: np.ndarray, labels: np.ndarray | None, request: Request) -> Dataset:
+    if labels is not None:
+        return assemble(what, pixels, _label_list(what, labels, pixels.shape), request)
+    if request.labelled:
+        raise InputError(
+            f"{what} has no labels. Save them beside the images under a matching name, "
+            "such as y for x, labels for images, or y_train for x_train."
+        )
+    return assemble(what, pixels[None] if _is_one_image(pixels.shape, request) else pixels, None, request)
+
+
+def _is_one_image(shape: tuple[int, ...], request: Request) -> bool:
+    """Whether an array without labels is a single image rather than several."""
+    match shape:
+        case (_,):
+            return True
+        case (rows, columns):
+            if request.shape is not None and math.prod(request.shape) == columns:
+                return False
+            return shape == request.shape or rows == columns or math.isqrt(columns) ** 2 != columns
+        case (_, columns, 1 | 3):
+            return shape[1:] != request.shape and columns > 3
+    return False
+
+
+def _label_list(what: str, labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """One label for each image, from a column, a row or one-hot rows."""
+    count = shape[0] if shape else 0
+    if labels.dtype.kind in "biufSU" and labels.shape in ((count,), (count, 1), (1, count)):
+        return labels.ravel()
+    if labels.dtype.kind in "biuf" and labels.ndim == 2 and len(labels) == count and labels.size:
+        one_hot = ((labels == 1).sum(axis=1) == 1) & ((labels != 0).sum(axis=1) == 1)
+        if not one_hot.all():
+            raise InputError(
+                f"{what}, row {one_hot.argmin()}: labels of shape {labels.shape} must be one-hot, "
+                "but this row is not a single 1 among zeros. Save one class for each image."
+            )
+        return labels.argmax(axis=1)
+    raise InputError(
+        f"{what} has shape {shape}, so {count:,} labels were expected, as numbers or text; "
+        f"got {labels.dtype} labels of shape {labels.shape}."
+    )

@@ -1,0 +1,81 @@
+"""The steps that readers share between their raw arrays and a Dataset."""
+
+import re
+import reprlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..errors import InputError
+from .dataset import Dataset
+from .labels import label_text
+from .pixels import Size, as_stack, check_room, prepare
+
+_LABEL_CHARACTERS = 255
+PART = re.compile(r"(?P<train>train(ing)?)|(?P<test>test(ing)?|t10k)|(?P<val>val(id(ation)?)?)")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `load`."""
+
+    label: str | None
+    size: Size | None
+    shape: Size | None
+    labelled: bool
+
+
+def part_named(word: str) -> str | None:
+    """Which of "train", "val" and "test" a word means, if any."""
+    match = PART.fullmatch(word.casefold())
+    return match.lastgroup if match else None
+
+
+def assemble(
+    what: str,
+    pixels: np.ndarray,
+    labels: Sequence[object] | np.ndarray | None,
+    request: Request,
+    origins: Sequence[str] | None = None,
+) -> Dataset:
+    """Check and convert one array of images. Without `origins`, rows of `what` count from 0."""
+    stack = as_stack(what, pixels, request.shape)
+    check_room(what, len(stack), request.size or stack.shape[1:3])
+    origins = origins or [f"{what}, row {row}" for row in range(len(stack))]
+    images = prepare(stack, origins, request.size)
+    texts = [] if labels is None else [label_text(label) for label in labels]
+    for text, origin in zip(texts, origins, strict=False):
+        if len(text) > _LABEL_CHARACTERS or "\0" in text:
+            raise InputError(
+                f"{origin}: a label is text of up to {_LABEL_CHARACTERS} characters; got {reprlib.repr(text)}."
+            )
+    return Dataset(images, np.array(texts) if any(texts) else None, np.array(origins, dtype=object))
+
+
+def check_same_size(first: Dataset, other: Dataset) -> None:
+    """Refuse images of two sizes, since a model takes only one."""
+    if first.images.shape[1:] != other.images.shape[1:]:
+        a, b = (f"{d.origins[0]} is {d.images.shape[1]}×{d.images.shape[2]}" for d in (first, other))
+        raise InputError(f"The images differ in size: {a} and {b}. Pass --size N to resample them all.")
+
+
+def join(pieces: Sequence[Dataset], parts: Sequence[str | None]) -> Dataset:
+    """One Dataset from several, split as their `parts` say.
+
+    The "test" part is the test set, or failing that the "val" part. All else is for training.
+    """
+    if len(pieces) == 1:
+        return pieces[0]
+    for piece in pieces:
+        check_same_size(pieces[0], piece)
+    check_room("The data set", sum(map(len, pieces)), pieces[0].images.shape[1:])
+    labels = np.concatenate([np.full(len(p), "") if p.labels is None else p.labels for p in pieces])
+    data = Dataset(
+        np.concatenate([piece.images for piece in pieces]),
+        labels if (labels != "").any() else None,
+        np.concatenate([piece.origins for piece in pieces]),
+    )
+    held = "test" if "test" in parts else "val"
+    test = np.repeat([part == held for part in parts], [len(piece) for piece in pieces])
+    return replace(data, test=test) if test.any() and not test.all() else data

@@ -1,0 +1,79 @@
+"""A train/test split that depends only on the data's content, and a memo to find it again."""
+
+import base64
+import hashlib
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from .. import limits
+from ..errors import InputError, whole_number
+from .dataset import Dataset
+
+
+def hold_out(data: Dataset, seed: int, fraction: float = 0.2) -> tuple[Dataset, Dataset, dict[str, Any]]:
+    """Split `data` into a training part, a test part and a JSON memo for `held_out`.
+
+    A source's own split is kept. Otherwise `seed` draws about `fraction` of each class, and every
+    class keeps a training image. Both parts are shuffled in an order that only their content decides.
+    """
+    seed = whole_number("seed", seed, 0, limits.SEED)
+    if not 0 < fraction < 1:
+        raise InputError(f"The fraction to hold out must be between 0 and 1; got {fraction!r}.")
+    labels = np.array(data.require_labels())
+    order, fingerprint = _canonical(data)
+    if data.test is not None and data.test.any() and not data.test.all():
+        test = data.test[order]
+    else:
+        test = _draw(labels[order], seed, fraction)
+    memo = {"fingerprint": fingerprint, "test": base64.b64encode(np.packbits(test).tobytes()).decode()}
+    return data.subset(order[~test]), data.subset(order[test]), memo
+
+
+def held_out(data: Dataset, memo: dict[str, Any]) -> Dataset | None:
+    """The test part that `hold_out` gave with `memo`, or None if `data` is some other set."""
+    damaged = InputError(f"The record of held-out images is damaged: {reprlib.repr(memo)}. Train again.")
+    try:
+        expected = bytes.fromhex(memo["fingerprint"])
+        bits = np.unpackbits(np.frombuffer(base64.b64decode(memo["test"], validate=True), np.uint8))
+    except (KeyError, TypeError, ValueError) as error:
+        raise damaged from error
+    if len(expected) != hashlib.sha256().digest_size or not bits.any():
+        raise damaged
+    if data.labels is None:
+        return None
+    order, fingerprint = _canonical(data)
+    if fingerprint != expected.hex():
+        return None
+    if not 0 <= len(bits) - len(data) < 8 or bits[len(data) :].any():
+        raise damaged
+    return data.subset(order[np.flatnonzero(bits)])
+
+
+def _canonical(data: Dataset) -> tuple[np.ndarray, str]:
+    """The rows in order of their hashes, and a hash of them all. Saved models rely on this recipe."""
+    images = np.ascontiguousarray(data.images, dtype="<f4")
+    hashes = [
+        hashlib.sha256(image.tobytes() + label.encode(errors="surrogatepass")).digest()
+        for image, label in zip(images, [] if data.labels is None else data.labels.tolist(), strict=True)
+    ]
+    order = sorted(range(len(data)), key=hashes.__getitem__)
+    whole = f"{images.shape[1]}x{images.shape[2]}".encode() + b"".join(sorted(hashes))
+    return np.array(order, dtype=np.int64), hashlib.sha256(whole).hexdigest()
+
+
+def _draw(labels: np.ndarray, seed: int, fraction: float) -> np.ndarray:
+    """A stratified mask. scikit-learn's splitters refuse a class of one image."""
+    shuffled = np.random.RandomState(seed).permutation(len(labels))
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    counts = np.unique(labels, return_counts=True)[1]
+    test = np.zeros(len(labels), bool)
+    for start, count in zip(np.cumsum(counts) - counts, counts, strict=True):
+        test[by_class[start : start + min(max(round(fraction * count), 1), count - 1)]] = True
+    if not test.any():
+        raise InputError(
+            f"Nothing can be held out for testing: that takes a class with two images, and there are "
+            f"{len(labels):,} images in {len(counts):,} classes. Add images, or check the labels."
+        )
+    return test

@@ -1,0 +1,108 @@
+"""CSV files with one image a row and one column a pixel."""
+
+import csv
+import itertools
+import re
+import reprlib
+from array import array
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from ..errors import InputError
+from .assemble import Request, assemble
+from .columns import NUMBER, count_numbers, find_header, pick_columns
+from .dataset import Dataset
+from .guards import reading
+from .pixels import check_room, row_shape
+
+_SEPARATORS = ";\t,| "
+_HEAD_ROWS = 30
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def read_table(path: Path, request: Request) -> Dataset:
+    """Read a CSV file. Rows are numbered as a spreadsheet numbers them."""
+    with reading(path, "a CSV file"), path.open(encoding="utf-8-sig", newline="") as file:
+        try:
+            return _read(path, file, request)
+        except UnicodeDecodeError as error:
+            raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
+
+
+def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not empty, with their numbers."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return ((number, row) for number, row in enumerate(reader, 1) if any(map(str.strip, row)))
+
+
+def _separator(lines: list[str]) -> str:
+    """The separator that cuts the most numbers out of the first lines."""
+    return max(
+        _SEPARATORS, key=lambda s: sum(count_numbers(line.replace('"', "").split(s)) for line in lines)
+    )
+
+
+def _read(path: Path, file: TextIO, request: Request) -> Dataset:
+    separator = _separator(list(itertools.islice(filter(str.strip, file), _HEAD_ROWS)))
+    file.seek(0)
+    rows = _rows(file, separator)
+    head = list(itertools.islice(rows, _HEAD_ROWS))
+    names, start = find_header(path, [row for _, row in head], request.label)
+    label_column, pixel_columns = pick_columns(path, names, request)
+    span = f"{path}, columns {names[pixel_columns[0]]!r} to {names[pixel_columns[-1]]!r}"
+    shape = row_shape(span, len(pixel_columns), request.shape)
+
+    marks = _DecimalMarks(separator)
+    pixels, labels, origins = array("d"), [], []
+    for number, row in itertools.chain(head[start:], rows):
+        origin = f"{path}, row {number}"
+        if len(row) < len(names) or any(map(str.strip, row[len(names) :])):
+            raise InputError(
+                f"{origin} has {len(row):,} cells where the table has {len(names):,} columns. "
+                "Correct or remove the row."
+            )
+        cells = marks.with_points([row[column] for column in pixel_columns], origin)
+        try:
+            pixels.extend(map(float, cells))
+        except ValueError:
+            column = pixel_columns[len(pixels) % len(pixel_columns)]
+            got = reprlib.repr(row[column]) if row[column].strip() else "an empty cell"
+            raise InputError(
+                f"{origin}, column {names[column]!r}: expected a number; got {got}. "
+                "Correct the cell, or remove a row or column that holds no pixels."
+            ) from None
+        label = "" if label_column is None else row[label_column].strip()
+        labels.append(re.sub(r"^(-?\d+),(0+)$", r"\1.\2", label))
+        origins.append(origin)
+        check_room(path, len(origins), shape)
+    marks.check()
+    return assemble(str(path), np.asarray(pixels).reshape(-1, *shape), labels, request, origins)
+
+
+class _DecimalMarks:
+    """Accepts decimal commas, unless the file leaves open whether 1,234 is about one or a thousand."""
+
+    def __init__(self, separator: str) -> None:
+        self.first: dict[str, str] = {}
+        # Locales that separate cells with semicolons group thousands with points.
+        self.doubtful = {",", "."} if separator == ";" else {","}
+
+    def with_points(self, cells: list[str], origin: str) -> list[str]:
+        text = "".join(cells)
+        for mark in ",.":
+            if mark in text and (mark in self.doubtful or mark not in self.first):
+                for cell in (c.strip() for c in cells if mark in c and NUMBER.fullmatch(c)):
+                    self.first.setdefault(mark, f"{origin} has {reprlib.repr(cell)}")
+                    if not _THOUSANDS.fullmatch(cell):
+                        self.doubtful.discard(mark)
+        return [cell.replace(",", ".") for cell in cells] if "," in text else cells
+
+    def check(self) -> None:
+        for mark in sorted(self.doubtful & self.first.keys()):
+            raise InputError(
+                f"{self.first[mark]}, where {mark!r} could mark decimals or thousands. "
+                "Save the file with commas between cells, decimal points and no thousands separator."
+            )
