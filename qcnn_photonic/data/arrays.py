@@ -27,7 +27,8 @@ def is_array_file(path: Path) -> bool:
 def read_npz(path: Path, request: Request) -> Dataset:
     """Read the images and labels of an archive, found by their keys."""
     with reading(path, "a .npz file"), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-        check_bytes(f"{path}, unpacked,", sum(member.file_size for member in archive.zip.infolist()))
+        members = archive.zip.infolist() if archive.zip else []
+        check_bytes(f"{path}, unpacked,", sum(member.file_size for member in members))
         keys = archive.files
 
         def get(key: str) -> np.ndarray:
@@ -49,8 +50,11 @@ def read_array_file(path: Path, request: Request) -> Dataset:
         pixels = _read(path)
         if pixels.ndim == 1 and names_labels(path.name):
             raise InputError(f"{path} holds labels. Give the file of images; its labels are found beside it.")
-        labels = labels_for(path.parent, path.name, _array_files(path.parent))
-        return _assemble(str(path), pixels, _read(path.with_name(labels)) if labels else None, request)
+        sibling = labels_for(path.parent, path.name, _array_files(path.parent))
+        labels = _read(path.with_name(sibling)) if sibling else None
+        if labels is not None and not request.labelled and len(pixels) not in labels.shape:
+            labels = None  # They belong to other images, as labels.npy does beside a new image.npy.
+        return _assemble(str(path), pixels, labels, request)
 
 
 def read_array_folder(folder: Path, request: Request) -> Dataset:

@@ -48,7 +48,8 @@ def assemble(
     for text, origin in zip(texts, origins, strict=False):
         if len(text) > _LABEL_CHARACTERS or "\0" in text:
             raise InputError(
-                f"{origin}: a label is text of up to {_LABEL_CHARACTERS} characters; got {reprlib.repr(text)}."
+                f"{origin}: a label is text of up to {_LABEL_CHARACTERS} characters; "
+                f"got {reprlib.repr(text)}. Rename the class."
             )
     return Dataset(images, np.array(texts) if any(texts) else None, np.array(origins, dtype=object))
 

@@ -9,10 +9,10 @@ from .assemble import Request
 
 NUMBER = re.compile(r"\s*[+-]?(\d+([.,]\d+)?|\.\d+)([eE][+-]?\d+)?\s*")
 
+_DIGITS = re.compile("[0-9]+")
 _LABELS = ("label", "class", "target")
 _NOT_PIXELS = re.compile(
-    r"|#|unnamed: \d+|((image|img|sample|row)[ _-]?)?(id|index|idx|no\.?|number)"
-    r"|row|sample|name|file[ _-]?(name|path)?|path"
+    r"|#|unnamed: \d+|row|sample|((image|img|sample|row)[ _-]?)?(id|index|idx|no\.?|number)"
 )
 
 
@@ -39,41 +39,51 @@ def find_header(path: Path, head: list[list[str]], label: str | None) -> tuple[l
         headers.append(first)
     header = max(headers, key=likeness, default=None)
     names = [cell.strip() for cell in head[first if header is None else header]]
+    if names[0] == "#" and any(names[1:]) and len(names) > len(head[-1]):  # as numpy.savetxt writes
+        del names[0]
     while not names[-1]:
         names.pop()
     if header is None:
-        return [str(number) if name else "" for number, name in enumerate(names, 1)], first
+        used = {i for row in head[first:] for i, cell in enumerate(row) if cell.strip()}
+        return [str(i + 1) if i in used else "" for i in range(len(names))], first
     return names, header + 1
 
 
-def pick_columns(path: Path, names: list[str], request: Request) -> tuple[int | None, list[int]]:
-    """The position of the label column, if any, and those of the pixels in reading order."""
-    plain = [_plain(name) for name in names]
-    labels = [i for i, name in enumerate(plain) if name in _wanted(request.label)]
-    if len(labels) > 1:
+def label_column(path: Path, names: list[str], request: Request) -> int | None:
+    """The position of the label column, if there is one."""
+    found = [i for i, name in enumerate(names) if _plain(name) in _wanted(request.label)]
+    if len(found) > 1:
+        first, second = (f"column {i + 1} ({names[i]!r})" for i in found[:2])
         raise InputError(
-            f"{path}: both column {labels[0] + 1} ({names[labels[0]]!r}) and column {labels[1] + 1} "
-            f"({names[labels[1]]!r}) could hold the labels. Remove one, or choose with --label NAME."
+            f"{path}: both {first} and {second} could hold the labels. "
+            "Remove one, or choose with --label NAME."
         )
-    if not labels and (request.labelled or request.label is not None):
+    if not found and (request.labelled or request.label is not None):
         called = "label, class or target" if request.label is None else repr(request.label)
         raise InputError(
             f"{path} has no column called {called}; its columns run from {reprlib.repr(names[0])} to "
             f"{reprlib.repr(names[-1])}. Pass --label with the label column's name, "
             "or its number if the file has no header."
         )
-    pixels = [
-        i
-        for i, name in enumerate(plain)
-        if i not in labels and name not in _LABELS and not _NOT_PIXELS.fullmatch(name)
-    ]
+    return found[0] if found else None
+
+
+def pixel_columns(path: Path, names: list[str], label: int | None, rows: list[list[str]]) -> list[int]:
+    """The positions of the pixels in reading order, judged by the names and the first `rows`."""
+    plain = {i: _plain(name) for i, name in enumerate(names) if i != label}
+    plain = {i: name for i, name in plain.items() if name not in _LABELS and not _NOT_PIXELS.fullmatch(name)}
+    numbers = {i: [float(n) for n in _DIGITS.findall(name)] for i, name in plain.items()}
+    # Beside pixel0, pixel1... any other column is a note. Otherwise a column without numbers is one.
+    pixels = [i for i in plain if numbers[i]]
+    if 2 * len(pixels) <= len(plain):
+        pixels = [i for i in plain if numbers[i] or any(count_numbers(row[i : i + 1]) for row in rows)]
     if not pixels:
         raise InputError(f"{path}: expected a column for each pixel; got only {reprlib.repr(names)}.")
-    # A tool that sorts columns by name puts pixel10 before pixel2.
-    numbered = {i: match for i in pixels if (match := re.fullmatch(r"(\D*)(\d{1,9})", plain[i]))}
-    if len(numbered) == len(pixels) and len({match[1] for match in numbered.values()}) == 1:
-        pixels.sort(key=lambda i: int(numbered[i][2]))
-    return (labels[0] if labels else None), pixels
+    # Sorting columns by name puts pixel10 before pixel2. But x0y0, x1y0... is in order already.
+    one_pattern = len({_DIGITS.sub("0", plain[i]) for i in pixels}) == 1
+    if one_pattern and pixels != sorted(pixels, key=lambda i: numbers[i][::-1]):
+        pixels.sort(key=numbers.__getitem__)
+    return pixels
 
 
 def _plain(name: str) -> str:

@@ -25,6 +25,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except MemoryError as error:
+        raise InputError(f"Cannot read {path} as {kind}: it claims more memory than there is.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path} as {kind}: {error.strerror or error}.") from error
     except Exception as error:  # Decoders raise a dozen unrelated types for a damaged file.

@@ -13,9 +13,20 @@ def label_text(value: object) -> str:
         return ""
     text = value.decode() if isinstance(value, bytes) else str(value)
     text = unicodedata.normalize("NFC", text).strip()  # macOS decomposes the accents in folder names
-    if _NUMBER.fullmatch(text) and float(text).is_integer():
-        return str(int(float(text)))
+    number = unicodedata.normalize("NFKC", text)  # full-width digits
+    if _NUMBER.fullmatch(number) and float(number).is_integer():
+        return str(int(float(number)))
     return text
+
+
+def look_alikes(names: list[str]) -> tuple[str, str] | None:
+    """Two names such as "cat" and "Cat." that may be one class typed twice. "a" and "A" are two."""
+    seen: dict[str, str] = {}
+    for name in names:
+        loose = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if len(loose) > 2 and seen.setdefault(loose, name) != name:
+            return seen[loose], name
+    return None
 
 
 def natural_key(name: str) -> tuple[object, ...]:

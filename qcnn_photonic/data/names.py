@@ -9,6 +9,7 @@ from .assemble import PART, part_named
 
 _IMAGES = ("images", "image", "imgs", "x", "data", "features", "inputs")  # best first
 _LABELS = ("y", "labels", "label", "targets", "target", "class")
+_PARTNERS = {"x": "y", "images": "labels", "data": "target"}
 
 
 def _words(name: str) -> list[str]:
@@ -29,6 +30,8 @@ def names_labels(name: str) -> bool:
 def labels_for(where: object, images: str, names: Collection[str]) -> str | None:
     """The one of `names` that holds the labels of `images`, if there is one."""
     found = sorted(n for n in names if n != images and names_labels(n) and _subject(n) == _subject(images))
+    partners = {_PARTNERS.get(word) for word in _words(images)}
+    found = [name for name in found if not partners.isdisjoint(_words(name))] or found
     if len(found) > 1:
         raise InputError(f"{where}: both {found[0]} and {found[1]} could be the labels. Keep only one.")
     return found[0] if found else None

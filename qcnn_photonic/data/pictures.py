@@ -53,12 +53,16 @@ def read_picture(path: Path, request: Request, label: str = "") -> Dataset:
 
 def read_picture_folder(folder: Path, paths: list[Path], request: Request) -> Dataset:
     """Read the `paths` under `folder`, where the folders between them name the part and the class."""
+    if request.labelled:  # An image beside the class folders is a preview or an icon.
+        paths = [path for path in paths if path.parent != folder] or paths
     routes = [path.relative_to(folder).parts[:-1] for path in paths]
     while all(len(route) > 1 and route[0] == routes[0][0] for route in routes):  # an archive's wrapper
         routes = [route[1:] for route in routes]
     tops = {route[0] for route in routes if route}
-    split = any(part_named(route[0]) and route[1:] for route in routes if route) and len(tops) > 1
-    if split and (others := sorted(top for top in tops if not part_named(top))):
+    others = sorted(top for top in tops if not part_named(top))
+    # Beside "car" and "bus", a folder "train" that holds only images is a class.
+    split = len(tops) > 1 and (not others or any(part_named(route[0]) for route in routes if route[1:]))
+    if split and others:
         raise InputError(
             f"{folder} has {others[0]!r} beside its train or test folder, so it is unclear which folders "
             "are classes. Move it, or give the folder that holds the classes."
@@ -67,8 +71,6 @@ def read_picture_folder(folder: Path, paths: list[Path], request: Request) -> Da
     pieces: list[Dataset] = []
     parts = []
     for path, route in zip(paths, routes, strict=True):
-        if request.labelled and tops and not route:  # a preview or an icon beside the class folders
-            continue
         classes = route[1:] if split else route
         if request.labelled and not classes:
             raise InputError(f"{path} has no label. Put the images in one folder for each class.")

@@ -11,6 +11,7 @@ from .assemble import Request
 from .builtin import BUILT_IN, read_built_in
 from .dataset import Dataset
 from .guards import reading
+from .labels import look_alikes
 from .pictures import is_picture, pictures_in, read_picture, read_picture_folder
 from .pixels import Size
 from .tables import read_table
@@ -44,13 +45,23 @@ def load(
             f"Give {_FORMS}, or a built-in set: {', '.join(BUILT_IN)}."
         )
     if labelled:
-        data.require_labels()
-        if (count := len(data.classes())) > limits.CLASSES:
-            raise InputError(
-                f"{source} has {count:,} different labels; the limit is {limits.CLASSES:,} classes. "
-                "Check that the labels are classes, not ids or measurements."
-            )
+        _check_classes(source, data)
     return data
+
+
+def _check_classes(source: object, data: Dataset) -> None:
+    labels, classes = data.require_labels(), data.classes()
+    if len(classes) > limits.CLASSES:
+        raise InputError(
+            f"{source} has {len(classes):,} different labels; the limit is {limits.CLASSES:,} classes. "
+            "Check that the labels are classes, not ids or measurements."
+        )
+    if pair := look_alikes(classes):
+        first, second = (f"{name!r} ({data.origins[labels.index(name)]})" for name in pair)
+        raise InputError(
+            f"The labels {first} and {second} may be one class typed in two ways. "
+            "Spell them the same, or give the two classes distinct names."
+        )
 
 
 def _sides(name: str, sides: Size | None, most: int) -> Size | None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..errors import InputError
 from .assemble import Request, assemble
-from .columns import NUMBER, count_numbers, find_header, pick_columns
+from .columns import NUMBER, count_numbers, find_header, label_column, pixel_columns
 from .dataset import Dataset
 from .guards import reading
 from .pixels import check_room, row_shape
@@ -51,9 +51,10 @@ def _read(path: Path, file: TextIO, request: Request) -> Dataset:
     rows = _rows(file, separator)
     head = list(itertools.islice(rows, _HEAD_ROWS))
     names, start = find_header(path, [row for _, row in head], request.label)
-    label_column, pixel_columns = pick_columns(path, names, request)
-    span = f"{path}, columns {names[pixel_columns[0]]!r} to {names[pixel_columns[-1]]!r}"
-    shape = row_shape(span, len(pixel_columns), request.shape)
+    label_at = label_column(path, names, request)
+    columns = pixel_columns(path, names, label_at, [row for _, row in head[start:]])
+    span = f"{path}, columns {names[columns[0]]!r} to {names[columns[-1]]!r}"
+    shape = row_shape(span, len(columns), request.shape)
 
     marks = _DecimalMarks(separator)
     pixels, labels, origins = array("d"), [], []
@@ -64,17 +65,17 @@ def _read(path: Path, file: TextIO, request: Request) -> Dataset:
                 f"{origin} has {len(row):,} cells where the table has {len(names):,} columns. "
                 "Correct or remove the row."
             )
-        cells = marks.with_points([row[column] for column in pixel_columns], origin)
+        cells = marks.with_points([row[column] for column in columns], origin)
         try:
             pixels.extend(map(float, cells))
         except ValueError:
-            column = pixel_columns[len(pixels) % len(pixel_columns)]
+            column = columns[len(pixels) % len(columns)]
             got = reprlib.repr(row[column]) if row[column].strip() else "an empty cell"
             raise InputError(
                 f"{origin}, column {names[column]!r}: expected a number; got {got}. "
                 "Correct the cell, or remove a row or column that holds no pixels."
             ) from None
-        label = "" if label_column is None else row[label_column].strip()
+        label = "" if label_at is None else row[label_at].strip()
         labels.append(re.sub(r"^(-?\d+),(0+)$", r"\1.\2", label))
         origins.append(origin)
         check_room(path, len(origins), shape)
