@@ -1,0 +1,107 @@
+"""The first derivative of `closed_form` for real gates, written out.
+
+At small sizes a step is bound by autograd's bookkeeping, and this skips it. Each function undoes its
+namesake, line by line from the end. `d_x` is the loss's gradient with respect to `x`.
+"""
+
+import torch
+from torch import Tensor
+
+from .closed_form import ImageSteps, Tables, TableSteps
+from .layout import Layout, Mesh
+
+
+def evaluate(
+    layout: Layout, tables: Tables, steps: ImageSteps, v: float, d_out: Tensor
+) -> tuple[Tables, Tensor]:
+    """The gradients of the tables, and of `steps.half`."""
+    p, b, _ = steps.amplitudes.shape
+    f, outcomes = tables.row_coherence.shape
+    m = p - f
+    d_joint = d_out.gather(1, layout.outcome_of.expand(b, m * m)).view(b, m, m)
+
+    d_spread = d_joint.transpose(0, 1).reshape(m * b, m)
+    d_column_exits = torch.mm(steps.half_spread.T, d_spread)
+    d_half_spread = torch.mm(d_spread, tables.column_exits.T).view(m, b * p)
+    d_row_exits = torch.mm(steps.chances.view(p, b * p), d_half_spread.T)
+    d_chances = torch.mm(tables.row_exits, d_half_spread).view(p, b, p)
+
+    d_row_coherence = (steps.column_mixture * d_out).sum(1)
+    d_mixture = (tables.row_coherence.unsqueeze(1) * d_out).view(f * b, outcomes)
+    d_column_coherence = torch.mm(steps.both.T, d_mixture)
+    d_chances[m:, :, m:].add_(torch.mm(d_mixture, tables.column_coherence.T).view(f, b, f))
+
+    # Every term is quadratic in the amplitudes. The factor 2 that they share is applied at the end.
+    d_amplitudes = d_chances.mul_(steps.amplitudes)
+    d_exchange = d_joint * v
+    d_overlaps = torch.bmm(steps.overlaps, d_exchange)
+    d_weights = None
+    if tables.branch_weights is not None:
+        d_weights = (d_overlaps * steps.overlaps).sum(0).sum(1)
+        d_overlaps.mul_(tables.branch_weights)
+    d_branches = (d_overlaps * steps.survivors).sum(0).mul_(2)
+    d_survivors = d_overlaps.mul_(tables.branches)
+    if tables.branch_weights is not None:
+        d_survivors = d_survivors.new_zeros(b, 2 * f, m).index_add_(1, layout.front.first_clicks, d_survivors)
+    d_row_clicked, d_column_clicked = d_survivors.split_with_sizes([f, f], 1)
+    d_amplitudes[m:, :, :m].add_(d_row_clicked.transpose(0, 1))
+    d_neither, d_passed_clicked = d_amplitudes[:m].transpose(0, 1).split_with_sizes([m, f], 2)
+    d_passed_clicked.add_(d_column_clicked.mT)
+    d_neither.addcmul_(d_exchange, steps.neither.mT)
+
+    d_flat = d_amplitudes.view(p * b, p)
+    d_columns = torch.mm(steps.half.T, d_flat).mul_(2)
+    d_half = torch.mm(d_flat, tables.columns.T * 2).view(p, steps.pixels.shape[1])
+    d_rows = torch.mm(d_half, steps.pixels.T)
+    return Tables(
+        d_rows,
+        d_columns,
+        d_row_exits,
+        d_column_exits,
+        d_row_coherence,
+        d_column_coherence,
+        d_branches,
+        d_weights,
+    ), d_half
+
+
+def tabulate(layout: Layout, steps: TableSteps, v: float, d: Tables, angles: int) -> Tensor:
+    """The gradient of the angles."""
+    inputs, kept, f = layout.front.inputs, layout.front.kept, layout.front.detectors
+    m = layout.dense.shape[-1]
+    d_places = d.rows.new_zeros(2, inputs + f, m + f)
+    d_places[0, : d.rows.shape[1]] = d.rows.T
+    d_places[1, : len(d.columns)] = d.columns
+    d_passes, d_clicks = d_places.split_with_sizes([m, f], 2)
+    survives, clicks = steps.front.split_with_sizes([kept, f], 2)
+
+    d_exits = torch.stack([d.row_exits, d.column_exits])[:, m:]
+    d_pure = torch.stack([d.row_coherence.mul_(layout.orders).mul_(v), d.column_coherence])
+    injected, d_injected = steps.injected.view(2, f, m), d.branches
+    if steps.chain is not None and d.branch_weights is not None:
+        d_injected = d.branches.new_zeros(2 * f, m).index_add_(0, layout.front.last_clicks, d.branches)
+        d_chain = torch.baddbmm(torch.bmm(d_pure, steps.pure.mT), d_exits, (injected * injected).mT)
+        d_chain.view(-1).index_add_(0, layout.front.branches, d.branch_weights)
+        back = steps.chain.mT
+        d_exits, d_pure = torch.bmm(back, d_exits), torch.bmm(back, d_pure)
+        # The chain is (1 - step)⁻¹, since no photon clicks twice in one pool.
+        d_clicks[:, inputs:].addcmul_(torch.bmm(torch.bmm(back, d_chain), back), clicks[:, inputs:], value=2)
+    d_pure = d_pure.view_as(steps.at_low)
+    d_injected.scatter_add_(1, layout.low.expand_as(d_pure), d_pure * steps.at_high)
+    d_injected.scatter_add_(1, layout.high.expand_as(d_pure), d_pure * steps.at_low)
+    d_passes[:, inputs:] = d_injected.view(2, f, m).addcmul_(d_exits, injected, value=2)
+
+    d_front = torch.cat([torch.bmm(d_passes, steps.dense.mT), d_clicks], 2)
+    d_dense = torch.bmm(survives.mT, d_passes)
+    d_angles = d_dense.new_zeros(angles)
+    _propagate(layout.front.mesh, steps.front, steps.front_rows, d_front, d_angles)
+    _propagate(layout.dense, steps.dense, steps.dense_rows, d_dense, d_angles)
+    return d_angles
+
+
+def _propagate(mesh: Mesh, taps: Tensor, rows: Tensor, d_taps: Tensor, d_angles: Tensor) -> None:
+    # A mesh is orthogonal, so running its outputs backwards gives the amplitudes and gradients on both wires
+    # of every gate. A rotation's derivative is half their cross product.
+    amplitudes = torch.mm(rows.index_select(0, mesh.gate_rows), taps.flatten(0, 1).T)
+    gradients = torch.mm(rows.index_select(0, mesh.partner_rows), d_taps.flatten(0, 1).T)
+    d_angles.index_add_(0, mesh.gate_angles, gradients.mul_(amplitudes.mul_(mesh.signs)).sum(1))

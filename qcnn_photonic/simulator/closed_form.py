@@ -1,0 +1,190 @@
+"""Two-photon probabilities in closed form. docs/how-it-works.md derives the formula.
+
+Sizes: B images, M dense modes, O outcomes, F detectors in each register, and P = M + F places where a
+photon can first be found. Matrices have a row for each input. Each function also returns the intermediate
+results that `adjoint` reads.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .layout import Front, Layout, Mesh
+
+
+def abs2(z: Tensor) -> Tensor:
+    return (z * z.conj()).real if z.is_complex() else z * z
+
+
+def gate_entries(angles: Tensor, real: bool) -> Tensor:
+    """Every value that a column of gates can hold, in the order of `Mesh.picks`."""
+    half = angles * 0.5
+    cos, sin = half.cos(), half.sin()
+    upper, lower = (sin, -sin) if real else (1j * sin, 1j * sin)
+    return torch.cat([cos, upper, lower, cos.new_ones(1)])
+
+
+def propagate(mesh: Mesh, entries: Tensor) -> tuple[Tensor, Tensor]:
+    """The amplitudes from each tap to the mesh's outputs, and the same from every wire of every column."""
+    size = 1
+    for axis in mesh.shape:
+        size *= axis
+    columns = entries.new_zeros(size).scatter(0, mesh.positions, entries.index_select(0, mesh.picks))
+    multiply = torch.mm if len(mesh.shape) == 3 else torch.bmm
+    product, *earlier = columns.view(mesh.shape).unbind()
+    products = [product]
+    for column in earlier:
+        products.append(multiply(column, products[-1]))
+    rows = torch.stack(products).view(-1, mesh.shape[-1])
+    return rows.index_select(0, mesh.taps), rows
+
+
+def click_chains(front: Front, reclick: Tensor) -> Tensor:
+    """(2, F, F): the chance that a first click at f leads to a reinjection at h.
+
+    `reclick` is the amplitude for the photon injected at f to click next at h, in a later pool.
+    """
+    step = abs2(reclick)
+    chain = identity = torch.eye(front.detectors, dtype=step.dtype, device=step.device).expand_as(step)
+    for _ in range(front.pools - 1):
+        chain = torch.baddbmm(identity, step, chain)
+    return chain
+
+
+class Tables(NamedTuple):
+    """All that depends on the angles alone."""
+
+    rows: Tensor
+    """(P, H): the row photon's amplitude to pass without a click, or to click first at each detector."""
+    columns: Tensor
+    """(W, P): the same for the column photon."""
+    row_exits: Tensor
+    column_exits: Tensor
+    """(P, M): the chance of leaving by each output, for a photon first found at each place."""
+    row_coherence: Tensor
+    column_coherence: Tensor
+    """(F, O): the density matrix of the photon that replaces a click, at the two modes of each outcome.
+
+    The row table is conjugated, and scaled by the indistinguishability and by `Layout.orders`.
+    """
+    branches: Tensor
+    """(branches, M): the amplitudes of the last photon injected in each chain of clicks."""
+    branch_weights: Tensor | None
+    """(branches, 1): the chance of each chain. None if there is one pool, so that all are certain."""
+
+
+class TableSteps(NamedTuple):
+    front: Tensor
+    front_rows: Tensor
+    dense: Tensor
+    dense_rows: Tensor
+    injected: Tensor
+    at_low: Tensor
+    at_high: Tensor
+    pure: Tensor
+    chain: Tensor | None
+
+
+def tabulate(layout: Layout, angles: Tensor, shape: tuple[int, int], v: float) -> tuple[Tables, TableSteps]:
+    """`v` is the photons' indistinguishability, and `shape` the images'."""
+    inputs, kept, f = layout.front.inputs, layout.front.kept, layout.front.detectors
+    m = layout.dense.shape[-1]
+    entries = gate_entries(angles, layout.real)
+    front, front_rows = propagate(layout.front.mesh, entries)
+    dense, dense_rows = propagate(layout.dense, entries)
+    front, dense = front.view(2, inputs + f, kept + f), dense.view(2, kept, m)
+    survives, clicks = front.split_with_sizes([kept, f], 2)
+    passes = torch.bmm(survives, dense)
+    places = torch.cat([passes, clicks], 2)
+
+    injected = passes[:, inputs:].reshape(2 * f, m)
+    at_low, at_high = injected.index_select(1, layout.low), injected.index_select(1, layout.high)
+    exits, pure = abs2(injected).view(2, f, m), (at_low * at_high.conj()).view(2, f, len(layout.low))
+    coherence, branches, weights, chain = pure, injected, None, None
+    if layout.front.pools > 1:
+        chain = click_chains(layout.front, clicks[:, inputs:])
+        exits, coherence = torch.bmm(chain, exits), torch.bmm(chain.to(pure.dtype), pure)
+        branches = injected.index_select(0, layout.front.last_clicks)
+        weights = chain.view(-1, 1).index_select(0, layout.front.branches)
+    stays = torch.eye(m, dtype=exits.dtype, device=exits.device).expand(2, m, m)
+    row_exits, column_exits = torch.cat([stays, exits], 1).unbind()
+    row_coherence, column_coherence = coherence.unbind()
+    tables = Tables(
+        places[0, : shape[0]].T,
+        places[1, : shape[1]],
+        row_exits,
+        column_exits,
+        row_coherence.conj() * layout.orders * v,
+        column_coherence,
+        branches,
+        weights,
+    )
+    return tables, TableSteps(front, front_rows, dense, dense_rows, injected, at_low, at_high, pure, chain)
+
+
+class ImageSteps(NamedTuple):
+    pixels: Tensor
+    half: Tensor
+    amplitudes: Tensor
+    chances: Tensor
+    half_spread: Tensor
+    neither: Tensor
+    survivors: Tensor
+    overlaps: Tensor
+    both: Tensor
+    column_mixture: Tensor
+
+
+def evaluate(layout: Layout, tables: Tables, images: Tensor, v: float) -> tuple[Tensor, ImageSteps]:
+    """(B, O) probabilities for (B, H, W) images of unit norm."""
+    b, h, w = images.shape
+    p, m = tables.row_exits.shape
+    f, outcomes = tables.row_coherence.shape
+    # With the batch as the middle axis, acting on either register is one plain matrix product.
+    pixels = images.transpose(0, 1).reshape(h, b * w).to(tables.rows.dtype)
+    half = torch.mm(tables.rows, pixels).view(p * b, w)
+    amplitudes = torch.mm(half, tables.columns).view(p, b, p)
+
+    # What distinguishable photons would do.
+    chances = abs2(amplitudes)
+    half_spread = torch.mm(tables.row_exits.T, chances.reshape(p, b * p)).view(m * b, p)
+    joint = torch.mm(half_spread, tables.column_exits).view(m, b, m).transpose(0, 1)
+
+    # Interference with the photons exchanged: if neither clicked, if one did, and if both did.
+    row_passed, row_clicked = amplitudes.transpose(0, 1).split_with_sizes([m, f], 1)
+    neither, column_clicked = row_passed.split_with_sizes([m, f], 2)
+    survivors = torch.cat([row_clicked[:, :, :m], column_clicked.mT], 1)
+    if tables.branch_weights is not None:
+        survivors = survivors.index_select(1, layout.front.first_clicks)
+    overlaps = survivors * tables.branches.conj()
+    weighted = overlaps if tables.branch_weights is None else overlaps * tables.branch_weights
+    exchange = torch.baddbmm(neither * neither.mT.conj(), weighted.mT, overlaps.conj())
+    joint = torch.add(joint, exchange.real, alpha=v).reshape(b, m * m)
+
+    both = chances[m:, :, m:].reshape(f * b, f).to(tables.rows.dtype)
+    column_mixture = torch.mm(both, tables.column_coherence).view(f, b, outcomes)
+    both_exchange = (column_mixture * tables.row_coherence.unsqueeze(1)).sum(0).real
+    probabilities = both_exchange.scatter_add(1, layout.outcome_of.expand(b, m * m), joint)
+    return probabilities, ImageSteps(
+        pixels, half, amplitudes, chances, half_spread, neither, survivors, overlaps, both, column_mixture
+    )
+
+
+def pooled_density(front: Front, angles: Tensor, images: Tensor, real: bool) -> Tensor:
+    """(B, row, column, row, column): the state that the conv and pool stages leave, padded to `front.kept`."""
+    k, f = front.kept, front.detectors
+    taps = propagate(front.mesh, gate_entries(angles, real))[0].view(2, front.inputs + f, k + f)
+    injected, reclick = taps[:, front.inputs :].split_with_sizes([k, f], 2)
+    chain = click_chains(front, reclick).to(taps.dtype)
+    row, column = torch.einsum("rfh,rhi,rhj->rfij", chain, injected, injected.conj())
+    y = taps[0, : images.shape[1]].T @ images.to(taps.dtype) @ taps[1, : images.shape[2]]
+    neither, column_clicked, row_clicked = y[:, :k, :k], y[:, :k, k:], y[:, k:, :k]
+    row_given_click = torch.einsum("big,bjg->bgij", column_clicked, column_clicked.conj()) + torch.einsum(
+        "bfg,fij->bgij", abs2(y[:, k:, k:]).to(taps.dtype), row
+    )
+    return (
+        torch.einsum("bik,bjl->bikjl", neither, neither.conj())
+        + torch.einsum("bgij,gkl->bikjl", row_given_click, column)
+        + torch.einsum("bfk,bfl,fij->bikjl", row_clicked, row_clicked.conj(), row)
+    )

@@ -1,0 +1,99 @@
+"""Runs the closed form for one Program, by the cheapest route that gives the gradients wanted."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..program import Program
+from . import adjoint, closed_form
+from .closed_form import Tables
+from .layout import Layout, lay_out, moved
+
+
+def transformed() -> bool:
+    """Whether torch is compiling or tracing, or running under `torch.func` or forward-mode gradients."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._is_tracing()
+    )
+
+
+class Engine:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._home = lay_out(program)
+        self._layouts: dict[torch.device, Layout] = {}
+        self._last: tuple[Tensor, float, Tables] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.program,)
+
+    def probabilities(self, images: Tensor, angles: Tensor, indistinguishability: float = 1.0) -> Tensor:
+        """(B, outcomes) for (B, H, W) images of unit norm and the vector of all the angles."""
+        v = indistinguishability
+        if transformed():
+            return _plain(
+                self._home if angles.is_cpu else moved(self._home, angles.device), images, angles, v
+            )
+        layout = self._home if angles.is_cpu else self._layout_on(angles.device)
+        if torch.is_grad_enabled() and (angles.requires_grad or images.requires_grad):
+            if layout.real and not torch.is_autocast_enabled(angles.device.type):
+                return _WithAdjoint.apply(images, angles, layout, v)
+        elif angles.is_cpu:  # On a GPU, comparing the angles would cost a round trip to the host.
+            return closed_form.evaluate(layout, self._tables(angles, v), images, v)[0]
+        return _plain(layout, images, angles, v)
+
+    def _layout_on(self, device: torch.device) -> Layout:
+        if device not in self._layouts:
+            with torch.inference_mode(False):
+                self._layouts[device] = moved(self._home, device)
+        return self._layouts[device]
+
+    def _tables(self, angles: Tensor, v: float) -> Tables:
+        # Values are compared, since optimizers can change a tensor without changing its version.
+        last = self._last
+        if last is None or last[1] != v or last[0].dtype != angles.dtype or not last[0].equal(angles):
+            tables = closed_form.tabulate(self._home, angles, self.program.input_shape, v)[0]
+            last = self._last = (angles.detach().clone(), v, tables)
+        return last[2]
+
+
+def _plain(layout: Layout, images: Tensor, angles: Tensor, v: float) -> Tensor:
+    tables = closed_form.tabulate(layout, angles, (images.shape[1], images.shape[2]), v)[0]
+    return closed_form.evaluate(layout, tables, images, v)[0]
+
+
+class _WithAdjoint(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, images: Tensor, angles: Tensor, layout: Layout, v: float) -> Tensor:
+        tables, table_steps = closed_form.tabulate(layout, angles, (images.shape[1], images.shape[2]), v)
+        probabilities, image_steps = closed_form.evaluate(layout, tables, images, v)
+        ctx.save_for_backward(images, angles)
+        ctx.constants = layout, v
+        ctx.steps = tables, table_steps, image_steps
+        return probabilities
+
+    @staticmethod
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        images, angles = ctx.saved_tensors
+        layout, v = ctx.constants
+        steps, ctx.steps = ctx.steps, None  # Freed now, as autograd would, even if the loss is kept.
+        higher_order = torch.is_grad_enabled()
+        if higher_order or steps is None:
+            wanted = [x for x in (images, angles) if x.requires_grad]
+            with torch.enable_grad():
+                again = _plain(layout, images, angles, v)
+            found = iter(torch.autograd.grad(again, wanted, d_out, create_graph=higher_order))
+            return *(next(found) if x.requires_grad else None for x in (images, angles)), None, None
+        tables, table_steps, image_steps = steps
+        d_tables, d_half = adjoint.evaluate(layout, tables, image_steps, v, d_out)
+        d_images = d_angles = None
+        if ctx.needs_input_grad[0]:
+            b, h, w = images.shape
+            d_images = torch.mm(tables.rows.T, d_half).view(h, b, w).transpose(0, 1)
+        if ctx.needs_input_grad[1]:
+            d_angles = adjoint.tabulate(layout, table_steps, v, d_tables, len(angles))
+        return d_images, d_angles, None, None

@@ -1,0 +1,50 @@
+"""Seeded random models and images."""
+
+import random
+
+import torch
+
+from qcnn_photonic import QCNNClassifier, QConv, QDense, QPool
+
+
+def random_model(seed, largest=12, pools=None, convention=None):
+    """Overlapping windows, kernels 2 to 5, none to three pools, either convention, square or not."""
+    rng = random.Random(seed)
+    pools = seed % 4 if pools is None else pools
+    while True:
+        side = rng.randint(2, largest)
+        shape = sizes = (side, side if rng.random() < 0.6 else rng.randint(2, largest))
+        stages = []
+        for kind in [k for _ in range(pools) for k in ("conv", "conv?", "pool")] + ["conv?"]:
+            if kind == "pool":
+                k = rng.randint(2, 5)
+                if sizes[0] % k or sizes[1] % k:
+                    break
+                stages.append(QPool(k))
+                sizes = tuple(size - size // k for size in sizes)
+            elif min(sizes) > 1 and rng.random() < (0.85 if kind == "conv" else 0.4):
+                k = rng.randint(2, min(5, *sizes))
+                stages.append(QConv(k, rng.randint(1, k), shared=rng.random() < 0.7))
+        else:
+            empty = rng.choice([0, 0, 1, 2])
+            gates = [rng.randrange(sum(sizes) + empty - 1) for _ in range(8)]
+            stages.append(QDense(empty, rng.choice(["pyramid", "pyramid", "rectangle", gates])))
+            return seeded(shape, 3, stages, convention or ("ry", "rx")[seed // 4 % 2], seed=seed)
+
+
+def seeded(*args, seed=0, **kwargs):
+    torch.manual_seed(seed)
+    return QCNNClassifier(*args, **kwargs).double()
+
+
+def images(model, count=2, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randn(count, 1, *model.input_shape, generator=generator, dtype=torch.float64)
+
+
+def gradients(model, x):
+    """Of a fixed loss, for every trainable parameter."""
+    loss = torch.nn.functional.cross_entropy(model(x), torch.arange(len(x)) % model.num_classes)
+    return torch.cat(
+        [g.flatten() for g in torch.autograd.grad(loss, [p for p in model.parameters() if p.requires_grad])]
+    )
