@@ -1,0 +1,71 @@
+"""Runs real circuits on this machine, with Perceval."""
+
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import limits
+from ..circuit import Circuit, Sweep
+from ..errors import whole_number
+from ..experiments import each_setting, exact_distribution
+from ..hardware import Hardware, load_hardware
+from .chip import ChipBackend, Readings
+
+
+class PercevalBackend(ChipBackend):
+    """SLOS with the hardware's detectors and noise.
+
+    `samples` is the number of two-photon events for each image (under "probed", for the whole batch).
+    None gives exact probabilities.
+    """
+
+    def __init__(
+        self,
+        hardware: str | Path | Hardware,
+        lowering: str | None = None,
+        samples: int | None = None,
+        gradient: str = "shift",
+        seed: int | None = None,
+    ) -> None:
+        self.hardware = load_hardware(hardware)
+        self.seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 0, limits.SEED)
+        self._rng = np.random.default_rng(self.seed)
+        super().__init__(lowering, samples, gradient)
+
+    def __repr__(self) -> str:
+        return f"PercevalBackend({self.hardware.name!r}, {self.lowering!r}, samples={self.samples}, gradient={self.gradient!r})"
+
+    def _run(self, sweeps: Sequence[Sweep], draw: int) -> Readings:
+        tables = []
+        for sweep in sweeps:
+            columns = _Columns(sweep.circuit)
+            distributions = (
+                exact_distribution(e, self.hardware.noise)["results"] for e in each_setting(sweep)
+            )
+            table = np.stack([columns.tally(distribution) for distribution in distributions])
+            if sweep.samples is not None:
+                # Perceval's own sample_count adds clipped Gaussian noise, which biases rare outcomes.
+                table = self._rng.multinomial(sweep.samples, table / table.sum(1, keepdims=True))
+            tables.append(table)
+        return Readings(np.concatenate(tables), self.hardware.noise.indistinguishability)
+
+
+class _Columns:
+    """`Circuit.tally` for Perceval's states, which are slow to read, so that each is read only once."""
+
+    def __init__(self, circuit: Circuit) -> None:
+        self.circuit = circuit
+        self.known: dict[Any, int] = {}
+
+    def tally(self, distribution: Any) -> np.ndarray:
+        states = list(distribution.keys())
+        columns = list(map(self.known.get, states))
+        if None in columns:
+            new = [state for state, column in zip(states, columns, strict=True) if column is None]
+            found = self.circuit.columns(np.array([list(state) for state in new])) + 1
+            self.known.update(zip(new, found.tolist(), strict=True))
+            columns = list(map(self.known.get, states))
+        return np.bincount(columns, list(distribution.values()), len(self.circuit.multiplicity) + 1)[1:]  # type: ignore[arg-type]

@@ -1,0 +1,71 @@
+"""The default back end."""
+
+from numbers import Real
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import limits
+from ..errors import InputError, whole_number
+from ..sampling import Measurement
+from ..simulator import State, transformed
+from .base import Backend, Network, Plan
+
+
+class Simulator(Backend):
+    """The closed form in torch, for photons whose Hong-Ou-Mandel visibility is `indistinguishability`.
+
+    With `samples`, each image's probabilities are the frequencies in that many events. Gradients stay exact.
+    """
+
+    def __init__(
+        self, indistinguishability: float = 1.0, samples: int | None = None, seed: int | None = None
+    ) -> None:
+        if not (isinstance(indistinguishability, Real) and 0 <= indistinguishability <= 1):
+            raise InputError(
+                f"indistinguishability must be a number from 0 to 1; got {indistinguishability!r}."
+            )
+        self.indistinguishability = float(indistinguishability)
+        self.samples = None if samples is None else whole_number("samples", samples, 1, limits.SAMPLES)
+        self._rng = np.random.default_rng(
+            None if seed is None else whole_number("seed", seed, 0, limits.SEED)
+        )
+
+    def __repr__(self) -> str:
+        return f"Simulator(indistinguishability={self.indistinguishability}, samples={self.samples})"
+
+    def probabilities(self, state: State) -> Tensor:
+        exact = self._exact(state)
+        if self.samples is None:
+            return exact
+        if transformed():
+            raise InputError(
+                "Sampling does not run under torch.func or torch.compile. Use samples=None there."
+            )
+        return torch.from_numpy(self._draw(exact) / self.samples).to(exact) + (exact - exact.detach())
+
+    def measure(self, state: State) -> Measurement:
+        counts = np.pad(self._draw(self._exact(state)), ((0, 0), (0, 1)))
+        each = torch.arange(len(counts))
+        weights = torch.sparse_coo_tensor(
+            each.expand(2, -1), torch.ones(len(each)).double(), check_invariants=False
+        )
+        return Measurement.of(
+            "simulator", weights, counts, np.ones(counts.shape[1]), self.samples is not None
+        )
+
+    def plan(self, model: Network, x: Tensor, gradient: bool = False) -> Plan:
+        state = model.final_state(x)
+        samples = len(state.images) * (self.samples or 0)
+        return Plan("simulator", state.program.dense.modes, 0, samples, samples, 0.0)
+
+    def _exact(self, state: State) -> Tensor:
+        return state.engine.probabilities(state.images, torch.cat(state.angles), self.indistinguishability)
+
+    def _draw(self, exact: Tensor) -> np.ndarray:
+        p = exact.detach().cpu().double().numpy()
+        if self.samples is None:
+            return p
+        p = p.clip(0)  # Rounding can leave -1e-9.
+        return self._rng.multinomial(self.samples, p / p.sum(1, keepdims=True))

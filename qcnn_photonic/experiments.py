@@ -1,0 +1,97 @@
+"""Our circuits as Perceval experiments, and their exact simulation with SLOS."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any, assert_never
+
+import numpy as np
+import perceval as pcvl
+
+from .circuit import Circuit, Permutation, Phase, Reinjection, Splitter, Sweep
+from .hardware import Noise
+
+
+def build_experiment(
+    circuit: Circuit, image: np.ndarray | None = None, values: Mapping[str, float] | None = None
+) -> pcvl.Experiment:
+    """The circuit with its input, detectors and ports. Parameters that are not in `values` have no value."""
+    experiment = pcvl.Experiment(circuit.modes)
+    parameters = {name: pcvl.P(name) for name in circuit.parameters}
+    detector = pcvl.Detector.threshold if circuit.threshold else pcvl.Detector.pnr
+    for part in circuit.components:
+        match part:
+            case Splitter():
+                gate = pcvl.BS.Ry if part.convention == "ry" else pcvl.BS.Rx
+                experiment.add(part.mode, gate() if part.angle is None else gate(parameters[part.angle]))
+            case Phase():
+                experiment.add(part.mode, pcvl.PS(parameters[part.angle]))
+            case Permutation():
+                experiment.add(part.mode, pcvl.PERM(list(part.targets)))
+            case Reinjection():
+                for mode in part.watched:
+                    experiment.add(mode, detector())
+                experiment.add(part.watched[0], _provider(part))
+            case _:
+                assert_never(part)
+    for mode, port in enumerate(circuit.ports):
+        if port >= 0:
+            half = "ab"[circuit.ports.index(port) != mode] if circuit.threshold else ""
+            experiment.add_port(
+                mode, pcvl.Port(pcvl.Encoding.RAW, f"dense_{port}{half}"), pcvl.PortLocation.OUTPUT
+            )
+        if circuit.threshold and experiment.detectors[mode] is None:
+            experiment.add(mode, detector())
+    experiment.with_input(_input_state(circuit, image))
+    experiment.min_detected_photons_filter(circuit.photon_count)
+    for name, value in (values or {}).items():
+        parameters[name].set_value(float(value))
+    return experiment
+
+
+def _provider(part: Reinjection) -> pcvl.FFCircuitProvider:
+    low, high = min(part.spare, *part.slots), max(part.spare, *part.slots)
+    offset = low - part.watched[-1] - 1 if low > part.watched[-1] else high - part.watched[0]
+    provider = pcvl.FFCircuitProvider(len(part.watched), offset, pcvl.Circuit(high - low + 1), part.name)
+    for clicked, slot in zip(part.watched, part.slots, strict=True):
+        swap = {slot: part.spare, part.spare: slot}
+        targets = [swap.get(mode, mode) - low for mode in range(low, high + 1)]
+        provider.add_configuration([int(mode == clicked) for mode in part.watched], pcvl.PERM(targets))
+    return provider
+
+
+def _input_state(circuit: Circuit, image: np.ndarray | None) -> Any:
+    def fock(*lit: int) -> pcvl.FockState:
+        occupied = np.zeros(circuit.modes, dtype=int)
+        occupied[[*lit, *circuit.photons]] = 1
+        return pcvl.FockState(occupied.tolist())
+
+    if image is None:
+        return fock()
+    rows, columns = circuit.registers
+    state = pcvl.StateVector()
+    for i, j in np.argwhere(image):
+        state += pcvl.StateVector(fock(rows[i], columns[j])) * float(image[i, j])
+    return state
+
+
+def exact_distribution(experiment: pcvl.Experiment, noise: Noise) -> dict[str, Any]:
+    """Perceval's `probs` on SLOS, with no small term dropped: `results` and `global_perf`."""
+    return _computer(noise).probs(experiment, precision=0)
+
+
+@lru_cache(maxsize=8)
+def _computer(noise: Noise) -> pcvl.SimulatedComputer:
+    computer = pcvl.SimulatedComputer("SLOS")
+    computer.noise = pcvl.NoiseModel(**noise.model_dump())
+    return computer
+
+
+def each_setting(sweep: Sweep) -> Iterator[pcvl.Experiment]:
+    """One experiment, set to each of the sweep's settings in turn."""
+    experiment = build_experiment(sweep.circuit, sweep.image)
+    by_name = experiment.get_circuit_parameters()
+    parameters = [by_name[name] for name in sweep.circuit.parameters]
+    for setting in sweep.values.tolist():
+        for parameter, value in zip(parameters, setting, strict=True):
+            parameter.set_value(value)
+        yield experiment

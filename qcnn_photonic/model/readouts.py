@@ -1,0 +1,52 @@
+"""From two-photon probabilities to logits."""
+
+import reprlib
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import InputError, whole_number
+from ..program import Dense
+
+
+class ScaledLinear(nn.Linear):
+    """A linear layer on the probabilities times their number. That makes them about 1, so it trains quickly."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.dim() == 2:
+            return torch.addmm(self.bias, input, self.weight.T, alpha=self.in_features)
+        return self(input.reshape(-1, self.in_features)).reshape(*input.shape[:-1], self.out_features)
+
+
+class DetectorGroups(nn.Module):
+    """The paper's readout, which has no weights. A class scores the chance of a photon in its group of modes.
+
+    With one group fewer than classes, the last class scores the chance that no group has a photon.
+    """
+
+    SHARPNESS = 20.0
+    members: Tensor
+
+    def __init__(self, groups: Sequence[Sequence[int]], dense: Dense, classes: int) -> None:
+        super().__init__()
+        lists = isinstance(groups, list | tuple) and all(isinstance(g, list | tuple) and g for g in groups)
+        if not lists or len(groups) not in (classes - 1, classes):
+            raise InputError(
+                f"detector_groups must be {classes - 1} or {classes} non-empty lists of modes; got {reprlib.repr(groups)}."
+            )
+        self.groups = [
+            [whole_number("A mode of a detector group", m, 0, dense.modes - 1) for m in g] for g in groups
+        ]
+        watched = torch.zeros(classes, dense.modes, dtype=torch.bool, device="cpu")
+        for row, group in zip(watched, self.groups, strict=False):
+            row[group] = True
+        self.members = watched[:, torch.tensor(dense.outcomes, device="cpu")].any(2)
+        if len(groups) < classes:
+            self.members[-1] = ~self.members.any(0)
+
+    def extra_repr(self) -> str:
+        return str(self.groups)
+
+    def forward(self, probabilities: Tensor) -> Tensor:
+        return probabilities @ self.members.T.to(probabilities) * self.SHARPNESS

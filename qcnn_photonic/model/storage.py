@@ -1,0 +1,66 @@
+"""The model file: safetensors, with one JSON record in its metadata. docs/formats.md describes it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from pydantic import BaseModel, ValidationError
+from torch import Tensor
+
+from .. import limits
+from ..errors import InputError
+from ..files import write_files
+
+FORMAT_VERSION = 1
+_KEY = "qcnn_photonic"
+
+
+class _Versioned(BaseModel, strict=True):
+    format_version: int
+
+
+class Record(_Versioned):
+    format_version: int = FORMAT_VERSION
+    config: dict[str, Any]
+    class_names: list[str]
+    resample: bool
+    split: dict[str, Any] | None
+
+
+def write_model(path: Path, record: Record, tensors: Mapping[str, Tensor]) -> None:
+    own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    write_files({path: safetensors.torch.save(own, {_KEY: json.dumps(record.model_dump())})})
+
+
+def read_model(path: Path) -> tuple[Record, dict[str, Tensor]]:
+    if not path.is_file():
+        raise InputError(
+            f"Expected a model file at {path}, and there is none. Make one with `train` or `save`."
+        )
+    if path.stat().st_size > limits.FILE_BYTES:
+        raise InputError(f"{path} is over {limits.FILE_BYTES:,} bytes, too large for a model.")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            text = (file.metadata() or {}).get(_KEY)
+            if text is None:
+                raise InputError(
+                    f"{path} is a safetensors file, but not a qcnn_photonic model. "
+                    "For a MerLin checkpoint, use QCNNClassifier.from_merlin."
+                )
+            version = _Versioned.model_validate_json(text).format_version
+            if version != FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format version {version}, and this release reads version {FORMAT_VERSION}. "
+                    "Upgrade qcnn-photonic to read a newer file."
+                )
+            return Record.model_validate_json(text), {
+                name: file.get_tensor(name).clone() for name in file.keys()
+            }  # noqa: SIM118
+    except (safetensors.SafetensorError, ValidationError, RuntimeError) as error:
+        raise InputError(
+            f"{path} is truncated, damaged or not a model file ({str(error).splitlines()[0]}). "
+            "Expected a file written by `train` or `save`."
+        ) from None
