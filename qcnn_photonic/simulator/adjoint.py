@@ -1,7 +1,8 @@
 """The first derivative of `closed_form` for real gates, written out.
 
 At small sizes a step is bound by autograd's bookkeeping, and this skips it. Each function undoes its
-namesake, line by line from the end. `d_x` is the loss's gradient with respect to `x`.
+namesake, line by line from the end. `d_x` is the loss's gradient with respect to `x`. Every term is
+quadratic in the amplitudes, so for an amplitude it is half of the gradient: the shared factor 2 is left out.
 """
 
 import torch
@@ -26,20 +27,26 @@ def evaluate(
     d_row_exits = torch.mm(steps.chances.view(p, b * p), d_half_spread.T)
     d_chances = torch.mm(tables.row_exits, d_half_spread).view(p, b, p)
 
-    d_row_coherence = (steps.column_mixture * d_out).sum(1)
-    d_mixture = (tables.row_coherence.unsqueeze(1) * d_out).view(f * b, outcomes)
-    d_column_coherence = torch.mm(steps.both.T, d_mixture)
-    d_chances[m:, :, m:].add_(torch.mm(d_mixture, tables.column_coherence.T).view(f, b, f))
+    d_exchange, d_both_exchange = (d_joint, d_out) if v == 1 else (d_joint * v, d_out * v)
+    if b > f:
+        d_partial = torch.mm(steps.both.T, d_both_exchange).view(f, f, outcomes)
+        d_row_coherence = (d_partial * tables.column_coherence).sum(1)
+        d_column_coherence = d_partial.mul_(tables.row_coherence.unsqueeze(1)).sum(0)
+        d_both = torch.mm(d_both_exchange, steps.partial.T)
+    else:
+        d_row_coherence = (steps.partial * d_both_exchange.unsqueeze(1)).sum(0)
+        d_partial = (tables.row_coherence * d_both_exchange.unsqueeze(1)).reshape(b * f, outcomes)
+        d_column_coherence = torch.mm(steps.both.reshape(b * f, f).T, d_partial)
+        d_both = torch.mm(d_partial, tables.column_coherence.T)
+    d_chances[m:, :, m:].transpose(0, 1).add_(d_both.view(b, f, f))
 
-    # Every term is quadratic in the amplitudes. The factor 2 that they share is applied at the end.
     d_amplitudes = d_chances.mul_(steps.amplitudes)
-    d_exchange = d_joint * v
     d_overlaps = torch.bmm(steps.overlaps, d_exchange)
     d_weights = None
     if tables.branch_weights is not None:
         d_weights = (d_overlaps * steps.overlaps).sum(0).sum(1)
         d_overlaps.mul_(tables.branch_weights)
-    d_branches = (d_overlaps * steps.survivors).sum(0).mul_(2)
+    d_branches = (d_overlaps * steps.survivors).sum(0)
     d_survivors = d_overlaps.mul_(tables.branches)
     if tables.branch_weights is not None:
         d_survivors = d_survivors.new_zeros(b, 2 * f, m).index_add_(1, layout.front.first_clicks, d_survivors)
@@ -50,8 +57,8 @@ def evaluate(
     d_neither.addcmul_(d_exchange, steps.neither.mT)
 
     d_flat = d_amplitudes.view(p * b, p)
-    d_columns = torch.mm(steps.half.T, d_flat).mul_(2)
-    d_half = torch.mm(d_flat, tables.columns.T * 2).view(p, steps.pixels.shape[1])
+    d_columns = torch.mm(steps.half.T, d_flat)
+    d_half = torch.mm(d_flat, tables.columns.T).view(p, steps.pixels.shape[1])
     d_rows = torch.mm(d_half, steps.pixels.T)
     return Tables(
         d_rows,
@@ -65,10 +72,10 @@ def evaluate(
     ), d_half
 
 
-def tabulate(layout: Layout, steps: TableSteps, v: float, d: Tables, angles: int) -> Tensor:
+def tabulate(layout: Layout, steps: TableSteps, d: Tables, angles: int) -> Tensor:
     """The gradient of the angles."""
     inputs, kept, f = layout.front.inputs, layout.front.kept, layout.front.detectors
-    m = layout.dense.shape[-1]
+    m = layout.dense.wires
     d_places = d.rows.new_zeros(2, inputs + f, m + f)
     d_places[0, : d.rows.shape[1]] = d.rows.T
     d_places[1, : len(d.columns)] = d.columns
@@ -76,7 +83,7 @@ def tabulate(layout: Layout, steps: TableSteps, v: float, d: Tables, angles: int
     survives, clicks = steps.front.split_with_sizes([kept, f], 2)
 
     d_exits = torch.stack([d.row_exits, d.column_exits])[:, m:]
-    d_pure = torch.stack([d.row_coherence.mul_(layout.orders).mul_(v), d.column_coherence])
+    d_pure = torch.stack([d.row_coherence.mul_(layout.orders), d.column_coherence])
     injected, d_injected = steps.injected.view(2, f, m), d.branches
     if steps.chain is not None and d.branch_weights is not None:
         d_injected = d.branches.new_zeros(2 * f, m).index_add_(0, layout.front.last_clicks, d.branches)
@@ -85,11 +92,13 @@ def tabulate(layout: Layout, steps: TableSteps, v: float, d: Tables, angles: int
         back = steps.chain.mT
         d_exits, d_pure = torch.bmm(back, d_exits), torch.bmm(back, d_pure)
         # The chain is (1 - step)⁻¹, since no photon clicks twice in one pool.
-        d_clicks[:, inputs:].addcmul_(torch.bmm(torch.bmm(back, d_chain), back), clicks[:, inputs:], value=2)
+        d_clicks[:, inputs:].addcmul_(torch.bmm(torch.bmm(back, d_chain), back), clicks[:, inputs:])
     d_pure = d_pure.view_as(steps.at_low)
-    d_injected.scatter_add_(1, layout.low.expand_as(d_pure), d_pure * steps.at_high)
-    d_injected.scatter_add_(1, layout.high.expand_as(d_pure), d_pure * steps.at_low)
-    d_passes[:, inputs:] = d_injected.view(2, f, m).addcmul_(d_exits, injected, value=2)
+    d_pairs = torch.zeros_like(d_injected).scatter_add_(
+        1, layout.low.expand_as(d_pure), d_pure * steps.at_high
+    )
+    d_pairs.scatter_add_(1, layout.high.expand_as(d_pure), d_pure * steps.at_low)
+    d_passes[:, inputs:] = d_injected.add_(d_pairs, alpha=0.5).view(2, f, m).addcmul_(d_exits, injected)
 
     d_front = torch.cat([torch.bmm(d_passes, steps.dense.mT), d_clicks], 2)
     d_dense = torch.bmm(survives.mT, d_passes)
@@ -101,7 +110,7 @@ def tabulate(layout: Layout, steps: TableSteps, v: float, d: Tables, angles: int
 
 def _propagate(mesh: Mesh, taps: Tensor, rows: Tensor, d_taps: Tensor, d_angles: Tensor) -> None:
     # A mesh is orthogonal, so running its outputs backwards gives the amplitudes and gradients on both wires
-    # of every gate. A rotation's derivative is half their cross product.
+    # of every gate. The angle's derivative is their cross product: its 1/2 cancels the factor 2.
     amplitudes = torch.mm(rows.index_select(0, mesh.gate_rows), taps.flatten(0, 1).T)
     gradients = torch.mm(rows.index_select(0, mesh.partner_rows), d_taps.flatten(0, 1).T)
     d_angles.index_add_(0, mesh.gate_angles, gradients.mul_(amplitudes.mul_(mesh.signs)).sum(1))

@@ -17,6 +17,10 @@ def abs2(z: Tensor) -> Tensor:
     return (z * z.conj()).real if z.is_complex() else z * z
 
 
+def _like(real: Tensor, other: Tensor) -> Tensor:
+    return real.to(other.dtype) if other.is_complex() else real
+
+
 def gate_entries(angles: Tensor, real: bool) -> Tensor:
     """Every value that a column of gates can hold, in the order of `Mesh.picks`."""
     half = angles * 0.5
@@ -27,17 +31,24 @@ def gate_entries(angles: Tensor, real: bool) -> Tensor:
 
 def propagate(mesh: Mesh, entries: Tensor) -> tuple[Tensor, Tensor]:
     """The amplitudes from each tap to the mesh's outputs, and the same from every wire of every column."""
-    size = 1
-    for axis in mesh.shape:
-        size *= axis
-    columns = entries.new_zeros(size).scatter(0, mesh.positions, entries.index_select(0, mesh.picks))
-    multiply = torch.mm if len(mesh.shape) == 3 else torch.bmm
-    product, *earlier = columns.view(mesh.shape).unbind()
-    products = [product]
-    for column in earlier:
-        products.append(multiply(column, products[-1]))
-    rows = torch.stack(products).view(-1, mesh.shape[-1])
+    run, runs, registers, wires = mesh[:4]
+    columns = entries.new_zeros(run * runs * registers * wires * wires)
+    columns = columns.scatter(0, mesh.positions, entries.index_select(0, mesh.picks))
+    within = _running_products(columns.view(run, runs * registers, wires, wires).unbind())
+    rows = torch.cat(within, 1)
+    if runs > 1:
+        identity = torch.eye(wires, dtype=rows.dtype, device=rows.device).expand(registers, wires, wires)
+        totals = within[-1].view(runs, registers, wires, wires).unbind()
+        rows = torch.bmm(rows, torch.cat(_running_products((identity, *totals[:-1]))))
+    rows = rows.view(-1, wires)
     return rows.index_select(0, mesh.taps), rows
+
+
+def _running_products(matrices: tuple[Tensor, ...]) -> list[Tensor]:
+    products = [matrices[0]]
+    for matrix in matrices[1:]:
+        products.append(torch.bmm(matrix, products[-1]))
+    return products
 
 
 def click_chains(front: Front, reclick: Tensor) -> Tensor:
@@ -66,7 +77,7 @@ class Tables(NamedTuple):
     column_coherence: Tensor
     """(F, O): the density matrix of the photon that replaces a click, at the two modes of each outcome.
 
-    The row table is conjugated, and scaled by the indistinguishability and by `Layout.orders`.
+    The row table is conjugated, and scaled by `Layout.orders`.
     """
     branches: Tensor
     """(branches, M): the amplitudes of the last photon injected in each chain of clicks."""
@@ -86,10 +97,10 @@ class TableSteps(NamedTuple):
     chain: Tensor | None
 
 
-def tabulate(layout: Layout, angles: Tensor, shape: tuple[int, int], v: float) -> tuple[Tables, TableSteps]:
-    """`v` is the photons' indistinguishability, and `shape` the images'."""
+def tabulate(layout: Layout, angles: Tensor, shape: tuple[int, int]) -> tuple[Tables, TableSteps]:
+    """`shape` is the images'."""
     inputs, kept, f = layout.front.inputs, layout.front.kept, layout.front.detectors
-    m = layout.dense.shape[-1]
+    m = layout.dense.wires
     entries = gate_entries(angles, layout.real)
     front, front_rows = propagate(layout.front.mesh, entries)
     dense, dense_rows = propagate(layout.dense, entries)
@@ -104,18 +115,17 @@ def tabulate(layout: Layout, angles: Tensor, shape: tuple[int, int], v: float) -
     coherence, branches, weights, chain = pure, injected, None, None
     if layout.front.pools > 1:
         chain = click_chains(layout.front, clicks[:, inputs:])
-        exits, coherence = torch.bmm(chain, exits), torch.bmm(chain.to(pure.dtype), pure)
+        exits, coherence = torch.bmm(chain, exits), torch.bmm(_like(chain, pure), pure)
         branches = injected.index_select(0, layout.front.last_clicks)
         weights = chain.view(-1, 1).index_select(0, layout.front.branches)
-    stays = torch.eye(m, dtype=exits.dtype, device=exits.device).expand(2, m, m)
-    row_exits, column_exits = torch.cat([stays, exits], 1).unbind()
+    row_exits, column_exits = torch.cat([layout.stays, exits], 1).unbind()
     row_coherence, column_coherence = coherence.unbind()
     tables = Tables(
         places[0, : shape[0]].T,
         places[1, : shape[1]],
         row_exits,
         column_exits,
-        row_coherence.conj() * layout.orders * v,
+        row_coherence.conj() * layout.orders,
         column_coherence,
         branches,
         weights,
@@ -133,22 +143,22 @@ class ImageSteps(NamedTuple):
     survivors: Tensor
     overlaps: Tensor
     both: Tensor
-    column_mixture: Tensor
+    partial: Tensor
 
 
 def evaluate(layout: Layout, tables: Tables, images: Tensor, v: float) -> tuple[Tensor, ImageSteps]:
-    """(B, O) probabilities for (B, H, W) images of unit norm."""
+    """(B, O) probabilities for (B, H, W) images of unit norm, and photons of indistinguishability `v`."""
     b, h, w = images.shape
     p, m = tables.row_exits.shape
     f, outcomes = tables.row_coherence.shape
     # With the batch as the middle axis, acting on either register is one plain matrix product.
-    pixels = images.transpose(0, 1).reshape(h, b * w).to(tables.rows.dtype)
+    pixels = _like(images.transpose(0, 1).reshape(h, b * w), tables.rows)
     half = torch.mm(tables.rows, pixels).view(p * b, w)
     amplitudes = torch.mm(half, tables.columns).view(p, b, p)
 
     # What distinguishable photons would do.
     chances = abs2(amplitudes)
-    half_spread = torch.mm(tables.row_exits.T, chances.reshape(p, b * p)).view(m * b, p)
+    half_spread = torch.mm(tables.row_exits.T, chances.view(p, b * p)).view(m * b, p)
     joint = torch.mm(half_spread, tables.column_exits).view(m, b, m).transpose(0, 1)
 
     # Interference with the photons exchanged: if neither clicked, if one did, and if both did.
@@ -160,14 +170,20 @@ def evaluate(layout: Layout, tables: Tables, images: Tensor, v: float) -> tuple[
     overlaps = survivors * tables.branches.conj()
     weighted = overlaps if tables.branch_weights is None else overlaps * tables.branch_weights
     exchange = torch.baddbmm(neither * neither.mT.conj(), weighted.mT, overlaps.conj())
-    joint = torch.add(joint, exchange.real, alpha=v).reshape(b, m * m)
-
-    both = chances[m:, :, m:].reshape(f * b, f).to(tables.rows.dtype)
-    column_mixture = torch.mm(both, tables.column_coherence).view(f, b, outcomes)
-    both_exchange = (column_mixture * tables.row_coherence.unsqueeze(1)).sum(0).real
-    probabilities = both_exchange.scatter_add(1, layout.outcome_of.expand(b, m * m), joint)
+    both = _like(chances[m:, :, m:], tables.rows).transpose(0, 1).reshape(b, f * f)
+    if b > f:  # A product of three factors, taken in the order with the smaller intermediate.
+        partial = (tables.row_coherence.unsqueeze(1) * tables.column_coherence).view(f * f, outcomes)
+        both_exchange = torch.mm(both, partial).real
+    else:
+        partial = torch.mm(both.reshape(b * f, f), tables.column_coherence).view(b, f, outcomes)
+        both_exchange = (partial * tables.row_coherence).sum(1).real
+    exchange = exchange.real
+    if v != 1:
+        exchange, both_exchange = exchange * v, both_exchange * v
+    ordered_pairs = (exchange + joint).reshape(b, m * m)
+    probabilities = both_exchange.scatter_add(1, layout.outcome_of.expand(b, m * m), ordered_pairs)
     return probabilities, ImageSteps(
-        pixels, half, amplitudes, chances, half_spread, neither, survivors, overlaps, both, column_mixture
+        pixels, half, amplitudes, chances, half_spread, neither, survivors, overlaps, both, partial
     )
 
 

@@ -1,6 +1,5 @@
 """Images as two-photon amplitudes."""
 
-import math
 from typing import Any
 
 import torch
@@ -28,19 +27,19 @@ def encode(x: Tensor, shape: Shape, dtype: torch.dtype) -> Tensor:
             )
         x = x.to(torch.promote_types(x.dtype, dtype))
     x = x.squeeze(1)
+    if not transformed() and x.numel():
+        norms = torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True)
+        least, most = norms.aminmax()
+        if least.item() > 1e-12 and most.item() < 1e12:
+            return x / norms
     # Dividing by the peak first keeps the squares in range. It also turns every unusable image into NaN.
     x = x / x.detach().abs().amax((1, 2), keepdim=True)
     norms = torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True)
-    if transformed():
-        norms = norms + _checked_zeros(norms.detach())
-    else:
-        _check(norms)
-    return x / norms
+    return x / (norms + _checked_zeros(norms.detach()))
 
 
 def _check(norms: Tensor) -> None:
-    if math.isnan(norms.sum().item()):
-        bad = norms.flatten().isnan().nonzero().flatten().tolist()
+    if bad := norms.flatten().isnan().nonzero().flatten().tolist():
         others = f" So are {len(bad) - 1} more." if len(bad) > 1 else ""
         raise InputError(
             f"Image {bad[0]} of the batch is blank, or holds NaN or infinity.{others} Pixels are amplitudes, "

@@ -11,6 +11,10 @@ from .closed_form import Tables
 from .layout import Layout, lay_out, moved
 
 
+# Skips autograd's view and version tracking, as inference mode does, but makes ordinary tensors.
+_unrecorded = torch._C._AutoDispatchBelowADInplaceOrView
+
+
 def transformed() -> bool:
     """Whether torch is compiling or tracing, or running under `torch.func` or forward-mode gradients."""
     return (
@@ -26,7 +30,7 @@ class Engine:
         self.program = program
         self._home = lay_out(program)
         self._layouts: dict[torch.device, Layout] = {}
-        self._last: tuple[Tensor, float, Tables] | None = None
+        self._last: tuple[Tensor, Tables] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.program,)
@@ -43,7 +47,8 @@ class Engine:
             if layout.real and not torch.is_autocast_enabled(angles.device.type):
                 return _WithAdjoint.apply(images, angles, layout, v)
         elif angles.is_cpu:  # On a GPU, comparing the angles would cost a round trip to the host.
-            return closed_form.evaluate(layout, self._tables(angles, v), images, v)[0]
+            with _unrecorded():
+                return closed_form.evaluate(layout, self._tables(angles), images, v)[0]
         return _plain(layout, images, angles, v)
 
     def _layout_on(self, device: torch.device) -> Layout:
@@ -52,25 +57,26 @@ class Engine:
                 self._layouts[device] = moved(self._home, device)
         return self._layouts[device]
 
-    def _tables(self, angles: Tensor, v: float) -> Tables:
+    def _tables(self, angles: Tensor) -> Tables:
         # Values are compared, since optimizers can change a tensor without changing its version.
         last = self._last
-        if last is None or last[1] != v or last[0].dtype != angles.dtype or not last[0].equal(angles):
-            tables = closed_form.tabulate(self._home, angles, self.program.input_shape, v)[0]
-            last = self._last = (angles.detach().clone(), v, tables)
-        return last[2]
+        if last is None or last[0].dtype != angles.dtype or not last[0].equal(angles):
+            tables = closed_form.tabulate(self._home, angles, self.program.input_shape)[0]
+            last = self._last = (angles.detach().clone(), tables)
+        return last[1]
 
 
 def _plain(layout: Layout, images: Tensor, angles: Tensor, v: float) -> Tensor:
-    tables = closed_form.tabulate(layout, angles, (images.shape[1], images.shape[2]), v)[0]
+    tables = closed_form.tabulate(layout, angles, (images.shape[1], images.shape[2]))[0]
     return closed_form.evaluate(layout, tables, images, v)[0]
 
 
 class _WithAdjoint(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, images: Tensor, angles: Tensor, layout: Layout, v: float) -> Tensor:
-        tables, table_steps = closed_form.tabulate(layout, angles, (images.shape[1], images.shape[2]), v)
-        probabilities, image_steps = closed_form.evaluate(layout, tables, images, v)
+        with _unrecorded():
+            tables, table_steps = closed_form.tabulate(layout, angles, (images.shape[1], images.shape[2]))
+            probabilities, image_steps = closed_form.evaluate(layout, tables, images, v)
         ctx.save_for_backward(images, angles)
         ctx.constants = layout, v
         ctx.steps = tables, table_steps, image_steps
@@ -89,11 +95,12 @@ class _WithAdjoint(torch.autograd.Function):
             found = iter(torch.autograd.grad(again, wanted, d_out, create_graph=higher_order))
             return *(next(found) if x.requires_grad else None for x in (images, angles)), None, None
         tables, table_steps, image_steps = steps
-        d_tables, d_half = adjoint.evaluate(layout, tables, image_steps, v, d_out)
         d_images = d_angles = None
-        if ctx.needs_input_grad[0]:
-            b, h, w = images.shape
-            d_images = torch.mm(tables.rows.T, d_half).view(h, b, w).transpose(0, 1)
-        if ctx.needs_input_grad[1]:
-            d_angles = adjoint.tabulate(layout, table_steps, v, d_tables, len(angles))
+        with _unrecorded():
+            d_tables, d_half = adjoint.evaluate(layout, tables, image_steps, v, d_out)
+            if ctx.needs_input_grad[0]:
+                b, h, w = images.shape
+                d_images = torch.mm(2 * tables.rows.T, d_half).view(h, b, w).transpose(0, 1)
+            if ctx.needs_input_grad[1]:
+                d_angles = adjoint.tabulate(layout, table_steps, d_tables, angles.shape[0])
         return d_images, d_angles, None, None

@@ -5,6 +5,7 @@ of a register are one mesh. Its wires are numbered with the surviving modes firs
 two registers are padded to the same counts with idle wires, so that they share each torch call.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar, assert_never
 
@@ -20,8 +21,11 @@ from ..program import Conv, Pool, Program
 class Mesh(NamedTuple):
     """Columns of gates on disjoint wires. A tap is a place where light can enter."""
 
-    shape: tuple[int, ...]
-    """(columns, registers, wires, wires), last column first. The dense mesh has no register axis."""
+    run: int
+    runs: int
+    """The columns, last first, are multiplied in `runs` runs of `run`, which all advance together."""
+    registers: int
+    wires: int
     positions: Tensor
     """The non-zero entries of the columns' matrices, flattened."""
     picks: Tensor
@@ -32,7 +36,7 @@ class Mesh(NamedTuple):
     partner_rows: Tensor
     gate_angles: Tensor
     signs: Tensor
-    """±1/2 where a tap (column) lies before a gate's wire (row), and else 0."""
+    """±1 where a tap (column) lies before a gate's wire (row), and else 0."""
 
 
 class Front(NamedTuple):
@@ -60,6 +64,8 @@ class Layout(NamedTuple):
     """(1, M²): the outcome of each ordered pair of modes."""
     orders: Tensor
     """The number of ordered pairs in each outcome."""
+    stays: Tensor
+    """(2, M, M): an identity for each register."""
 
 
 class _Schedule:
@@ -87,30 +93,33 @@ class _Schedule:
         tap_column, tap_register, tap_wire = np.array(taps).T
         columns = int(max(column.max(initial=0), tap_column.max())) + 1
 
-        def row(column: np.ndarray, register: np.ndarray, wire: np.ndarray) -> np.ndarray:
-            return ((columns - 1 - column) * registers + register) * wires + wire
+        # About √columns runs need the fewest torch calls. They double the arithmetic, which large meshes feel.
+        runs = math.isqrt(columns) if columns > 16 and wires <= 48 else 1
+        run = -(-columns // runs)
 
-        lows, highs = row(column, register, low), row(column, register, high)
-        rows = np.arange(columns * registers * wires)
+        def product_row(column: np.ndarray, register: np.ndarray, wire: np.ndarray) -> np.ndarray:
+            which, step = np.divmod(columns - 1 - column, run)
+            return ((which * registers + register) * run + step) * wires + wire
+
+        which, step = np.divmod(columns - 1 - column, run)
+        lows, highs = (((step * runs + which) * registers + register) * wires + wire for wire in (low, high))
+        rows = np.arange(run * runs * registers * wires)
         diagonal = np.full(len(rows), 3 * angles)
         diagonal[lows] = diagonal[highs] = angle
         positions = np.concatenate([rows * wires + rows % wires, lows * wires + high, highs * wires + low])
-        if registers == 1:
-            shape, lit = (columns, wires, wires), np.ones((len(angle), 1), dtype=bool)
-        else:
-            shape = (columns, registers, wires, wires)  # type: ignore[assignment]
-            lit = (tap_column <= column[:, None]) & (tap_register == register[:, None])
-        half = lit.astype(np.float32) / 2
+        lit = (tap_column <= column[:, None]) & (tap_register == register[:, None])
+        sign = lit.astype(np.float32)
+        lows, highs = product_row(column, register, low), product_row(column, register, high)
         arrays = (
             positions,
             np.concatenate([diagonal, angles + angle, 2 * angles + angle]),
-            row(tap_column, tap_register, tap_wire),
+            product_row(tap_column, tap_register, tap_wire),
             np.concatenate([lows, highs]),
             np.concatenate([highs, lows]),
             np.tile(angle, 2),
-            np.concatenate([half, -half]),
+            np.concatenate([sign, -sign]),
         )
-        return Mesh(shape, *map(torch.from_numpy, arrays))
+        return Mesh(run, runs, registers, wires, *map(torch.from_numpy, arrays))
 
 
 def lay_out_front(program: Program, depth: int, angles: int) -> Front:
@@ -176,7 +185,9 @@ def lay_out(program: Program) -> Layout:
     low, high = np.triu_indices(dense.modes)
     outcome_of = np.zeros((dense.modes, dense.modes), dtype=np.int64)
     outcome_of[low, high] = outcome_of[high, low] = np.arange(len(low))
-    arrays = (low, high, outcome_of.reshape(1, -1), np.where(low == high, 1, 2).astype(np.float32))
+    orders = np.where(low == high, 1, 2).astype(np.float32)
+    stays = np.tile(np.eye(dense.modes, dtype=np.float32), (2, 1, 1))
+    arrays = (low, high, outcome_of.reshape(1, -1), orders, stays)
     return Layout(
         front, schedule.mesh(taps, angles), program.convention == "ry", *map(torch.from_numpy, arrays)
     )

@@ -11,7 +11,7 @@ from .engine import Engine
 from .layout import lay_out_front, moved
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class State:
     """A batch of two-photon states after the first `depth` stages.
 
