@@ -110,7 +110,7 @@ class Circuit:
         first, second = np.where(seen, ports, outputs).min(1), np.where(seen, ports, DUMP).max(1)
         outcome = first * outputs - first * (first + 1) // 2 + second
         column = np.where(first == DUMP, len(self.multiplicity) - 1, outcome)
-        return np.where((patterns * seen).sum(1) == 2, column, -1)
+        return np.where((seen if self.threshold else patterns * seen).sum(1) == 2, column, -1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,6 @@
 """Our circuits as Perceval experiments, and their exact simulation with SLOS."""
 
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from typing import Any, assert_never
 
 import numpy as np
@@ -9,15 +8,15 @@ import perceval as pcvl
 
 from .circuit import Circuit, Permutation, Phase, Reinjection, Splitter, Sweep
 from .hardware import Noise
+from .program import Modes
 
 
 def build_experiment(
     circuit: Circuit, image: np.ndarray | None = None, values: Mapping[str, float] | None = None
 ) -> pcvl.Experiment:
-    """The circuit with its input, detectors and ports. Parameters that are not in `values` have no value."""
+    """The circuit with its input, ports and pooling detectors. Parameters that are not in `values` have no value."""
     experiment = pcvl.Experiment(circuit.modes)
     parameters = {name: pcvl.P(name) for name in circuit.parameters}
-    detector = pcvl.Detector.threshold if circuit.threshold else pcvl.Detector.pnr
     for part in circuit.components:
         match part:
             case Splitter():
@@ -28,8 +27,7 @@ def build_experiment(
             case Permutation():
                 experiment.add(part.mode, pcvl.PERM(list(part.targets)))
             case Reinjection():
-                for mode in part.watched:
-                    experiment.add(mode, detector())
+                add_detectors(experiment, circuit.threshold, part.watched)
                 experiment.add(part.watched[0], _provider(part))
             case _:
                 assert_never(part)
@@ -39,13 +37,18 @@ def build_experiment(
             experiment.add_port(
                 mode, pcvl.Port(pcvl.Encoding.RAW, f"dense_{port}{half}"), pcvl.PortLocation.OUTPUT
             )
-        if circuit.threshold and experiment.detectors[mode] is None:
-            experiment.add(mode, detector())
     experiment.with_input(_input_state(circuit, image))
     experiment.min_detected_photons_filter(circuit.photon_count)
     for name, value in (values or {}).items():
         parameters[name].set_value(float(value))
     return experiment
+
+
+def add_detectors(experiment: pcvl.Experiment, threshold: bool, modes: Modes | None = None) -> None:
+    """On `modes`, or else on every mode that has none. A chip adds these itself."""
+    bare = [mode for mode, detector in enumerate(experiment.detectors) if detector is None]
+    for mode in bare if modes is None else modes:
+        experiment.add(mode, pcvl.Detector.threshold() if threshold else pcvl.Detector.pnr())
 
 
 def _provider(part: Reinjection) -> pcvl.FFCircuitProvider:
@@ -76,19 +79,16 @@ def _input_state(circuit: Circuit, image: np.ndarray | None) -> Any:
 
 def exact_distribution(experiment: pcvl.Experiment, noise: Noise) -> dict[str, Any]:
     """Perceval's `probs` on SLOS, with no small term dropped: `results` and `global_perf`."""
-    return _computer(noise).probs(experiment, precision=0)
 
-
-@lru_cache(maxsize=8)
-def _computer(noise: Noise) -> pcvl.SimulatedComputer:
     computer = pcvl.SimulatedComputer("SLOS")
     computer.noise = pcvl.NoiseModel(**noise.model_dump())
-    return computer
+    return computer.probs(experiment, precision=0)
 
 
 def each_setting(sweep: Sweep) -> Iterator[pcvl.Experiment]:
-    """One experiment, set to each of the sweep's settings in turn."""
+    """One experiment with all its detectors, set to each of the sweep's settings in turn."""
     experiment = build_experiment(sweep.circuit, sweep.image)
+    add_detectors(experiment, sweep.circuit.threshold)
     by_name = experiment.get_circuit_parameters()
     parameters = [by_name[name] for name in sweep.circuit.parameters]
     for setting in sweep.values.tolist():

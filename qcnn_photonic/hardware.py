@@ -12,7 +12,7 @@ from . import limits
 from .errors import HardwareError
 
 # A wheel holds the configs inside the package; a checkout holds them beside it.
-_SHIPPED = {
+SHIPPED = {
     path.stem: path
     for folder in (Path(__file__).parent.parent, Path(__file__).parent)
     for path in sorted(folder.glob("hardware_configs/*.toml"))
@@ -45,11 +45,9 @@ def load_hardware(source: str | Path | Hardware) -> Hardware:
     """The shipped config of that name, or the TOML file at that path."""
     if isinstance(source, Hardware):
         return source
-    path = _SHIPPED.get(str(source).lower(), Path(source))
+    path = SHIPPED.get(str(source).lower(), Path(source))
     if not path.is_file():
-        raise HardwareError(
-            f"Expected {', '.join(_SHIPPED)} or the path of a TOML file; got {str(source)!r}."
-        )
+        raise HardwareError(f"Expected {', '.join(SHIPPED)} or the path of a TOML file; got {str(source)!r}.")
     if path.stat().st_size > limits.CONFIG_BYTES:
         raise HardwareError(f"{path} is over {limits.CONFIG_BYTES:,} bytes, too large for a hardware config.")
     try:

@@ -165,8 +165,8 @@ class ChipBackend(Backend):
 
     def _measure(self, work: Work) -> tuple[Measurement, float]:
         lowered = work.lowered
-        self._admit(work)
         check_settings(lowered.weights.shape[1] * len(work.stencil.shifts))
+        self._admit(work)
         counts, indistinguishability = self._read(lowered.sweeps, work.draw)
         sampled = self.samples is not None
         measurement = Measurement.of(

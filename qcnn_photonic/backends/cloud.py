@@ -1,0 +1,225 @@
+"""Runs real circuits on Quandela Cloud, within budgets, and buys nothing that its journal already holds."""
+
+import math
+import secrets
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from .. import limits
+from ..circuit import Sweep
+from ..cloud import jobs
+from ..cloud.connection import Connection, Refused
+from ..cloud.errors import BudgetError, CloudError, StillRunning
+from ..cloud.journal import RUNNING, Journal, Order
+from ..cloud.needs import Needs, Shortfall
+from ..cloud.platform import Platform
+from ..errors import whole_number
+from ..hardware import SHIPPED, Hardware, load_hardware
+from .base import Plan
+from .chip import ChipBackend, Readings, Work
+
+POLL_SECONDS = (0.05, 30.0)
+"""The first pause between polls, and the longest that it grows to."""
+
+QUEUE_PATIENCE = 24 * 3600.0
+"""Seconds to wait for other programs' jobs to leave a full queue."""
+
+_VALUES_PER_JOB = 10_000  # Perceval's time to encode a job grows with the square of this.
+
+
+class CloudBackend(ChipBackend):
+    """The platform named `platform`, such as "qpu:ascella". docs/cloud.md says how a run resumes.
+
+    `shot_budget` and `job_budget` bound all that `journal` has ever bought. `samples` is as for
+    `PercevalBackend`. A `seed` that the journal has not seen buys fresh samples; None is its first one.
+    `job_seconds` is the account's time limit for one job. `hardware` fills in what the platform leaves out,
+    and defaults to the shipped config of the same name. With `wait=False`, a call that would have to wait
+    raises `StillRunning`.
+    """
+
+    def __init__(
+        self,
+        platform: str,
+        *,
+        shot_budget: int,
+        samples: int,
+        journal: str | Path = "qcnn-journal.db",
+        lowering: str | None = None,
+        job_budget: int = 10,
+        gradient: str = "shift",
+        seed: int | None = None,
+        token: str | None = None,
+        url: str | None = None,
+        hardware: str | Path | Hardware | None = None,
+        job_seconds: int = 300,
+        wait: bool = True,
+    ) -> None:
+        self.shot_budget = whole_number("shot_budget", shot_budget, 0, 2**62)
+        self.job_budget = whole_number("job_budget", job_budget, 0, 2**62)
+        self.job_seconds = whole_number("job_seconds", job_seconds, 1, 10**7)
+        seed = None if seed is None else whole_number("seed", seed, 0, limits.SEED)
+        self.wait = wait
+        self.approve: Callable[[Plan], None] | None = None
+        """Called with the cost of what a pass must still buy, before it is checked and sent. Raise to stop it."""
+        if hardware is None and (chip := platform.rpartition(":")[2].lower()) in SHIPPED:
+            hardware = chip
+        self._fallback = None if hardware is None else load_hardware(hardware)
+        self._connection = Connection(platform, token, url)
+        self._refresh()
+        super().__init__(lowering, whole_number("samples", samples, 1, limits.SAMPLES), gradient)
+        self.journal = Journal(journal)
+        first = self.journal.first_seed(secrets.randbits(32) if seed is None else seed)
+        self.seed = first if seed is None else seed
+
+    def __repr__(self) -> str:
+        return f"CloudBackend({self.hardware.name!r}, url={self._connection.url!r}, journal={str(self.journal.path)!r})"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # A copied model spends from the same account.
+
+    def _refresh(self) -> Platform:
+        platform = Platform(self._connection, self._fallback)
+        self.hardware = platform.hardware
+        return platform
+
+    def _needs(self, sweeps: Sequence[Sweep], draw: int) -> Needs:
+        return Needs(self.journal, (self._connection.url, self._connection.platform, self.seed, draw), sweeps)
+
+    def _per_job(self, sweep: Sweep) -> int:
+        # A tenth of the time is left spare, since a job that overruns is cut off.
+        by_time = 0.9 * self.job_seconds / (self.hardware.seconds_per_setting or 1e-9)
+        return max(1, int(min(by_time, _VALUES_PER_JOB / (sweep.values.shape[1] + 4))))
+
+    def _jobs(self, sweep: Sweep, repeats: int) -> int:
+        return math.ceil(len(sweep) * repeats / self._per_job(sweep))
+
+    def _price(self, to_buy: Sequence[tuple[Sweep, list[Order]]]) -> Plan:
+        orders = [order for _, some in to_buy for order in some]
+        return Plan(
+            self.lowering,
+            to_buy[0][0].circuit.modes,
+            len(orders),
+            sum(order.samples for order in orders),
+            sum(order.shots for order in orders),
+            len(orders) * self.hardware.seconds_per_setting,
+            sum(math.ceil(len(some) / self._per_job(sweep)) for sweep, some in to_buy),
+        )
+
+    def check_budgets(self, plan: Plan) -> None:
+        """Raise `BudgetError` unless `plan` fits in what the journal has left."""
+        shots, count = self.journal.spent()
+        if shots + plan.shots <= self.shot_budget and count + plan.jobs <= self.job_budget:
+            return
+        cheaper = {
+            'the "probed" lowering, which needs the same few settings for any batch': self.lowering
+            != "probed",
+            "fewer images": self.lowering != "probed",
+            "fewer samples": shots + plan.shots > self.shot_budget,
+            "in training, fewer steps": True,
+            'the "spsa" or "simulator" gradient': self.gradient == "shift",
+            "for inference in Python, torch.no_grad()": True,
+        }
+        raise BudgetError(
+            f"This needs {plan.shots:,} shots and {plan.jobs:,} jobs, for {plan.settings:,} settings. The shot budget "
+            f"is {self.shot_budget:,} with {shots:,} spent, and the job budget is {self.job_budget:,} with {count:,} "
+            f"spent, so it was not sent. Cheaper: {'; '.join(way for way, helps in cheaper.items() if helps)}."
+        )
+
+    def _shortfall(self, needs: Needs) -> Shortfall:
+        """What is missing, or the error of a job that stands in its way."""
+        shortfall = needs.shortfall(self.hardware.noise.transmittance)
+        if shortfall.to_buy and (unsure := self.journal.jobs("uncertain")):
+            raise jobs.uncertain(self.journal, unsure[0].name)
+        if shortfall.stopped:
+            raise jobs.stopped(self.journal, self.journal.job(min(shortfall.stopped)))
+        return shortfall
+
+    def _admit(self, work: Work) -> None:
+        passes = [self._needs(sweeps, work.draw) for sweeps in (work.lowered.sweeps, work.gradient_sweeps())]
+        if not any(needs.shortfall(1.0).to_buy for needs in passes):
+            return
+        with self.journal.locked():
+            platform = self._refresh()
+            to_buy = [part for needs in passes for part in self._shortfall(needs).to_buy]
+        if to_buy:
+            for sweep in work.lowered.sweeps:
+                platform.check(sweep)
+            platform.require_running()
+            plan = self._price(to_buy)
+            if self.approve is not None:
+                self.approve(plan)
+            self.check_budgets(plan)
+
+    def _run(self, sweeps: Sequence[Sweep], draw: int) -> Readings:
+        needs = self._needs(sweeps, draw)
+        if needs.shortfall(1.0):
+            with self.journal.locked():
+                try:
+                    # A second round buys the rest of any job that was cut off.
+                    while shortfall := self._shortfall(needs):
+                        self._buy(shortfall)
+                except KeyboardInterrupt:
+                    raise KeyboardInterrupt(f"Interrupted. {self._left_running()}") from None
+        return Readings(*needs.counts())
+
+    def _left_running(self) -> str:
+        running = [f"{job.name} (id {job.job_id})" for job in self.journal.jobs(*RUNNING)]
+        unsure = [f" {jobs.uncertain(self.journal, job.name)}" for job in self.journal.jobs("uncertain")]
+        return (
+            f"Jobs still queued or running: {', '.join(running) or 'none'}. Run the same command again to resume, "
+            f"or stop a job with {jobs.command(self.journal, 'cancel NAME')}.{''.join(unsure)}"
+        )
+
+    def _buy(self, shortfall: Shortfall) -> None:
+        """Send what is missing as the queue allows. Returns when all has ended, or at once if a job ends badly."""
+        if shortfall.to_buy:
+            self.check_budgets(self._price(shortfall.to_buy))
+        unsent = [
+            (sweep, orders[start : start + self._per_job(sweep)])
+            for sweep, orders in shortfall.to_buy
+            for start in range(0, len(orders), self._per_job(sweep))
+        ]
+        running, pause, since = set(shortfall.running), POLL_SECONDS[0], time.monotonic()
+        while True:
+            words = {
+                name: jobs.collect(self.journal, self._connection, name, self.job_seconds) for name in running
+            }
+            ended = {
+                name: state for name in running if (state := self.journal.job(name).state) not in RUNNING
+            }
+            running -= set(ended)
+            if set(ended.values()) - {"done"} or not (unsent or running):
+                return
+            if unsent and (name := self._try_send(*unsent[0])):
+                del unsent[0]
+                running.add(name)
+                pause, since = POLL_SECONDS[0], time.monotonic()
+                continue
+            self._check_waiting(words.values(), since if not running else time.monotonic())
+            time.sleep(pause)
+            pause = min(pause * 1.5, POLL_SECONDS[1])
+
+    def _try_send(self, sweep: Sweep, orders: Sequence[Order]) -> str | None:
+        """The new job's name, or None if the queue is full."""
+        if not self._connection.has_room():
+            return None
+        platform = self._refresh()
+        platform.require_running()
+        try:
+            return jobs.send(self.journal, self._connection, platform, sweep, orders)
+        except Refused:
+            if self._connection.has_room():
+                raise
+            return None
+
+    def _check_waiting(self, statuses: Iterable[str], since: float) -> None:
+        if not self.wait:
+            raise StillRunning(self._left_running())
+        if "running" not in statuses:
+            self._refresh().require_running()
+        if time.monotonic() - since > QUEUE_PATIENCE:
+            raise CloudError(
+                "The account's queue has been full of other jobs for a day. Cancel some, and run again."
+            )

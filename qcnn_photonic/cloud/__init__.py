@@ -1,0 +1,1 @@
+"""Quandela Cloud: the client, the journal of what was bought, and an emulator of the service."""

@@ -1,0 +1,177 @@
+"""Requests to the cloud, through Perceval's handler. Each failure becomes a clear error without the token."""
+
+import ipaddress
+import re
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import requests
+from perceval.providers.quandela.remote_config import RemoteConfig
+from perceval.providers.quandela.rpc_handler import RPCHandler
+from pydantic import BaseModel, ValidationError
+
+from ..errors import InputError
+from .errors import CloudError, CreditError, TokenError, UncertainSubmission
+
+RETRY_DELAYS: tuple[float, ...] = (0.25, 0.5, 1, 2, 4, 8, 15, 30)
+"""Seconds between tries of a request that only reads."""
+
+Reply = TypeVar("Reply", bound=BaseModel)
+
+
+class Refused(CloudError):
+    """A job was certainly not created."""
+
+
+class Status(BaseModel):
+    status: str
+    status_message: str | None = None
+    duration: float | None = None
+
+
+class _Queue(BaseModel):
+    max_jobs_in_queue: int
+    num_jobs_in_queue: int
+
+
+class _Results(BaseModel):
+    results: str | None
+
+
+class Details(BaseModel):
+    status: str = ""
+    type: str = "simulator"
+    perfs: dict[str, Any] = {}
+    specs: dict[str, Any]
+
+
+def is_job_id(text: object) -> bool:
+    """An id goes into a request's path, so it may hold nothing that a path gives meaning to."""
+    return isinstance(text, str) and re.fullmatch(r"\w[\w.:-]{0,127}", text, re.ASCII) is not None
+
+
+def _checked_url(url: str) -> tuple[str, bool]:
+    """The URL in one spelling, and whether it is this machine's."""
+    parts = re.fullmatch(
+        r"(https?://(?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?)((?:/[\w.~/-]*)?)", url.strip(), re.I | re.A
+    )
+    if parts is None:
+        raise InputError(
+            "url must look like https://host or http://127.0.0.1:8765, with no password or query."
+        )
+    url = parts[1].lower() + parts[2].rstrip("/")
+    try:
+        host = urlsplit(url).hostname or ""
+        local = host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        local = False
+    if url.startswith("http:") and not local:
+        raise TokenError(f"The token is not sent to {url}, since plain HTTP would expose it. Use https.")
+    return url, local
+
+
+class Connection:
+    def __init__(self, platform: str, token: str | None, url: str | None) -> None:
+        self.platform = platform
+        self.url, self._local = _checked_url(RemoteConfig().get_url() if url is None else url)
+        self._reached = False
+        self._rpc = self._handler(token)
+
+    @cached_property
+    def _rpc(self) -> RPCHandler:
+        return self._handler(None)
+
+    def _handler(self, token: str | None) -> RPCHandler:
+        token = (token or RemoteConfig().get_token() or ("emulator" if self._local else "")).strip()
+        if not re.fullmatch(r"[!-~]+", token):
+            found = "It holds a space or a special character" if token else "None was found"
+            raise TokenError(
+                f"Expected a Quandela Cloud token. {found}. Set PCVL_CLOUD_TOKEN, or pass token=."
+            )
+        # A proxy would carry a loopback request, and its token, off this machine.
+        proxies = {"http": None, "https": None, "all": None} if self._local else None
+        return RPCHandler(self.platform, self.url, token, proxies)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the token. A copy looks it up again when it is first used."""
+        return {name: value for name, value in vars(self).items() if name != "_rpc"}
+
+    def quote(self, message: object) -> str:
+        """The server's words, shortened, on one line, and without the token."""
+        text = str(message).replace(self._rpc.token, "<token>")
+        return "".join(c if c.isprintable() else " " for c in text[:400])
+
+    def details(self) -> Details:
+        return self._read(Details, "the platform's details", self._rpc.fetch_platform_details)
+
+    def has_room(self) -> bool:
+        queue = self._read(_Queue, "the state of the queue", self._rpc.get_job_availability)
+        if queue.max_jobs_in_queue < 1:
+            raise CloudError("This account may not queue any job. Check its plan on Quandela Cloud.")
+        return queue.num_jobs_in_queue < queue.max_jobs_in_queue
+
+    def status(self, job_id: str) -> Status:
+        return self._read(Status, f"the status of job {job_id}", lambda: self._rpc.get_job_status(job_id))
+
+    def results(self, job_id: str) -> str | None:
+        return self._read(
+            _Results, f"the results of job {job_id}", lambda: self._rpc.get_job_results(job_id)
+        ).results
+
+    def _read(self, shape: type[Reply], what: str, request: Callable[[], Any]) -> Reply:
+        # A server that has never answered is more likely a wrong URL than a passing fault.
+        for delay in (*RETRY_DELAYS[: None if self._reached else 2], None):
+            try:
+                reply = shape.model_validate(request())
+                self._reached = True
+                return reply
+            except (ValidationError, TypeError, AttributeError):
+                problem, code = "the reply is not in the form that Perceval expects", None
+            except requests.RequestException as error:
+                problem, code = self.quote(error), getattr(error.response, "status_code", None)
+            if code in (401, 403):
+                raise TokenError(
+                    f"{self.url} refused the token ({code}). Make a new one, and set PCVL_CLOUD_TOKEN."
+                )
+            if delay is None or code in (400, 404):
+                break
+            time.sleep(delay)
+        raise CloudError(
+            f"Could not read {what} from {self.platform} at {self.url}: {problem}. "
+            "Check the name and the URL, and run again: nothing is lost."
+        )
+
+    def create(self, body: dict[str, Any]) -> str:
+        """Send a job, once. Every outcome but an id or `UncertainSubmission` means that it does not exist."""
+        try:
+            job_id = self._rpc.create_job(body)
+            if is_job_id(job_id):
+                return job_id
+            problem, code, unsent = "the reply held no usable id", 0, False
+        except (requests.RequestException, AssertionError, TypeError, KeyError) as error:
+            problem = self.quote(error)
+            # Perceval keeps a refusal's code only in its message.
+            found = re.search(r"answered with status code (\d+)", str(error))
+            code = int(found[1]) if found else 0
+            unsent = isinstance(error, requests.ConnectTimeout)
+        # The token has just been accepted for `has_room`, so a 401 here is about credit.
+        if code in (401, 402) and not re.search(r"token(?!>)", problem.rpartition("status code")[2], re.I):
+            raise CreditError(
+                f"The account seems to have no credit left: {problem}. Add credit, and run again."
+            )
+        if code in (401, 403):
+            raise TokenError(f"The token may not create jobs on {self.platform}: {problem}. Make a new one.")
+        if unsent or (400 <= code < 500 and code != 408):
+            raise Refused(f"{self.platform} did not take the job: {problem}. Nothing was charged for it.")
+        raise UncertainSubmission(problem)
+
+    def cancel(self, job_id: str) -> None:
+        try:
+            self._rpc.cancel_job(job_id)
+            return
+        except requests.RequestException as error:
+            problem = self.quote(error)
+        raise CloudError(f"Could not cancel job {job_id}: {problem}. It may have ended; if not, try again.")

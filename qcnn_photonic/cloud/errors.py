@@ -1,0 +1,39 @@
+"""The ways in which a cloud run can stop. None of them loses anything: the journal has what was bought."""
+
+from ..errors import QCNNError
+
+
+class CloudError(QCNNError, RuntimeError):
+    """The platform could not be reached, refused a job, or gave a reply that makes no sense."""
+
+
+class BudgetError(CloudError):
+    """The work would pass the shot budget or the job budget."""
+
+
+class TokenError(CloudError):
+    """There is no token, it was refused, or it would have been sent unprotected."""
+
+
+class CreditError(CloudError):
+    """The account has no credit left."""
+
+
+class MaintenanceError(CloudError):
+    """The platform is not running jobs."""
+
+
+class JobError(CloudError):
+    """A job failed, was canceled, or returned something other than what was asked."""
+
+
+class UncertainSubmission(CloudError):
+    """A job was sent and no reply came, so it may or may not exist."""
+
+
+class JournalError(CloudError):
+    """The journal is in use, damaged, or from a newer release."""
+
+
+class StillRunning(CloudError):
+    """Jobs are queued or running, and the caller chose not to wait."""

@@ -1,0 +1,155 @@
+"""The life of one job: sent, collected, and what the user can do when it goes wrong."""
+
+import re
+import shlex
+import uuid
+from collections.abc import Sequence
+
+from ..circuit import Sweep
+from ..errors import InputError
+from .connection import Connection, Refused, Status, is_job_id
+from .errors import CloudError, CreditError, JobError, TokenError, UncertainSubmission
+from .journal import RUNNING, STOPPED, Job, Journal, Order
+from .platform import Platform, decode
+
+_UNFINISHED = ("waiting", "running", "suspended", "cancel_requested")
+
+
+def command(journal: Journal, words: str) -> str:
+    return f"`qcnn-photonic jobs {words} --journal {shlex.quote(str(journal.path))}`"
+
+
+def uncertain(
+    journal: Journal, name: str, cause: str = "the run was interrupted, or the reply was lost"
+) -> CloudError:
+    return UncertainSubmission(
+        f"Job {name} was sent, and it is not known whether it exists ({cause}). Sending it again could pay twice. "
+        f"Look for that name on Quandela Cloud. If it is there, run {command(journal, f'adopt {name} JOB_ID')}. "
+        f"If not, run {command(journal, f'discard {name}')}."
+    )
+
+
+def stopped(journal: Journal, job: Job) -> CloudError:
+    return JobError(
+        f"Job {job.name} (id {job.job_id}) {'failed' if job.state == 'failed' else 'was canceled'}: "
+        f"{job.message or 'no reason given'}. To buy its unfinished settings again, run "
+        f"{command(journal, f'discard {job.name}')} first."
+    )
+
+
+def send(
+    journal: Journal, connection: Connection, platform: Platform, sweep: Sweep, orders: Sequence[Order]
+) -> str:
+    """Create one job, and return its name. The intent is on disk before the request leaves."""
+    name = f"qcnn-{uuid.uuid4().hex[:16]}"
+    body = platform.encode(name, sweep, orders)
+    journal.intend(
+        name,
+        orders,
+        platform.calibration,
+        platform=platform.name,
+        url=connection.url,
+        modes=sweep.circuit.modes,
+        indistinguishability=platform.hardware.noise.indistinguishability,
+    )
+    try:
+        job_id = connection.create(body)
+    except (Refused, CreditError, TokenError):
+        journal.withdraw(name)
+        raise
+    except UncertainSubmission as error:
+        raise uncertain(journal, name, str(error)) from None
+    journal.mark(name, "pending", was=["uncertain"], job_id=job_id)
+    return name
+
+
+def collect(journal: Journal, connection: Connection, name: str, job_seconds: float) -> str:
+    """Look at a job once, and store its results if it has ended. Returns the platform's word for its status."""
+    job_id = str(journal.job(name).job_id)
+    status = connection.status(job_id)
+    word = status.status.lower()
+    if word == "cancel_requested" and not _out_of_time(status, job_seconds):
+        journal.mark(name, "canceling", was=["pending"])
+    if word in _UNFINISHED:
+        return word
+    job, orders = journal.job(name), journal.orders(name)
+    message = connection.quote(status.status_message or "")
+    if word == "error":  # Whatever results it has are not to be trusted, and it may be billed in full.
+        journal.settle(name, "failed", {}, job.shots, message)
+        return word
+    try:
+        if word not in ("completed", "canceled"):
+            raise ValueError(f"its status is '{connection.quote(word)}', which this release does not know")
+        counts, used = decode(connection.results(job_id), orders, job.modes)
+        if word == "completed" and len(counts) < len(orders):
+            raise ValueError(f"they cover {len(counts)} of its {len(orders)} settings")
+    except ValueError as error:
+        raise JobError(
+            f"The results of job {name} (id {job_id}) were not stored: {error}. Run again to fetch them again, "
+            f"or give them up with {command(journal, f'discard {name}')}."
+        ) from None
+    if len(counts) == len(orders):
+        state = "done"
+    elif job.state == "canceling" or not _out_of_time(status, job_seconds):
+        state = "canceled"
+    elif counts:
+        state = "cut off"
+    else:
+        state, message = "failed", f"it was cut off before it finished one setting; lower samples ({message})"
+    # Without a report, count the finished settings and the one that was running.
+    started = [order for i, order in enumerate(orders) if i in counts or i == len(counts)]
+    journal.settle(name, state, counts, used or sum(order.shots for order in started), message)
+    return word
+
+
+def _out_of_time(status: Status, job_seconds: float) -> bool:
+    # The protocol has one word for both kinds of cancellation. In doubt it was the user's, which buys nothing.
+    message = status.status_message or ""
+    if re.search(r"time|limit|duration|exceed|overr[au]n|cut", message, re.I):
+        return True
+    return (status.duration or 0) >= 0.9 * job_seconds and not re.search(r"user|request", message, re.I)
+
+
+def cancel(journal: Journal, name: str, token: str | None = None) -> None:
+    """Ask the platform to stop a job. The next run collects what it finished."""
+    job = _in_state(journal, name, RUNNING)
+    connection = Connection(job.platform, token, job.url)
+    journal.mark(job.name, "canceling", was=RUNNING)
+    connection.cancel(str(job.job_id))
+
+
+def adopt(journal: Journal, name: str, job_id: str, token: str | None = None) -> None:
+    """Give an uncertain submission the id that it has on the platform, or correct that id."""
+    with journal.locked():
+        job = _in_state(journal, name, ("uncertain", "pending"))
+        if not is_job_id(job_id):
+            raise InputError(f"Expected a job id as the platform shows it; got {job_id!r}.")
+        if any(other.job_id == job_id and other.url == job.url and other != job for other in journal.jobs()):
+            raise InputError(
+                f"The id {job_id} belongs to another job of this journal. Look for the name {job.name}."
+            )
+        Connection(job.platform, token, job.url).status(job_id)
+        journal.mark(job.name, "pending", was=[job.state], job_id=job_id)
+
+
+def discard(journal: Journal, name: str, token: str | None = None) -> None:
+    """Allow a job's unfinished settings to be bought again. Its finished ones are kept."""
+    with journal.locked():
+        job = _in_state(journal, name, ("uncertain", *RUNNING, *STOPPED))
+        if job.state in RUNNING:
+            connection = Connection(job.platform, token, job.url)
+            try:
+                if collect(journal, connection, job.name, float("inf")) in _UNFINISHED:
+                    raise InputError(
+                        f"Job {job.name} is still running. Cancel it first, and wait for it to stop."
+                    )
+            except JobError:
+                pass  # Its results are unusable, which is why it is being discarded.
+        journal.mark(job.name, "discarded", was=("uncertain", *RUNNING, *STOPPED))
+
+
+def _in_state(journal: Journal, name: str, states: Sequence[str]) -> Job:
+    job = journal.job(name)
+    if job.state not in states:
+        raise InputError(f"Expected a job that is {' or '.join(states)}; {job.name} is {job.state}.")
+    return job
