@@ -119,9 +119,7 @@ def _dense(stage: QDense, shape: Shape, first_angle: int, misfit: str) -> Dense:
     modes = sum(shape) + stage.empty_modes
     if 2 * modes**3 > limits.MESH_ENTRIES:
         most = round((limits.MESH_ENTRIES / 2) ** (1 / 3))
-        raise InputError(
-            f"{misfit}: it can have {most} modes, not {modes}. Add a QPool, or shrink the image."
-        )
+        raise InputError(f"{misfit}: it can have {most} modes, not {modes}. Add a QPool, or shrink the image.")
     lows: Sequence[int]
     if not isinstance(stage.mesh, str):
         lows = stage.mesh

@@ -34,9 +34,7 @@ def build_experiment(
     for mode, port in enumerate(circuit.ports):
         if port >= 0:
             half = "ab"[circuit.ports.index(port) != mode] if circuit.threshold else ""
-            experiment.add_port(
-                mode, pcvl.Port(pcvl.Encoding.RAW, f"dense_{port}{half}"), pcvl.PortLocation.OUTPUT
-            )
+            experiment.add_port(mode, pcvl.Port(pcvl.Encoding.RAW, f"dense_{port}{half}"), pcvl.PortLocation.OUTPUT)
     experiment.with_input(_input_state(circuit, image))
     experiment.min_detected_photons_filter(circuit.photon_count)
     for name, value in (values or {}).items():

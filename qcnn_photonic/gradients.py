@@ -61,9 +61,7 @@ def _passes(program: Program, angle: int, register: int) -> set[int]:
 
     def cross(gates: Sequence[Gate]) -> None:
         for gate in gates:
-            masks[gate.mode] = masks[gate.mode + 1] = (masks[gate.mode] | masks[gate.mode + 1]) << (
-                gate.angle == angle
-            )
+            masks[gate.mode] = masks[gate.mode + 1] = (masks[gate.mode] | masks[gate.mode + 1]) << (gate.angle == angle)
 
     for step in program.front:
         match step:

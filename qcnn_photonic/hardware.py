@@ -81,8 +81,7 @@ def _explain(problem: Mapping[str, Any]) -> str:
     if problem["type"] == "extra_forbidden":
         known = [k for k in Hardware.model_fields if k != "noise"]
         return (
-            f"Unknown key '{key}'. The keys are {', '.join(known)} and, "
-            f"under [noise], {', '.join(Noise.model_fields)}."
+            f"Unknown key '{key}'. The keys are {', '.join(known)} and, under [noise], {', '.join(Noise.model_fields)}."
         )
     hint = " Noise figures are fractions, not percentages." if key.startswith("noise.") else ""
     return f"'{key}' is {reprlib.repr(problem['input'])}. {problem['msg']}.{hint}"

@@ -22,9 +22,7 @@ def shots_needed(samples: np.ndarray, circuit: Circuit, transmittance: float) ->
     return np.ceil(cost * (samples + margin))
 
 
-def allocate(
-    samples: int, shares: Sequence[np.ndarray], circuit: Circuit, transmittance: float
-) -> np.ndarray:
+def allocate(samples: int, shares: Sequence[np.ndarray], circuit: Circuit, transmittance: float) -> np.ndarray:
     """Divide `samples` within each run of settings: the minimum to each, and the rest by its share."""
     most = max(map(len, shares))
     if samples < FEWEST_SAMPLES * most:

@@ -99,9 +99,7 @@ def parse_stages(text: str) -> list[Stage]:
     >>> parse_stages("QConv(2, 2), qpool(2), QDense")
     [QConv(kernel_size=2, stride=2), QPool(kernel_size=2), QDense()]
     """
-    unreadable = InputError(
-        f'Expected stages such as "QConv(2, 2), QPool(2), QDense()"; got {reprlib.repr(text)}.'
-    )
+    unreadable = InputError(f'Expected stages such as "QConv(2, 2), QPool(2), QDense()"; got {reprlib.repr(text)}.')
     if len(text) > limits.CONFIG_BYTES:
         raise unreadable
     calls = []

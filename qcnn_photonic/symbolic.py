@@ -14,13 +14,9 @@ def stage_matrices(program: Program) -> dict[str, sympy.Matrix]:
     for step in program.front:
         match step:
             case Conv():
-                blocks = [
-                    _mesh(program, size, gates) for size, gates in zip(step.shape, step.gates, strict=True)
-                ]
+                blocks = [_mesh(program, size, gates) for size, gates in zip(step.shape, step.gates, strict=True)]
             case Pool():
-                sizes = [
-                    len(kept) + len(measured) for kept, measured in zip(step.kept, step.measured, strict=True)
-                ]
+                sizes = [len(kept) + len(measured) for kept, measured in zip(step.kept, step.measured, strict=True)]
                 blocks = [sympy.eye(size)[list(kept), :] for size, kept in zip(sizes, step.kept, strict=True)]
             case _:
                 assert_never(step)

@@ -61,9 +61,7 @@ def probabilities(model, image, indistinguishability=1.0):
         lows = [low for column in range(modes) for low in range(modes - 1) if (low + column) % 2 == 0]
     else:
         lows = stage.mesh
-    u = mesh(modes, lows, model.layers.QDense.px.detach().numpy(), model.convention)[
-        :, stage.empty_modes // 2 :
-    ]
+    u = mesh(modes, lows, model.layers.QDense.px.detach().numpy(), model.convention)[:, stage.empty_modes // 2 :]
     rho = rho.reshape(rows * columns, -1)
     result = []
     for m, n in combinations_with_replacement(range(modes), 2):

@@ -94,9 +94,7 @@ def test_any_arrays(arrays, options):
     assert_usable_or_refused("d.npz", saved(lambda file: np.savez(file, **arrays)), **options)
 
 
-CELLS = st.sampled_from(["label", "id", "p1", "", "0", "1", "2.5", "1,234", "1e999", '"']) | st.text(
-    max_size=3
-)
+CELLS = st.sampled_from(["label", "id", "p1", "", "0", "1", "2.5", "1,234", "1e999", '"']) | st.text(max_size=3)
 
 
 @given(
@@ -109,12 +107,8 @@ def test_any_cells(rows, separator, options):
 
 
 @given(
-    images=st_numpy.arrays(
-        np.float32, (3, 4), elements=st.floats(0.25, 2**20, width=32) | st.integers(-9, -1)
-    ),
-    names=st.lists(
-        st.sampled_from(["1", "a b", 'x"y', "1,5", "a;b", "label", "a\nb"]), min_size=3, max_size=3
-    ),
+    images=st_numpy.arrays(np.float32, (3, 4), elements=st.floats(0.25, 2**20, width=32) | st.integers(-9, -1)),
+    names=st.lists(st.sampled_from(["1", "a b", 'x"y', "1,5", "a;b", "label", "a\nb"]), min_size=3, max_size=3),
     position=st.integers(0, 4),
     separator=st.sampled_from(",;\t"),
     mark=st.sampled_from(".,"),

@@ -177,9 +177,7 @@ def test_unlabelled_npy_is_one_image_or_several(tmp_path, stored, shape, expecte
     assert (data.images.shape, data.labels) == (expected, None)
 
 
-@pytest.mark.parametrize(
-    "endings", [["-idx{}-ubyte.gz"], [".idx{}-ubyte"], ["-idx{}-ubyte", "-idx{}-ubyte.gz"]]
-)
+@pytest.mark.parametrize("endings", [["-idx{}-ubyte.gz"], [".idx{}-ubyte"], ["-idx{}-ubyte", "-idx{}-ubyte.gz"]])
 def test_mnist_folder_has_the_official_split(tmp_path, endings):
     for ending in endings:
         for part, rows in (("train", slice(4)), ("t10k", slice(4, 6))):
@@ -193,9 +191,7 @@ def test_headers_that_promise_too_much_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"by its header.*limit"):
         load(tmp_path / "x.idx")
     with (tmp_path / "x.npy").open("wb") as file:
-        np.lib.format.write_array_header_1_0(
-            file, {"descr": "u1", "fortran_order": False, "shape": (10**14,)}
-        )
+        np.lib.format.write_array_header_1_0(file, {"descr": "u1", "fortran_order": False, "shape": (10**14,)})
     with zipfile.ZipFile(tmp_path / "x.npz", "w") as archive:
         archive.write(tmp_path / "x.npy", "x.npy")
     for name in ("x.npy", "x.npz"):

@@ -1,8 +1,8 @@
 """What a back end is: something that turns the state entering the detectors into probabilities."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -32,6 +32,13 @@ class Plan:
     @property
     def hours(self) -> float:
         return self.seconds / 3600
+
+    def __add__(self, other: "Plan") -> "Plan":
+        totals = ("settings", "samples", "shots", "seconds", "jobs")
+        return replace(self, **{name: getattr(self, name) + getattr(other, name) for name in totals})
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"hours": self.hours}
 
 
 class Backend(ABC):

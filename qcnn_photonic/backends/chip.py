@@ -61,7 +61,8 @@ class ChipBackend(Backend):
         self.lowering = choose_lowering(self.hardware, lowering)
         self.samples = None if samples is None else whole_number("samples", samples, 1, limits.SAMPLES)
         self.gradient = gradient
-        self._step = 0
+        self.step = 0
+        """The backward passes so far. Each training step has samples and an SPSA direction of its own."""
 
     @abstractmethod
     def _run(self, sweeps: Sequence[Sweep], draw: int) -> Readings:
@@ -80,9 +81,7 @@ class ChipBackend(Backend):
         if not len(state.images):
             raise InputError("Expected at least one image; got an empty batch.")
         if not all(angles.isfinite().all() for angles in state.angles):
-            raise InputError(
-                "The model's angles hold NaN or infinity. Load a sound model, or train it again."
-            )
+            raise InputError("The model's angles hold NaN or infinity. Load a sound model, or train it again.")
         circuit = fitted_circuit(program, self.hardware, self.lowering)
         # Samples cannot resolve a millionth of an image, even one that was rounded to float32 on its way here.
         tolerance = 1e-12 if self.samples is None and state.images.dtype == torch.float64 else 1e-6
@@ -96,7 +95,7 @@ class ChipBackend(Backend):
         trainable = [angles.requires_grad for angles in state.angles for _ in range(len(angles))]
         on_chip = set(circuit.parameters) if gradient and self.gradient != "simulator" else set()
         shifted = [i for i, name in enumerate(program.angle_names) if trainable[i] and name in on_chip]
-        draw = self._step if gradient else 0
+        draw = self.step if gradient else 0
         if self.gradient == "spsa":
             stencil = spsa_stencil(shifted, np.random.default_rng([self.seed, draw]))
         else:
@@ -127,19 +126,12 @@ class ChipBackend(Backend):
 
     def probabilities(self, state: State) -> Tensor:
         if transformed():
-            raise GradientError(
-                "Circuits do not run under torch.func or torch.compile. Use Simulator() there."
-            )
+            raise GradientError("Circuits do not run under torch.func or torch.compile. Use Simulator() there.")
         angles = torch.cat(state.angles)
         if not len(state.images):
             return Simulator().probabilities(state)
         gradient = torch.is_grad_enabled() and (angles.requires_grad or state.images.requires_grad)
-        if (
-            gradient
-            and state.images.requires_grad
-            and self.lowering != "probed"
-            and self.gradient != "simulator"
-        ):
+        if gradient and state.images.requires_grad and self.lowering != "probed" and self.gradient != "simulator":
             raise GradientError(
                 f'The "{self.lowering}" lowering gives no gradient for images. Detach them, or use '
                 'gradient="simulator" or the "probed" lowering.'
@@ -153,15 +145,13 @@ class ChipBackend(Backend):
             result = measurement.probabilities().detach().to(angles) + (model - model.detach())
         else:
             # The shifted settings run only if backward() is called, and only once.
-            shares = _Shares.apply(
-                angles, measurement.shares, work.stencil, cache(partial(self._shifted, work))
-            )
+            shares = _Shares.apply(angles, measurement.shares, work.stencil, cache(partial(self._shifted, work)))
             result = (measurement.weights @ shares).to(angles)
         result.register_hook(lambda _: self._finish_step(work.draw))
         return result
 
     def _finish_step(self, draw: int) -> None:
-        self._step = max(self._step, draw + 1)
+        self.step = max(self.step, draw + 1)
 
     def _measure(self, work: Work) -> tuple[Measurement, float]:
         lowered = work.lowered
@@ -169,9 +159,7 @@ class ChipBackend(Backend):
         self._admit(work)
         counts, indistinguishability = self._read(lowered.sweeps, work.draw)
         sampled = self.samples is not None
-        measurement = Measurement.of(
-            self.lowering, lowered.weights, counts, lowered.circuit.multiplicity, sampled
-        )
+        measurement = Measurement.of(self.lowering, lowered.weights, counts, lowered.circuit.multiplicity, sampled)
         return measurement, indistinguishability
 
     def _shifted(self, work: Work) -> np.ndarray:
@@ -197,9 +185,7 @@ class ChipBackend(Backend):
 
 class _Shares(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, angles: Tensor, shares: Tensor, stencil: Stencil, run: Callable[[], np.ndarray]
-    ) -> Tensor:
+    def forward(ctx: Any, angles: Tensor, shares: Tensor, stencil: Stencil, run: Callable[[], np.ndarray]) -> Tensor:
         ctx.zeros, ctx.stencil, ctx.run = torch.zeros_like(angles), stencil, run
         return shares.clone()
 

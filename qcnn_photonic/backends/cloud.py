@@ -113,8 +113,7 @@ class CloudBackend(ChipBackend):
         if shots + plan.shots <= self.shot_budget and count + plan.jobs <= self.job_budget:
             return
         cheaper = {
-            'the "probed" lowering, which needs the same few settings for any batch': self.lowering
-            != "probed",
+            'the "probed" lowering, which needs the same few settings for any batch': self.lowering != "probed",
             "fewer images": self.lowering != "probed",
             "fewer samples": shots + plan.shots > self.shot_budget,
             "in training, fewer steps": True,
@@ -183,12 +182,8 @@ class CloudBackend(ChipBackend):
         ]
         running, pause, since = set(shortfall.running), POLL_SECONDS[0], time.monotonic()
         while True:
-            words = {
-                name: jobs.collect(self.journal, self._connection, name, self.job_seconds) for name in running
-            }
-            ended = {
-                name: state for name in running if (state := self.journal.job(name).state) not in RUNNING
-            }
+            words = {name: jobs.collect(self.journal, self._connection, name, self.job_seconds) for name in running}
+            ended = {name: state for name in running if (state := self.journal.job(name).state) not in RUNNING}
             running -= set(ended)
             if set(ended.values()) - {"done"} or not (unsent or running):
                 return
@@ -220,6 +215,4 @@ class CloudBackend(ChipBackend):
         if "running" not in statuses:
             self._refresh().require_running()
         if time.monotonic() - since > QUEUE_PATIENCE:
-            raise CloudError(
-                "The account's queue has been full of other jobs for a day. Cancel some, and run again."
-            )
+            raise CloudError("The account's queue has been full of other jobs for a day. Cancel some, and run again.")

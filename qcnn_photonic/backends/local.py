@@ -32,23 +32,22 @@ class PercevalBackend(ChipBackend):
     ) -> None:
         self.hardware = load_hardware(hardware)
         self.seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 0, limits.SEED)
-        self._rng = np.random.default_rng(self.seed)
+        self._rngs: dict[int, np.random.Generator] = {}
         super().__init__(lowering, samples, gradient)
 
     def __repr__(self) -> str:
         return f"PercevalBackend({self.hardware.name!r}, {self.lowering!r}, samples={self.samples}, gradient={self.gradient!r})"
 
     def _run(self, sweeps: Sequence[Sweep], draw: int) -> Readings:
+        rng = self._rngs.setdefault(draw, np.random.default_rng([self.seed, draw, 1]))
         tables = []
         for sweep in sweeps:
             columns = _Columns(sweep.circuit)
-            distributions = (
-                exact_distribution(e, self.hardware.noise)["results"] for e in each_setting(sweep)
-            )
+            distributions = (exact_distribution(e, self.hardware.noise)["results"] for e in each_setting(sweep))
             table = np.stack([columns.tally(distribution) for distribution in distributions])
             if sweep.samples is not None:
                 # Perceval's own sample_count adds clipped Gaussian noise, which biases rare outcomes.
-                table = self._rng.multinomial(sweep.samples, table / table.sum(1, keepdims=True))
+                table = rng.multinomial(sweep.samples, table / table.sum(1, keepdims=True))
             tables.append(table)
         return Readings(np.concatenate(tables), self.hardware.noise.indistinguishability)
 

@@ -19,18 +19,12 @@ class Simulator(Backend):
     With `samples`, each image's probabilities are the frequencies in that many events. Gradients stay exact.
     """
 
-    def __init__(
-        self, indistinguishability: float = 1.0, samples: int | None = None, seed: int | None = None
-    ) -> None:
+    def __init__(self, indistinguishability: float = 1.0, samples: int | None = None, seed: int | None = None) -> None:
         if not (isinstance(indistinguishability, Real) and 0 <= indistinguishability <= 1):
-            raise InputError(
-                f"indistinguishability must be a number from 0 to 1; got {indistinguishability!r}."
-            )
+            raise InputError(f"indistinguishability must be a number from 0 to 1; got {indistinguishability!r}.")
         self.indistinguishability = float(indistinguishability)
         self.samples = None if samples is None else whole_number("samples", samples, 1, limits.SAMPLES)
-        self._rng = np.random.default_rng(
-            None if seed is None else whole_number("seed", seed, 0, limits.SEED)
-        )
+        self._rng = np.random.default_rng(None if seed is None else whole_number("seed", seed, 0, limits.SEED))
 
     def __repr__(self) -> str:
         return f"Simulator(indistinguishability={self.indistinguishability}, samples={self.samples})"
@@ -40,20 +34,14 @@ class Simulator(Backend):
         if self.samples is None:
             return exact
         if transformed():
-            raise InputError(
-                "Sampling does not run under torch.func or torch.compile. Use samples=None there."
-            )
+            raise InputError("Sampling does not run under torch.func or torch.compile. Use samples=None there.")
         return torch.from_numpy(self._draw(exact) / self.samples).to(exact) + (exact - exact.detach())
 
     def measure(self, state: State) -> Measurement:
         counts = np.pad(self._draw(self._exact(state)), ((0, 0), (0, 1)))
         each = torch.arange(len(counts))
-        weights = torch.sparse_coo_tensor(
-            each.expand(2, -1), torch.ones(len(each)).double(), check_invariants=False
-        )
-        return Measurement.of(
-            "simulator", weights, counts, np.ones(counts.shape[1]), self.samples is not None
-        )
+        weights = torch.sparse_coo_tensor(each.expand(2, -1), torch.ones(len(each)).double(), check_invariants=False)
+        return Measurement.of("simulator", weights, counts, np.ones(counts.shape[1]), self.samples is not None)
 
     def plan(self, model: Network, x: Tensor, gradient: bool = False) -> Plan:
         state = model.final_state(x)

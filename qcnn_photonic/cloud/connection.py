@@ -59,9 +59,7 @@ def _checked_url(url: str) -> tuple[str, bool]:
         r"(https?://(?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?)((?:/[\w.~/-]*)?)", url.strip(), re.I | re.A
     )
     if parts is None:
-        raise InputError(
-            "url must look like https://host or http://127.0.0.1:8765, with no password or query."
-        )
+        raise InputError("url must look like https://host or http://127.0.0.1:8765, with no password or query.")
     url = parts[1].lower() + parts[2].rstrip("/")
     try:
         host = urlsplit(url).hostname or ""
@@ -88,9 +86,7 @@ class Connection:
         token = (token or RemoteConfig().get_token() or ("emulator" if self._local else "")).strip()
         if not re.fullmatch(r"[!-~]+", token):
             found = "It holds a space or a special character" if token else "None was found"
-            raise TokenError(
-                f"Expected a Quandela Cloud token. {found}. Set PCVL_CLOUD_TOKEN, or pass token=."
-            )
+            raise TokenError(f"Expected a Quandela Cloud token. {found}. Set PCVL_CLOUD_TOKEN, or pass token=.")
         # A proxy would carry a loopback request, and its token, off this machine.
         proxies = {"http": None, "https": None, "all": None} if self._local else None
         return RPCHandler(self.platform, self.url, token, proxies)
@@ -117,9 +113,7 @@ class Connection:
         return self._read(Status, f"the status of job {job_id}", lambda: self._rpc.get_job_status(job_id))
 
     def results(self, job_id: str) -> str | None:
-        return self._read(
-            _Results, f"the results of job {job_id}", lambda: self._rpc.get_job_results(job_id)
-        ).results
+        return self._read(_Results, f"the results of job {job_id}", lambda: self._rpc.get_job_results(job_id)).results
 
     def _read(self, shape: type[Reply], what: str, request: Callable[[], Any]) -> Reply:
         # A server that has never answered is more likely a wrong URL than a passing fault.
@@ -133,9 +127,7 @@ class Connection:
             except requests.RequestException as error:
                 problem, code = self.quote(error), getattr(error.response, "status_code", None)
             if code in (401, 403):
-                raise TokenError(
-                    f"{self.url} refused the token ({code}). Make a new one, and set PCVL_CLOUD_TOKEN."
-                )
+                raise TokenError(f"{self.url} refused the token ({code}). Make a new one, and set PCVL_CLOUD_TOKEN.")
             if delay is None or code in (400, 404):
                 break
             time.sleep(delay)
@@ -159,9 +151,7 @@ class Connection:
             unsent = isinstance(error, requests.ConnectTimeout)
         # The token has just been accepted for `has_room`, so a 401 here is about credit.
         if code in (401, 402) and not re.search(r"token(?!>)", problem.rpartition("status code")[2], re.I):
-            raise CreditError(
-                f"The account seems to have no credit left: {problem}. Add credit, and run again."
-            )
+            raise CreditError(f"The account seems to have no credit left: {problem}. Add credit, and run again.")
         if code in (401, 403):
             raise TokenError(f"The token may not create jobs on {self.platform}: {problem}. Make a new one.")
         if unsent or (400 <= code < 500 and code != 408):

@@ -1,6 +1,7 @@
 """A loopback server that speaks Quandela Cloud's protocol, for rehearsals and tests."""
 
 import json
+import socket
 import threading
 import time
 import uuid
@@ -72,7 +73,8 @@ class Emulator:
         self.app.get("/api/job/status/<job_id>")(self._status)
         self.app.get("/api/job/result/<job_id>")(self._result)
         self.app.post("/api/job/cancel/<job_id>")(self._cancel)
-        self._server = make_server("127.0.0.1", port, self.app, threaded=True, request_handler=_Quiet)
+        with socket.create_server(("127.0.0.1", port)) as listener:  # werkzeug would exit if the port is taken.
+            self._server = make_server("127.0.0.1", port, self.app, True, request_handler=_Quiet, fd=listener.fileno())
         self.url = f"http://127.0.0.1:{self._server.port}"
 
     def __enter__(self) -> Self:
@@ -106,9 +108,7 @@ class Emulator:
             body = flask.request.get_json()
             if not self._serves(body["platform_name"]) or self.status != "available":
                 raise ValueError(f"This emulator serves {self.platform}, whose status is {self.status}.")
-            job = EmulatedJob(
-                str(body["job_name"]), read_request(body["payload"], self.hardware, self.payload_version)
-            )
+            job = EmulatedJob(str(body["job_name"]), read_request(body["payload"], self.hardware, self.payload_version))
         except Exception as error:  # Perceval's readers raise whatever a malformed field leads to.
             return {"error": f"{type(error).__name__}: {error}"[:500]}, 400
         job_id = str(uuid.uuid4())
@@ -158,9 +158,7 @@ class Emulator:
             return {"results": None}
         result = job.rows[0]
         if job.request.is_sweep:
-            rows = [
-                row | {"iteration": it} for row, it in zip(job.rows, job.request.iterations, strict=False)
-            ]
+            rows = [row | {"iteration": it} for row, it in zip(job.rows, job.request.iterations, strict=False)]
             result = {"results_list": rows, "nb_shots_used": sum(row["nb_shots_used"] for row in rows)}
         context = {"job_context": job.request.context} if job.request.context else {}
         return {"results": json.dumps(serialize(result | context))}

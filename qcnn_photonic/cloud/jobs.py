@@ -19,9 +19,7 @@ def command(journal: Journal, words: str) -> str:
     return f"`qcnn-photonic jobs {words} --journal {shlex.quote(str(journal.path))}`"
 
 
-def uncertain(
-    journal: Journal, name: str, cause: str = "the run was interrupted, or the reply was lost"
-) -> CloudError:
+def uncertain(journal: Journal, name: str, cause: str = "the run was interrupted, or the reply was lost") -> CloudError:
     return UncertainSubmission(
         f"Job {name} was sent, and it is not known whether it exists ({cause}). Sending it again could pay twice. "
         f"Look for that name on Quandela Cloud. If it is there, run {command(journal, f'adopt {name} JOB_ID')}. "
@@ -37,9 +35,7 @@ def stopped(journal: Journal, job: Job) -> CloudError:
     )
 
 
-def send(
-    journal: Journal, connection: Connection, platform: Platform, sweep: Sweep, orders: Sequence[Order]
-) -> str:
+def send(journal: Journal, connection: Connection, platform: Platform, sweep: Sweep, orders: Sequence[Order]) -> str:
     """Create one job, and return its name. The intent is on disk before the request leaves."""
     name = f"qcnn-{uuid.uuid4().hex[:16]}"
     body = platform.encode(name, sweep, orders)
@@ -125,9 +121,7 @@ def adopt(journal: Journal, name: str, job_id: str, token: str | None = None) ->
         if not is_job_id(job_id):
             raise InputError(f"Expected a job id as the platform shows it; got {job_id!r}.")
         if any(other.job_id == job_id and other.url == job.url and other != job for other in journal.jobs()):
-            raise InputError(
-                f"The id {job_id} belongs to another job of this journal. Look for the name {job.name}."
-            )
+            raise InputError(f"The id {job_id} belongs to another job of this journal. Look for the name {job.name}.")
         Connection(job.platform, token, job.url).status(job_id)
         journal.mark(job.name, "pending", was=[job.state], job_id=job_id)
 
@@ -140,9 +134,7 @@ def discard(journal: Journal, name: str, token: str | None = None) -> None:
             connection = Connection(job.platform, token, job.url)
             try:
                 if collect(journal, connection, job.name, float("inf")) in _UNFINISHED:
-                    raise InputError(
-                        f"Job {job.name} is still running. Cancel it first, and wait for it to stop."
-                    )
+                    raise InputError(f"Job {job.name} is still running. Cancel it first, and wait for it to stop.")
             except JobError:
                 pass  # Its results are unusable, which is why it is being discarded.
         journal.mark(job.name, "discarded", was=("uncertain", *RUNNING, *STOPPED))

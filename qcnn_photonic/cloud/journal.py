@@ -81,9 +81,7 @@ def setting_keys(scope: Sequence[object], sweep: Sweep) -> list[str]:
     circuit = sweep.circuit
     parts = [(type(part).__name__, *astuple(part)) for part in circuit.components]
     head = [*scope, parts, circuit.photons, circuit.registers, circuit.ports]
-    start = hashlib.sha256(
-        json.dumps(head).encode() + (b"" if sweep.image is None else _fixed(sweep.image).tobytes())
-    )
+    start = hashlib.sha256(json.dumps(head).encode() + (b"" if sweep.image is None else _fixed(sweep.image).tobytes()))
     return [hashlib.sha256(start.digest() + row.tobytes()).hexdigest()[:32] for row in _fixed(sweep.values)]
 
 
@@ -123,9 +121,7 @@ class Journal:
             with closing(sqlite3.connect(self.path, timeout=30)) as db, db:
                 yield db
         except sqlite3.Error as error:
-            raise JournalError(
-                f"Cannot use {self.path} as a journal: {error}. Check the name and the disk."
-            ) from None
+            raise JournalError(f"Cannot use {self.path} as a journal: {error}. Check the name and the disk.") from None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -133,9 +129,7 @@ class Journal:
         try:
             held = filelock.FileLock(f"{self.path}.lock").acquire(blocking=False)
         except filelock.Timeout:
-            raise JournalError(
-                f"Another process is spending on {self.path}. Wait for it, or stop it."
-            ) from None
+            raise JournalError(f"Another process is spending on {self.path}. Wait for it, or stop it.") from None
         with held:
             yield
 
@@ -156,9 +150,7 @@ class Journal:
                 "SELECT * FROM jobs WHERE ? IN (name, job_id) ORDER BY rowid DESC", [name_or_id]
             ).fetchone()
         if row is None:
-            raise InputError(
-                f"{self.path} has no job named {name_or_id!r}. `qcnn-photonic jobs list` shows them."
-            )
+            raise InputError(f"{self.path} has no job named {name_or_id!r}. `qcnn-photonic jobs list` shows them.")
         return Job(*row)
 
     def spent(self) -> tuple[int, int]:
@@ -180,16 +172,10 @@ class Journal:
 
     def orders(self, name: str) -> list[Order]:
         with self._open() as db:
-            rows = db.execute(
-                "SELECT key, parameters, samples, shots FROM settings WHERE job = ? ORDER BY id", [name]
-            )
-            return [
-                Order(key, json.loads(parameters), samples, shots) for key, parameters, samples, shots in rows
-            ]
+            rows = db.execute("SELECT key, parameters, samples, shots FROM settings WHERE job = ? ORDER BY id", [name])
+            return [Order(key, json.loads(parameters), samples, shots) for key, parameters, samples, shots in rows]
 
-    def intend(
-        self, name: str, orders: Sequence[Order], calibration: Mapping[str, float], **about: Any
-    ) -> None:
+    def intend(self, name: str, orders: Sequence[Order], calibration: Mapping[str, float], **about: Any) -> None:
         """Record a job before it is sent. `about` is its platform, url, modes and indistinguishability."""
         job = Job(
             name, None, "uncertain", shots=sum(order.shots for order in orders), sent=_now(), collected=None,

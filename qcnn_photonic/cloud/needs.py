@@ -57,9 +57,7 @@ class Needs:
             shots = shots_needed(samples, sweep.circuit, transmittance)
             orders = [
                 Order(keys[row], dict(zip(sweep.circuit.parameters, values, strict=True)), int(n), int(limit))
-                for row, values, n, limit in zip(
-                    rows, sweep.values[rows].tolist(), samples, shots, strict=True
-                )
+                for row, values, n, limit in zip(rows, sweep.values[rows].tolist(), samples, shots, strict=True)
             ]
             if orders:
                 result.to_buy.append((sweep, orders))
@@ -69,9 +67,7 @@ class Needs:
         """Once there is no shortfall: each setting's tally, and the indistinguishability when the first was sent."""
         cover = self._cover()
         table = [
-            sweep.circuit.tally(
-                pair for purchase in cover[key][0] for pair in json.loads(str(purchase.counts))
-            )
+            sweep.circuit.tally(pair for purchase in cover[key][0] for pair in json.loads(str(purchase.counts)))
             for sweep, keys in zip(self.sweeps, self._keys, strict=True)
             for key in keys
         ]

@@ -48,9 +48,7 @@ class Platform:
             if type(value) in (int, float) and abs(value) < 1e300
         }
         values = {"noise": {}} if fallback is None else fallback.model_dump()
-        values["noise"] |= {
-            key: self.calibration[its] / 100 for key, its in _NOISE.items() if its in self.calibration
-        }
+        values["noise"] |= {key: self.calibration[its] / 100 for key, its in _NOISE.items() if its in self.calibration}
         try:
             self._client = RPCBasedCommunicationLayer(_Drafts(self.name, details))
             self._computer = pcvl.RemoteComputer(self._client)
@@ -58,9 +56,7 @@ class Platform:
             self._commands = list(self._computer.specs.available_commands)
             self._most_samples = float(self._computer.specs.constraints.get("max_sample_count", math.inf))
         except Exception as error:  # Perceval's readers raise whatever a malformed field leads to.
-            raise CloudError(
-                f"{self.name} sent specs that Perceval cannot read: {connection.quote(error)}"
-            ) from None
+            raise CloudError(f"{self.name} sent specs that Perceval cannot read: {connection.quote(error)}") from None
         self._computer.mitigations = []  # Left unset, the platform may alter the counts and split the sweep.
         self.hardware = hardware_from(values | {"name": self.name}, f"{self.name} with its hardware config")
 

@@ -41,9 +41,7 @@ def _constraints(hardware: Hardware) -> dict[str, Any]:
 def platform_details(hardware: Hardware, payload_version: int) -> dict[str, Any]:
     chip = pcvl.Experiment(hardware.modes)
     add_detectors(chip, hardware.detectors == "threshold")
-    specs = PlatformSpecs(
-        architecture=chip, available_commands=["sample_count"], constraints=_constraints(hardware)
-    )
+    specs = PlatformSpecs(architecture=chip, available_commands=["sample_count"], constraints=_constraints(hardware))
     if payload_version == 2:
         specs.commands = [CommandFactory.sample_count]
     perfs = noise_to_perf_dict(pcvl.NoiseModel(**hardware.noise.model_dump()))
@@ -85,9 +83,7 @@ def read_request(payload: dict[str, Any], hardware: Hardware, payload_version: i
             raise ValueError("max_shots must be positive.")
         if "input_state" in iteration:
             ConstraintChecker.verify_experiment(_constraints(hardware), _variant(experiment, iteration))
-    return Request(
-        experiment, payload["command"], defaults, sweep or [{}], bool(sweep), payload.get("job_context")
-    )
+    return Request(experiment, payload["command"], defaults, sweep or [{}], bool(sweep), payload.get("job_context"))
 
 
 def _variant(experiment: pcvl.Experiment, iteration: dict[str, Any]) -> pcvl.Experiment:

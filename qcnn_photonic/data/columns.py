@@ -11,9 +11,7 @@ NUMBER = re.compile(r"\s*[+-]?(\d+([.,]\d+)?|\.\d+)([eE][+-]?\d+)?\s*")
 
 _DIGITS = re.compile("[0-9]+")
 _LABELS = ("label", "class", "target")
-_NOT_PIXELS = re.compile(
-    r"|#|unnamed: \d+|row|sample|((image|img|sample|row)[ _-]?)?(id|index|idx|no\.?|number)"
-)
+_NOT_PIXELS = re.compile(r"|#|unnamed: \d+|row|sample|((image|img|sample|row)[ _-]?)?(id|index|idx|no\.?|number)")
 
 
 def count_numbers(row: list[str]) -> int:
@@ -55,8 +53,7 @@ def label_column(path: Path, names: list[str], request: Request) -> int | None:
     if len(found) > 1:
         first, second = (f"column {i + 1} ({names[i]!r})" for i in found[:2])
         raise InputError(
-            f"{path}: both {first} and {second} could hold the labels. "
-            "Remove one, or choose with --label NAME."
+            f"{path}: both {first} and {second} could hold the labels. Remove one, or choose with --label NAME."
         )
     if not found and (request.labelled or request.label is not None):
         called = "label, class or target" if request.label is None else repr(request.label)

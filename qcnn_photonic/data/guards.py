@@ -12,8 +12,7 @@ def check_bytes(what: object, count: int) -> None:
     """Refuse `what` if it would take `count` bytes and that is past the limit."""
     if count > limits.FILE_BYTES:
         raise InputError(
-            f"{what} would take {count:,} bytes; the limit is {limits.FILE_BYTES:,}. "
-            "Use fewer or smaller images."
+            f"{what} would take {count:,} bytes; the limit is {limits.FILE_BYTES:,}. Use fewer or smaller images."
         )
 
 

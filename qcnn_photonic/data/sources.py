@@ -41,8 +41,7 @@ def load(
             data = _read(Path(source), request)
     else:
         raise InputError(
-            f"There is no file or folder {str(source)!r}. "
-            f"Give {_FORMS}, or a built-in set: {', '.join(BUILT_IN)}."
+            f"There is no file or folder {str(source)!r}. Give {_FORMS}, or a built-in set: {', '.join(BUILT_IN)}."
         )
     if labelled:
         _check_classes(source, data)
@@ -93,6 +92,4 @@ def _read(path: Path, request: Request) -> Dataset:
         return read_array_file(path, request)
     if is_picture(path) and not request.labelled:
         return read_picture(path, request)
-    raise InputError(
-        f"Expected {_FORMS}; got {path}. Unpack an archive first, and save a spreadsheet as CSV UTF-8."
-    )
+    raise InputError(f"Expected {_FORMS}; got {path}. Unpack an archive first, and save a spreadsheet as CSV UTF-8.")

@@ -40,9 +40,7 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]
 
 def _separator(lines: list[str]) -> str:
     """The separator that cuts the most numbers out of the first lines."""
-    return max(
-        _SEPARATORS, key=lambda s: sum(count_numbers(line.replace('"', "").split(s)) for line in lines)
-    )
+    return max(_SEPARATORS, key=lambda s: sum(count_numbers(line.replace('"', "").split(s)) for line in lines))
 
 
 def _read(path: Path, file: TextIO, request: Request) -> Dataset:

@@ -30,9 +30,7 @@ def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
     needed = (rows.imag.any(1)[:, None] == columns.imag.any(1)) | (not real)
     i, j = np.nonzero(needed)
 
-    precise = replace(
-        state, images=state.images.cpu().double(), angles=tuple(a.cpu().double() for a in state.angles)
-    )
+    precise = replace(state, images=state.images.cpu().double(), angles=tuple(a.cpu().double() for a in state.angles))
     rho = precise.density_matrix().view(-1, h, w, h, w).transpose(2, 3).reshape(-1, h * h, w * w)
     weights = (row_dual.T @ rho.to(row_dual.dtype) @ column_dual).real
     if real:

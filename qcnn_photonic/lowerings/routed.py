@@ -20,12 +20,7 @@ from .wiring import Wire, Wiring
 
 def circuit(program: Program, threshold: bool) -> Circuit:
     dumps = [
-        [
-            (pool.name, r, mode)
-            for pool in program.pools
-            for mode in pool.kept[r]
-            if mode not in pool.refilled[r]
-        ]
+        [(pool.name, r, mode) for pool in program.pools for mode in pool.kept[r] if mode not in pool.refilled[r]]
         for r in range(2)
     ]
     wiring = Wiring(program, program.input_shape, threshold, *dumps)

@@ -67,9 +67,7 @@ class Wiring:
         top, names = self.at(wires[0]), self.program.angle_names
         self.components += [Splitter(top + g.mode, names[g.angle], self.program.convention) for g in gates]
 
-    def finish(
-        self, photons: Iterable[Wire], other_ports: int, image: Sequence[Sequence[Wire]] = ()
-    ) -> Circuit:
+    def finish(self, photons: Iterable[Wire], other_ports: int, image: Sequence[Sequence[Wire]] = ()) -> Circuit:
         """Add the dense stage and its detectors. Every other output gets the port `other_ports`."""
         outputs = self._dense_wires()
         self._mesh(outputs, self.program.dense.gates)

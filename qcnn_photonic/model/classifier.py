@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 import torch
 from torch import Tensor, nn
 
-from .. import limits, stages as stage_kinds
+from .. import limits
+from .. import stages as stage_kinds
 from ..backends import Backend
 from ..compiler import compile_stages
 from ..errors import InputError, InputTypeError, whole_number
@@ -52,9 +53,7 @@ class QCNNClassifier(nn.Module):
     ) -> None:
         super().__init__()
         self.num_classes = whole_number("num_classes", num_classes, 1, limits.CLASSES)
-        self.program: Program = compile_stages(
-            input_shape, DEFAULT_STAGES if stages is None else stages, convention
-        )
+        self.program: Program = compile_stages(input_shape, DEFAULT_STAGES if stages is None else stages, convention)
         self.stages = None if stages is None else list(stages)
         self.class_names = [str(i) for i in range(self.num_classes)]
         self.resample = False
@@ -76,9 +75,7 @@ class QCNNClassifier(nn.Module):
         if detector_groups is not None:
             layers["Readout"] = DetectorGroups(detector_groups, self.program.dense, self.num_classes)
         else:  # MerLin's readout is not scaled.
-            layers["Readout"] = (ScaledLinear if convention == "ry" else nn.Linear)(
-                outcomes, self.num_classes
-            )
+            layers["Readout"] = (ScaledLinear if convention == "ry" else nn.Linear)(outcomes, self.num_classes)
         self.layers = nn.Sequential(layers)
 
     @property
@@ -177,11 +174,7 @@ class QCNNClassifier(nn.Module):
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         """An untrained model. A config that names no convention is MerLin's, so it gives "rx"."""
         required = {"input_shape", "num_classes", "stages"}
-        if not (
-            isinstance(config, Mapping)
-            and required <= set(config)
-            and isinstance(config["stages"], list | tuple)
-        ):
+        if not (isinstance(config, Mapping) and required <= set(config) and isinstance(config["stages"], list | tuple)):
             raise InputError(
                 f"Expected a config with input_shape, num_classes and a list of stages; got {reprlib.repr(config)}."
             )
@@ -216,9 +209,7 @@ class QCNNClassifier(nn.Module):
         config, tensors = self.export_config(), self.state_dict()
         # Nothing is written that `load` would refuse, or read as another model.
         if type(self.layers.Readout) is not type(self._restore_for_saving(config, tensors).layers.Readout):
-            raise InputError(
-                "A model whose Readout was replaced cannot be rebuilt. Save its state_dict() instead."
-            )
+            raise InputError("A model whose Readout was replaced cannot be rebuilt. Save its state_dict() instead.")
         names = self._checked_names([str(name) for name in self.class_names])
         write_model(
             Path(path),
@@ -226,9 +217,7 @@ class QCNNClassifier(nn.Module):
             tensors,
         )
 
-    def _restore_for_saving(
-        self, config: Mapping[str, Any], tensors: Mapping[str, Tensor]
-    ) -> "QCNNClassifier":
+    def _restore_for_saving(self, config: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> "QCNNClassifier":
         try:
             return QCNNClassifier._restore(config, tensors)
         except InputError as error:

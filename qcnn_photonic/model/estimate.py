@@ -35,9 +35,7 @@ def estimate(measurement: Measurement, readout: Callable[[Tensor], Tensor], like
     best, classes = logits.max(1, keepdim=True)
     with_best = covariance.take_along_dim(classes[:, None], 1)[:, 0]
     gap_error = (variance + variance.gather(1, classes) - 2 * with_best).clamp(min=0).sqrt()
-    overtakes = torch.where(gap_error > 0, torch.special.ndtr((logits - best) / gap_error), 0).scatter(
-        1, classes, 0
-    )
+    overtakes = torch.where(gap_error > 0, torch.special.ndtr((logits - best) / gap_error), 0).scatter(1, classes, 0)
     return Estimate(
         measurement.lowering,
         probabilities.detach(),

@@ -46,9 +46,7 @@ class StageLayer(nn.Module):
         px = self.px
         own = () if px is None else (px,)
         if not isinstance(x, State):
-            dtype = (
-                torch.float64 if px is None else px.dtype
-            )  # A pool has no dtype, so it loses no precision.
+            dtype = torch.float64 if px is None else px.dtype  # A pool has no dtype, so it loses no precision.
             x = State(self.engine, encode(x, self.engine.program.input_shape, dtype), (), 0)
         if x.depth != self.depth:
             raise InputError(

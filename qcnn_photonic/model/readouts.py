@@ -35,9 +35,7 @@ class DetectorGroups(nn.Module):
             raise InputError(
                 f"detector_groups must be {classes - 1} or {classes} non-empty lists of modes; got {reprlib.repr(groups)}."
             )
-        self.groups = [
-            [whole_number("A mode of a detector group", m, 0, dense.modes - 1) for m in g] for g in groups
-        ]
+        self.groups = [[whole_number("A mode of a detector group", m, 0, dense.modes - 1) for m in g] for g in groups]
         watched = torch.zeros(classes, dense.modes, dtype=torch.bool, device="cpu")
         for row, group in zip(watched, self.groups, strict=False):
             row[group] = True

@@ -37,9 +37,7 @@ def write_model(path: Path, record: Record, tensors: Mapping[str, Tensor]) -> No
 
 def read_model(path: Path) -> tuple[Record, dict[str, Tensor]]:
     if not path.is_file():
-        raise InputError(
-            f"Expected a model file at {path}, and there is none. Make one with `train` or `save`."
-        )
+        raise InputError(f"Expected a model file at {path}, and there is none. Make one with `train` or `save`.")
     if path.stat().st_size > limits.FILE_BYTES:
         raise InputError(f"{path} is over {limits.FILE_BYTES:,} bytes, too large for a model.")
     try:
@@ -56,9 +54,7 @@ def read_model(path: Path) -> tuple[Record, dict[str, Tensor]]:
                     f"{path} has format version {version}, and this release reads version {FORMAT_VERSION}. "
                     "Upgrade qcnn-photonic to read a newer file."
                 )
-            return Record.model_validate_json(text), {
-                name: file.get_tensor(name).clone() for name in file.keys()
-            }  # noqa: SIM118
+            return Record.model_validate_json(text), {name: file.get_tensor(name).clone() for name in file.keys()}
     except (safetensors.SafetensorError, ValidationError, RuntimeError) as error:
         raise InputError(
             f"{path} is truncated, damaged or not a model file ({str(error).splitlines()[0]}). "

@@ -12,9 +12,7 @@ from .closed_form import ImageSteps, Tables, TableSteps
 from .layout import Layout, Mesh
 
 
-def evaluate(
-    layout: Layout, tables: Tables, steps: ImageSteps, v: float, d_out: Tensor
-) -> tuple[Tables, Tensor]:
+def evaluate(layout: Layout, tables: Tables, steps: ImageSteps, v: float, d_out: Tensor) -> tuple[Tables, Tensor]:
     """The gradients of the tables, and of `steps.half`."""
     p, b, _ = steps.amplitudes.shape
     f, outcomes = tables.row_coherence.shape
@@ -94,9 +92,7 @@ def tabulate(layout: Layout, steps: TableSteps, d: Tables, angles: int) -> Tenso
         # The chain is (1 - step)⁻¹, since no photon clicks twice in one pool.
         d_clicks[:, inputs:].addcmul_(torch.bmm(torch.bmm(back, d_chain), back), clicks[:, inputs:])
     d_pure = d_pure.view_as(steps.at_low)
-    d_pairs = torch.zeros_like(d_injected).scatter_add_(
-        1, layout.low.expand_as(d_pure), d_pure * steps.at_high
-    )
+    d_pairs = torch.zeros_like(d_injected).scatter_add_(1, layout.low.expand_as(d_pure), d_pure * steps.at_high)
     d_pairs.scatter_add_(1, layout.high.expand_as(d_pure), d_pure * steps.at_low)
     d_passes[:, inputs:] = d_injected.add_(d_pairs, alpha=0.5).view(2, f, m).addcmul_(d_exits, injected)
 

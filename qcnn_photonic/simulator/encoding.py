@@ -13,18 +13,12 @@ from .engine import transformed
 def encode(x: Tensor, shape: Shape, dtype: torch.dtype) -> Tensor:
     """(B, 1, H, W) pixels as (B, H, W) amplitudes of unit norm, in `dtype` or a wider one."""
     if not isinstance(x, Tensor):
-        raise InputTypeError(
-            f"Expected a torch tensor of images; got {type(x).__name__}. Use torch.as_tensor."
-        )
+        raise InputTypeError(f"Expected a torch tensor of images; got {type(x).__name__}. Use torch.as_tensor.")
     if x.shape[1:] != (1, *shape):
-        raise InputError(
-            f"Expected images of shape (batch, 1, {shape[0]}, {shape[1]}); got {tuple(x.shape)}."
-        )
+        raise InputError(f"Expected images of shape (batch, 1, {shape[0]}, {shape[1]}); got {tuple(x.shape)}.")
     if x.dtype != dtype:
         if x.is_complex():
-            raise InputError(
-                "Expected real pixels; got complex ones, whose phases the network cannot encode."
-            )
+            raise InputError("Expected real pixels; got complex ones, whose phases the network cannot encode.")
         x = x.to(torch.promote_types(x.dtype, dtype))
     x = x.squeeze(1)
     if not transformed() and x.numel():

@@ -10,7 +10,6 @@ from . import adjoint, closed_form
 from .closed_form import Tables
 from .layout import Layout, lay_out, moved
 
-
 # Skips autograd's view and version tracking, as inference mode does, but makes ordinary tensors.
 _unrecorded = torch._C._AutoDispatchBelowADInplaceOrView
 
@@ -39,9 +38,7 @@ class Engine:
         """(B, outcomes) for (B, H, W) images of unit norm and the vector of all the angles."""
         v = indistinguishability
         if transformed():
-            return _plain(
-                self._home if angles.is_cpu else moved(self._home, angles.device), images, angles, v
-            )
+            return _plain(self._home if angles.is_cpu else moved(self._home, angles.device), images, angles, v)
         layout = self._home if angles.is_cpu else self._layout_on(angles.device)
         if torch.is_grad_enabled() and (angles.requires_grad or images.requires_grad):
             if layout.real and not torch.is_autocast_enabled(angles.device.type):

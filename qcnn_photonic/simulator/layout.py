@@ -144,9 +144,7 @@ def lay_out_front(program: Program, depth: int, angles: int) -> Front:
                         schedule.add(register, low, high, gate.angle)
                         sources[low] = sources[high] = sources[low] | sources[high]
                 case Pool():
-                    for measured, refilled in zip(
-                        step.measured[register], step.refilled[register], strict=True
-                    ):
+                    for measured, refilled in zip(step.measured[register], step.refilled[register], strict=True):
                         detector, slot = wires[measured], wires[refilled]
                         last = detector - kept
                         slots[last] = (schedule.free[register][slot], register, slot)
@@ -160,9 +158,7 @@ def lay_out_front(program: Program, depth: int, angles: int) -> Front:
     registers, first_click, last_click = torch.from_numpy(np.array(branches, np.int64).reshape(-1, 3).T)
     first_click, last_click = registers * detectors + first_click, registers * detectors + last_click
     flat = first_click * detectors + last_click - registers * detectors
-    return Front(
-        schedule.mesh(taps, angles), inputs, kept, detectors, len(pools), flat, first_click, last_click
-    )
+    return Front(schedule.mesh(taps, angles), inputs, kept, detectors, len(pools), flat, first_click, last_click)
 
 
 def _wires(pools: Sequence[Pool], register: int, size: int, first_detector: int) -> list[int]:
@@ -188,9 +184,7 @@ def lay_out(program: Program) -> Layout:
     orders = np.where(low == high, 1, 2).astype(np.float32)
     stays = np.tile(np.eye(dense.modes, dtype=np.float32), (2, 1, 1))
     arrays = (low, high, outcome_of.reshape(1, -1), orders, stays)
-    return Layout(
-        front, schedule.mesh(taps, angles), program.convention == "ry", *map(torch.from_numpy, arrays)
-    )
+    return Layout(front, schedule.mesh(taps, angles), program.convention == "ry", *map(torch.from_numpy, arrays))
 
 
 Indices = TypeVar("Indices", Mesh, Front, Layout)
@@ -199,11 +193,7 @@ Indices = TypeVar("Indices", Mesh, Front, Layout)
 def moved(indices: Indices, device: torch.device) -> Indices:
     """The same indices on another device."""
     parts = [
-        part.to(device)
-        if isinstance(part, Tensor)
-        else moved(part, device)
-        if isinstance(part, Mesh | Front)
-        else part  # type: ignore[type-var]
+        part.to(device) if isinstance(part, Tensor) else moved(part, device) if isinstance(part, Mesh | Front) else part  # type: ignore[type-var]
         for part in indices
     ]
     return type(indices)(*parts)  # type: ignore[arg-type]

@@ -1,0 +1,41 @@
+"""The `qcnn-photonic` command. Commands import torch and Perceval when they run, so that --help is quick."""
+
+import io
+import json
+import sys
+
+import typer
+
+from . import chips, export, jobs, score, train
+from .command import command
+
+app = typer.Typer(
+    help="Train photonic quantum convolutional networks, export their circuits, and run them on Quandela QPUs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for function in (
+    train.train,
+    score.evaluate,
+    score.predict,
+    export.export,
+    chips.plan,
+    chips.submit,
+    chips.emulate,
+    train.reproduce,
+):
+    app.command()(command(function))
+app.add_typer(jobs.app, name="jobs")
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="qcnn-photonic")
+    except SystemExit as stop:
+        if stop.code == 2 and "--json" in sys.argv:
+            print(json.dumps({"error": "The arguments are wrong. The reason is on stderr.", "type": "UsageError"}))
+        raise

@@ -1,0 +1,57 @@
+"""`export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..errors import InputError
+from .inputs import SOURCES, Force, ModelPath, Reading, load_model, tensor
+from .output import Report
+from .target import HardwareName, Lowering, Samples
+
+
+def export(
+    path: ModelPath,
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where to write.")],
+    reading: Reading,
+    data: Annotated[str | None, typer.Option(help=f"Where the images are: {SOURCES}")] = None,
+    index: Annotated[list[int] | None, typer.Option(min=0, help="Which image, from 0. Repeat it for more.")] = None,
+    hardware: HardwareName = None,
+    lowering: Lowering = None,
+    samples: Samples = None,
+    force: Force = False,
+) -> Report:
+    """Write the circuit, its angles and settings, a drawing, and a script that needs only Perceval.
+
+    Without --hardware it is the network as defined, with feed-forward.
+    """
+    from .. import export as exporter
+
+    model = load_model(path)
+    if data is None:
+        if index:
+            raise InputError("--index picks images from a data set. Name it with --data.")
+        x, images = (
+            exporter.example_image(model.input_shape),
+            ["a built-in example (choose one with --data and --index)"],
+        )
+    else:
+        found = reading.load(data, model, labelled=False)
+        if index and max(index) >= len(found):
+            raise InputError(f"--index must be from 0 to {len(found) - 1} for {data}; got {max(index)}.")
+        chosen = found.subset(index or [0])
+        x, images = tensor(chosen), chosen.origins.tolist()
+    about = exporter.export(model, x, out, hardware, lowering, samples, force=force)
+    facts = {key: about[key] for key in ("lowering", "modes", "settings", "classes", "logits", "files")}
+    return Report(
+        facts | {"folder": str(out), "images": images, "built_in_example": data is None},
+        [
+            f"Exported the {about['lowering']} circuit: {about['modes']} modes, {about['settings']:,} settings.",
+            *(
+                f"Image: {image}. The model's class for it: {name}."
+                for image, name in zip(images, about["classes"], strict=True)
+            ),
+            f"Wrote {', '.join(about['files'])} in {out}.",
+        ],
+    )

@@ -1,0 +1,105 @@
+"""`jobs`: looking at a journal, and resolving what a run cannot decide alone."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..files import csv_bytes, refuse_overwrite, write_files
+from .command import command
+from .inputs import Force
+from .output import Report
+from .target import JOURNAL, JournalPath
+
+if TYPE_CHECKING:
+    from ..cloud.journal import Journal
+
+Name = Annotated[str, typer.Argument(help="The job's name or id, as `jobs list` shows it.")]
+
+
+def _open(path: Path) -> "Journal":
+    from ..cloud.journal import Journal
+
+    return Journal(path, create=False)
+
+
+def list_jobs(journal: JournalPath = JOURNAL) -> Report:
+    """Show every job as it was last seen, and the shots spent."""
+    book = _open(journal)
+    jobs = [job._asdict() | {"calibration": json.loads(job.calibration)} for job in book.jobs()]
+    shots, count = book.spent()
+    columns = ["name", "job_id", "state", "platform", "shots", "sent", "message"]
+    return Report(
+        {"jobs": jobs, "shots_spent": shots, "jobs_spent": count},
+        [f"Spent or pending: {shots:,} shots in {count:,} jobs."],
+        columns,
+        [[job[column] or "" for column in columns] for job in jobs],
+    )
+
+
+def cancel(name: Name, journal: JournalPath = JOURNAL) -> Report:
+    """Stop a job. What it has finished is kept, and the rest is not sent again unless you discard it."""
+    from ..cloud import jobs
+
+    jobs.cancel(_open(journal), name)
+    return Report({"canceled": name}, [f"Asked the platform to cancel {name}."])
+
+
+def adopt(
+    name: Name,
+    job_id: Annotated[str, typer.Argument(help="Its id on Quandela Cloud.")],
+    journal: JournalPath = JOURNAL,
+) -> Report:
+    """Say that an uncertain submission does exist."""
+    from ..cloud import jobs
+
+    jobs.adopt(_open(journal), name, job_id)
+    return Report(
+        {"adopted": name, "job_id": job_id},
+        [f"Adopted {name}. Run the original command again to collect it."],
+    )
+
+
+def discard(name: Name, journal: JournalPath = JOURNAL) -> Report:
+    """Let the unfinished settings of an uncertain, failed or canceled job be bought again."""
+    from ..cloud import jobs
+
+    jobs.discard(_open(journal), name)
+    return Report({"discarded": name}, [f"Discarded {name}. The next run buys the settings that it did not finish."])
+
+
+def export(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .json or .csv file.")],
+    journal: JournalPath = JOURNAL,
+    force: Force = False,
+) -> Report:
+    """Write each setting's parameters and raw counts, with its job's id, times and calibration."""
+    book = _open(journal)
+    refuse_overwrite(out, allowed=force and out.resolve() != book.path)
+    settings = book.raw_results()
+    if out.suffix.lower() == ".csv":
+        rows = ([json.dumps(v) if isinstance(v, dict) else v for v in setting.values()] for setting in settings)
+        content = csv_bytes(list(settings[0]) if settings else [], rows)
+    else:
+        content = json.dumps({"format_version": 1, "settings": settings}).encode()
+    write_files({out: content})
+    return Report({"file": str(out), "settings": len(settings)}, [f"Wrote {len(settings):,} settings to {out}."])
+
+
+app = typer.Typer(help="List, cancel, adopt, discard or export the jobs in a journal.", rich_markup_mode=None)
+app.command("list")(command(list_jobs))
+for function in (cancel, adopt, discard, export):
+    app.command()(command(function))
+
+
+@app.callback(invoke_without_command=True)
+def _default(
+    context: typer.Context,
+    journal: JournalPath = JOURNAL,
+    as_json: Annotated[bool, typer.Option("--json")] = False,
+) -> None:
+    # `jobs` alone lists, and its options also hold when they come before a subcommand.
+    if context.invoked_subcommand is None:
+        command(list_jobs)(journal=journal, as_json=as_json)
+    context.default_map = {str(context.invoked_subcommand): {"journal": journal, "as_json": as_json}}

@@ -1,0 +1,129 @@
+"""The training loop: restarts race together, and the one with the lowest training loss finishes."""
+
+import hashlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ..backends.chip import ChipBackend
+from ..model import QCNNClassifier
+from .checkpoint import Checkpoint
+from .recipe import LABEL_SMOOTHING, Recipe, schedule
+
+Parameters = dict[str, Tensor]
+
+
+@dataclass
+class History:
+    """The loss on each step's batch."""
+
+    race: list[list[float]] = field(default_factory=list)
+    """For each step of the race, that of every restart."""
+    final: list[float] = field(default_factory=list)
+    resumed_at: int = 0
+
+
+def fit(
+    model: QCNNClassifier,
+    x: Tensor,
+    y: Tensor,
+    recipe: Recipe | None = None,
+    *,
+    checkpoint: Path | None = None,
+    progress: Callable[[int], None] = lambda steps_done: None,
+) -> History:
+    """Train `model` in place on (N, 1, H, W) images and (N,) class indices, on its back end.
+
+    Frozen parameters stay as they are. The model's own angles are the first restart. A run that is started
+    again with the same `checkpoint` carries on, and ends as it would have without the interruption.
+    """
+    recipe = recipe or Recipe.choose(model, len(x))
+    digest = hashlib.sha256(repr((model.export_config(), model.backend, recipe)).encode())
+    for tensor in (x, y, *model.state_dict().values()) if checkpoint else ():
+        digest.update(tensor.cpu().contiguous().numpy().data)
+    run = _Run(model, x, y, recipe, Checkpoint(checkpoint, digest.hexdigest()), progress)
+    own: Parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    if recipe.race_steps and not run.history.final:
+        _race(run, own)
+    run.descend(own, lambda x, y: _loss(model(x), y), run.history.final, recipe.race_steps, recipe.steps)
+    model.zero_grad()
+    return run.history
+
+
+def _loss(logits: Tensor, y: Tensor) -> Tensor:
+    return torch.nn.functional.cross_entropy(logits, y, label_smoothing=LABEL_SMOOTHING)
+
+
+def _race(run: "_Run", own: Parameters) -> None:
+    generator = torch.Generator().manual_seed(run.recipe.seed + 1)
+    rivals = {name: torch.stack([p.detach()] * run.recipe.restarts) for name, p in own.items()}
+    for name, stack in rivals.items():
+        if name.endswith(".px"):
+            stack[1:] = 2 * math.pi * torch.rand(stack[1:].shape, generator=generator)
+        stack.requires_grad_()
+
+    def losses(x: Tensor, y: Tensor) -> Tensor:
+        return torch.vmap(lambda one: _loss(torch.func.functional_call(run.model, one, x), y))(rivals)
+
+    run.descend(rivals, losses, run.history.race, 0, run.recipe.race_steps)
+    with torch.no_grad():
+        batches = run.recipe.batches(len(run.x))
+        sample = (next(batches) for _ in range(min(len(run.x) // run.recipe.batch, 32)))
+        winner = torch.stack([losses(run.x[rows], run.y[rows]) for rows in sample]).sum(0).argmin()
+        for name, parameter in own.items():
+            parameter.copy_(rivals[name][winner])
+
+
+@dataclass
+class _Run:
+    model: QCNNClassifier
+    x: Tensor
+    y: Tensor
+    recipe: Recipe
+    checkpoint: Checkpoint
+    progress: Callable[[int], None]
+
+    def __post_init__(self) -> None:
+        self.saved = self.checkpoint.read()
+        race, final = (self.saved.pop(name, torch.zeros(0)).tolist() for name in ("race", "final"))
+        self.history = History(race, final, len(race) + len(final))
+        if self.history.resumed_at and isinstance(self.model.backend, ChipBackend):
+            self.model.backend.step = self.history.resumed_at
+
+    def descend(
+        self,
+        parameters: Parameters,
+        loss_of: Callable[[Tensor, Tensor], Tensor],
+        losses: list,
+        first: int,
+        steps: int,
+    ) -> None:
+        """Adam, until `losses` has `steps` entries. `first` is the number of steps in earlier phases."""
+        rates = [self.recipe.rate(self.model, name) for name in parameters]
+        optimizer = torch.optim.Adam([{"params": [p]} for p in parameters.values()], betas=(0.9, 0.99), fused=True)
+        saved, self.saved = self.saved, {}
+        for name, parameter in parameters.items() if saved else ():
+            parameter.data.copy_(saved[name])
+            optimizer.state[parameter] = {
+                key: saved[f"{name}/{key}"].to(parameter.device) for key in ("step", "exp_avg", "exp_avg_sq")
+            }
+        batches = self.recipe.batches(len(self.x), first + len(losses))
+        for step, rows in zip(range(len(losses), steps), batches, strict=False):
+            self.progress(first + step)
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate * schedule(step, steps)
+            optimizer.zero_grad()
+            loss = loss_of(self.x[rows], self.y[rows])
+            loss.backward(torch.ones_like(loss))
+            optimizer.step()
+            losses.append(loss.tolist())
+            if self.checkpoint.due():
+                state = {f"{n}/{k}": v for n, p in parameters.items() for k, v in optimizer.state[p].items()}
+                curves = {
+                    name: torch.tensor(getattr(self.history, name), dtype=torch.float64) for name in ("race", "final")
+                }
+                self.checkpoint.write({name: p.detach() for name, p in parameters.items()} | state | curves)

@@ -1,0 +1,50 @@
+"""Learning curves and confusion matrices, as PNG files."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from .fit import History
+
+_MAKER = "qcnn-photonic"
+
+
+def is_our_picture(path: Path) -> bool:
+    with path.open("rb") as file:
+        return f"tEXtSoftware\0{_MAKER}".encode() in file.read(256)
+
+
+def learning_curves(history: History) -> bytes:
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.add_subplot(xlabel="step", ylabel="loss on the batch", yscale="log", title="Training")
+    if history.race:
+        axes.plot(history.race, color="0.6", linewidth=0.5)[0].set_label("restarts, racing")
+    axes.plot(len(history.race) + np.arange(len(history.final)), history.final, linewidth=0.8, label="the model")
+    axes.legend()
+    return _png(figure)
+
+
+def confusion_picture(matrix: np.ndarray, names: Sequence[str]) -> bytes:
+    figure = Figure(figsize=(6, 5.5), layout="constrained")
+    axes = figure.add_subplot(xlabel="predicted class", ylabel="true class", title="Held-out images")
+    axes.imshow(matrix, cmap="Blues")
+    if len(names) <= 30:
+        short = [name[:20] for name in names]
+        axes.set_xticks(range(len(names)), short, parse_math=False, rotation=90 * (max(map(len, short)) > 3))
+        axes.set_yticks(range(len(names)), short, parse_math=False)
+        for row, column in np.argwhere(matrix):
+            color = "white" if matrix[row, column] > matrix.max() / 2 else "black"
+            axes.text(column, row, str(matrix[row, column]), ha="center", va="center", color=color, size=8)
+    return _png(figure)
+
+
+def _png(figure: Figure) -> bytes:
+    png = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(png, format="png", metadata={"Software": _MAKER})
+    return png.getvalue()

@@ -1,0 +1,97 @@
+"""How long to train, on which batches and at what rates. The constants were chosen on validation data."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import limits
+from ..backends import Simulator
+from ..backends.chip import ChipBackend
+from ..errors import InputError, whole_number
+from ..model import QCNNClassifier
+from ..model.readouts import ScaledLinear
+
+LABEL_SMOOTHING = 0.05
+RACE_STEPS = 200
+"""Restarts are compared after this many steps, and only the best goes on."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    seed: int
+    steps: int
+    batch: int
+    restarts: int
+    pace: float = 1.0
+    """A factor on the learning rates."""
+
+    @classmethod
+    def choose(
+        cls,
+        model: QCNNClassifier,
+        images: int,
+        seed: int = 0,
+        *,
+        steps: int | None = None,
+        batch: int | None = None,
+        restarts: int | None = None,
+        fine_tune: bool = False,
+    ) -> Self:
+        """Fill in what is None from the model, its back end and the number of training images."""
+        backend, modes = model.backend, model.program.dense.modes
+        # Restarts run under vmap, which neither circuits nor sampling can.
+        can_race = isinstance(backend, Simulator) and backend.samples is None and not fine_tune
+        if isinstance(backend, ChipBackend):
+            usual = (
+                100,
+                512 if backend.lowering == "probed" else 8,
+                1,
+            )  # Under probed, more images cost nothing.
+        else:
+            # Large meshes have few bad minima, and racing them would take more memory than it is worth.
+            usual = min(max(images, 1000), 10_000), 128, 8 if can_race and modes <= 48 else 1
+        steps, batch, restarts = (
+            default if value is None else whole_number(name, value, 1, most)
+            for name, value, most, default in zip(
+                ("steps", "batch", "restarts"),
+                (steps, batch, restarts),
+                (10**7, 10**6, 256),
+                usual,
+                strict=True,
+            )
+        )
+        if restarts > 1 and not can_race:
+            raise InputError(
+                f"Expected no restarts with circuits, samples or a saved model; got {restarts}. Leave them out."
+            )
+        seed = whole_number("seed", seed, 0, limits.SEED)
+        return cls(seed, steps, min(batch, images), restarts, 0.2 if fine_tune else 1.0)
+
+    @property
+    def race_steps(self) -> int:
+        return min(RACE_STEPS, self.steps) if self.restarts > 1 else 0
+
+    def batches(self, images: int, start: int = 0) -> Iterator[Tensor]:
+        """Endless batches of indices from step `start` on. They depend on the seed and the step alone."""
+        epoch, skip = divmod(start, images // self.batch)
+        while True:
+            order = torch.from_numpy(np.random.default_rng([self.seed, epoch]).permutation(images))
+            yield from order.split(self.batch)[skip : images // self.batch]
+            epoch, skip = epoch + 1, 0
+
+    def rate(self, model: QCNNClassifier, parameter: str) -> float:
+        """Adam's peak learning rate for one of the model's parameters."""
+        outcomes = len(model.program.dense.outcomes)
+        rate = self.pace * 0.1 * min(1.0, 6 / math.sqrt(outcomes))
+        unscaled = parameter.endswith("weight") and not isinstance(model.layers.Readout, ScaledLinear)
+        return rate * outcomes if unscaled else rate
+
+
+def schedule(step: int, steps: int) -> float:
+    """A short warm-up, and then half a cosine. Training stops when the rate reaches zero."""
+    return min(1.0, (step + 1) / (steps / 50 + 1)) * (1 + math.cos(math.pi * step / steps)) / 2
