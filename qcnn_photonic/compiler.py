@@ -21,7 +21,7 @@ def compile_stages(input_shape: Sequence[int], stages: Sequence[Stage], conventi
     _check_order(stages)
     front: list[Conv | Pool] = []
     counts: Counter[str] = Counter()
-    angles = 0
+    angles = gates = 0
     for position, stage in enumerate(stages):
         kind = type(stage).__name__
         counts[kind] += 1
@@ -29,7 +29,8 @@ def compile_stages(input_shape: Sequence[int], stages: Sequence[Stage], conventi
         misfit = f"Stage {position}, {stage}, does not fit registers of {shape[0]} and {shape[1]} modes"
         match stage:
             case QConv():
-                conv = _conv(name, stage, shape, angles, misfit)
+                conv = _conv(name, stage, shape, angles, limits.GATES - gates, misfit)
+                gates += sum(map(len, conv.gates))
                 angles += len(conv.angle_names)
                 front.append(conv)
             case QPool():
@@ -68,7 +69,7 @@ def _check_order(stages: Sequence[Stage]) -> None:
             raise InputError(f"Stage {position} is {stage}, but the list must end in its only QDense.")
 
 
-def _conv(name: str, stage: QConv, shape: Shape, first_angle: int, misfit: str) -> Conv:
+def _conv(name: str, stage: QConv, shape: Shape, first_angle: int, gates_left: int, misfit: str) -> Conv:
     k = stage.kernel_size
     if min(shape) < 2:
         raise InputError(f"{misfit}: a QConv needs 2 modes. Remove it, or use a larger image.")
@@ -77,6 +78,8 @@ def _conv(name: str, stage: QConv, shape: Shape, first_angle: int, misfit: str) 
     if stage.stride > k:
         raise InputError(f"{misfit}: stride can be 1 to {k}, the kernel size.")
     window = [*range(k - 1), *range(k - 3, -1, -1)]
+    if len(window) * sum((size - k) // stage.stride + 1 for size in shape) > gates_left:
+        raise InputError(f"{misfit}: it passes the limit of {limits.GATES:,} gates. Use a larger stride.")
     each = 1 if stage.shared else len(window)
     gates = tuple(
         tuple(

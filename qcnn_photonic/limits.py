@@ -6,6 +6,9 @@ SIDE = 512
 STAGES = 64
 CLASSES = 10_000
 
+GATES = 200_000
+"""Beam splitters in all the conv stages."""
+
 MESH_ENTRIES = 2**28
 """Columns of gates × modes², the size of the simulator's largest table."""
 

@@ -68,7 +68,7 @@ class QDense(_Value):
 
     def __post_init__(self) -> None:
         self._check("empty_modes", 0)
-        if isinstance(self.mesh, list | tuple | range) and self.mesh:
+        if isinstance(self.mesh, list | tuple) and self.mesh:
             gates = tuple(whole_number("A gate of QDense's mesh", m, 0, 3 * limits.SIDE) for m in self.mesh)
             object.__setattr__(self, "mesh", gates)
         elif not isinstance(self.mesh, str) or self.mesh not in MESHES:

@@ -1,6 +1,9 @@
 import os
+import resource
 import tempfile
+from contextlib import contextmanager
 
+import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
@@ -15,3 +18,19 @@ settings.register_profile(
 )
 settings.register_profile("long", settings.get_profile("quick"), max_examples=1000, derandomize=False)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture
+def full_disk():
+    """A context in which writing past 100 bytes of any file fails, as on a full disk."""
+
+    @contextmanager
+    def context():
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return context

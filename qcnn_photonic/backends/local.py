@@ -36,20 +36,23 @@ class PercevalBackend(ChipBackend):
         super().__init__(lowering, samples, gradient)
 
     def __repr__(self) -> str:
-        return f"PercevalBackend({self.hardware.name!r}, {self.lowering!r}, samples={self.samples}, gradient={self.gradient!r})"
+        options = f"samples={self.samples}, gradient={self.gradient!r}, seed={self.seed}"
+        return f"PercevalBackend({self.hardware.name!r}, {self.lowering!r}, {options})"
 
     def _run(self, sweeps: Sequence[Sweep], draw: int) -> Readings:
         rng = self._rngs.setdefault(draw, np.random.default_rng([self.seed, draw, 1]))
         tables = []
         for sweep in sweeps:
-            columns = _Columns(sweep.circuit)
-            distributions = (exact_distribution(e, self.hardware.noise)["results"] for e in each_setting(sweep))
-            table = np.stack([columns.tally(distribution) for distribution in distributions])
+            table = self._exact(sweep)
             if sweep.samples is not None:
                 # Perceval's own sample_count adds clipped Gaussian noise, which biases rare outcomes.
                 table = rng.multinomial(sweep.samples, table / table.sum(1, keepdims=True))
             tables.append(table)
         return Readings(np.concatenate(tables), self.hardware.noise.indistinguishability)
+
+    def _exact(self, sweep: Sweep) -> np.ndarray:
+        columns, noise = _Columns(sweep.circuit), self.hardware.noise
+        return np.stack([columns.tally(exact_distribution(each, noise)["results"]) for each in each_setting(sweep)])
 
 
 class _Columns:

@@ -1,7 +1,5 @@
 """The default back end."""
 
-from numbers import Real
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,7 +18,7 @@ class Simulator(Backend):
     """
 
     def __init__(self, indistinguishability: float = 1.0, samples: int | None = None, seed: int | None = None) -> None:
-        if not (isinstance(indistinguishability, Real) and 0 <= indistinguishability <= 1):
+        if not (isinstance(indistinguishability, int | float | np.floating) and 0 <= indistinguishability <= 1):
             raise InputError(f"indistinguishability must be a number from 0 to 1; got {indistinguishability!r}.")
         self.indistinguishability = float(indistinguishability)
         self.samples = None if samples is None else whole_number("samples", samples, 1, limits.SAMPLES)

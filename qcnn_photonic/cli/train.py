@@ -176,7 +176,7 @@ def reproduce(
     return Report(
         {"seeds": seeds, "restarts": reproduction.RESTARTS, "experiments": results},
         [
-            f"Test accuracy in percent: mean ± standard deviation over {seeds} seeds. Restarts are chosen by training loss.",
+            f"Test accuracy in %: mean ± standard deviation of {seeds} seeds. Training loss picks the best restart.",
             "custom-bas is generated like the paper's set. The other two are the paper's exact data.",
         ],
         ["data", "paper", "Quandela's", "single run", f"best of {reproduction.RESTARTS}"],

@@ -11,8 +11,8 @@ _PITCH, _CELL, _LEFT, _TOP = 34, 62, 120, 66
 _INK, _BRANCH = "#333333", "#c2410c"
 _FILLS = {"QConv": "#bfdbfe", "QDense": "#bbf7d0", "QPool": "#fed7aa"}
 _KEY = (
-    "Boxes are beam splitters and circles are phases, in radians. Blue: QConv. Green: QDense. Grey: loading and detection.",
-    "Orange: QPool. With feed-forward, each panel is one branch: if its detector clicks, the spare photon takes its arrow.",
+    "Boxes are beam splitters and circles are phases, in radians. Grey ones load the photons or split the outputs.",
+    "With feed-forward, each orange panel is one branch: if its detector clicks, the spare photon takes its arrow.",
 )
 
 
@@ -115,7 +115,8 @@ class _Sheet:
         column = self.take(min(touched), max(touched), len(part.watched) + 1)
         low, high = min(part.spare, *part.slots), max(part.spare, *part.slots)
         above = part.watched[0] < low
-        self.text(part.name, _x(column) + 2, _y(min(touched)) - 18, anchor="start", size=11, fill=_BRANCH)
+        label = _y(min(touched)) - 20 if above else _y(max(touched)) + 18
+        self.text(part.name, _x(column), label, anchor="start", size=11, fill=_BRANCH)
         for i, (mode, slot) in enumerate(zip(part.watched, part.slots, strict=True), 1):
             self.wire(mode, column)
             self.detector(mode, column)

@@ -32,7 +32,9 @@ def own_settings(sweeps: Sequence[Sweep], weights: Sequence[np.ndarray]) -> Lowe
     """For lowerings in which the settings come image by image, with `weights[i]` for those of image i."""
     owners = np.repeat(np.arange(len(weights)), [len(w) for w in weights])
     entries = torch.from_numpy(np.stack([owners, np.arange(len(owners))]))
-    matrix = torch.sparse_coo_tensor(entries, np.concatenate(weights), is_coalesced=True, check_invariants=False)
+    matrix = torch.sparse_coo_tensor(
+        entries, torch.from_numpy(np.concatenate(weights)), is_coalesced=True, check_invariants=False
+    )
     return Lowered(tuple(sweeps), matrix, tuple(np.abs(w) for w in weights))
 
 

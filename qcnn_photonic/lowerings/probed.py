@@ -27,7 +27,7 @@ def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
     h, w = state.shape
     check_settings(h * h * w * w // (2 if real else 1))
     (rows, row_dual, row_real), (columns, column_dual, column_real) = _frame(h), _frame(w)
-    needed = (rows.imag.any(1)[:, None] == columns.imag.any(1)) | (not real)
+    needed = np.equal.outer(rows.imag.any(1), columns.imag.any(1)) | (not real)
     i, j = np.nonzero(needed)
 
     precise = replace(state, images=state.images.cpu().double(), angles=tuple(a.cpu().double() for a in state.angles))

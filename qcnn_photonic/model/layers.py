@@ -56,14 +56,14 @@ class StageLayer(nn.Module):
         images = x.images if px is None or x.images.dtype == px.dtype else x.images.to(px.dtype)
         return State(self.engine, images, x.angles + own, self.depth + 1)
 
-    def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *args: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *args: Any) -> None:
         theirs = "ry" if f"{prefix}ry" in state_dict else "rx"
         if f"{prefix}px" in state_dict and theirs != self.engine.program.convention:
             raise InputError(
                 f'These angles are for convention="{theirs}", and the model has "{self.engine.program.convention}". '
                 f'Build it with convention="{theirs}", or use QCNNClassifier.from_merlin for a MerLin checkpoint.'
             )
-        super()._load_from_state_dict(state_dict, prefix, *args)  # type: ignore[arg-type]
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 class DenseLayer(StageLayer):

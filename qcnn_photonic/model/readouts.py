@@ -33,7 +33,7 @@ class DetectorGroups(nn.Module):
         lists = isinstance(groups, list | tuple) and all(isinstance(g, list | tuple) and g for g in groups)
         if not lists or len(groups) not in (classes - 1, classes):
             raise InputError(
-                f"detector_groups must be {classes - 1} or {classes} non-empty lists of modes; got {reprlib.repr(groups)}."
+                f"detector_groups must be {classes - 1} or {classes} lists of modes; got {reprlib.repr(groups)}."
             )
         self.groups = [[whole_number("A mode of a detector group", m, 0, dense.modes - 1) for m in g] for g in groups]
         watched = torch.zeros(classes, dense.modes, dtype=torch.bool, device="cpu")

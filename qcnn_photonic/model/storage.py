@@ -54,7 +54,8 @@ def read_model(path: Path) -> tuple[Record, dict[str, Tensor]]:
                     f"{path} has format version {version}, and this release reads version {FORMAT_VERSION}. "
                     "Upgrade qcnn-photonic to read a newer file."
                 )
-            return Record.model_validate_json(text), {name: file.get_tensor(name).clone() for name in file.keys()}
+            names = file.keys()
+            return Record.model_validate_json(text), {name: file.get_tensor(name).clone() for name in names}
     except (safetensors.SafetensorError, ValidationError, RuntimeError) as error:
         raise InputError(
             f"{path} is truncated, damaged or not a model file ({str(error).splitlines()[0]}). "

@@ -107,6 +107,6 @@ def tabulate(layout: Layout, steps: TableSteps, d: Tables, angles: int) -> Tenso
 def _propagate(mesh: Mesh, taps: Tensor, rows: Tensor, d_taps: Tensor, d_angles: Tensor) -> None:
     # A mesh is orthogonal, so running its outputs backwards gives the amplitudes and gradients on both wires
     # of every gate. The angle's derivative is their cross product: its 1/2 cancels the factor 2.
-    amplitudes = torch.mm(rows.index_select(0, mesh.gate_rows), taps.flatten(0, 1).T)
-    gradients = torch.mm(rows.index_select(0, mesh.partner_rows), d_taps.flatten(0, 1).T)
+    amplitudes = torch.mm(rows.index_select(0, mesh.gate_rows), taps.view(-1, mesh.wires).T)
+    gradients = torch.mm(rows.index_select(0, mesh.partner_rows), d_taps.view(-1, mesh.wires).T)
     d_angles.index_add_(0, mesh.gate_angles, gradients.mul_(amplitudes.mul_(mesh.signs)).sum(1))

@@ -38,15 +38,18 @@ class Engine:
         """(B, outcomes) for (B, H, W) images of unit norm and the vector of all the angles."""
         v = indistinguishability
         if transformed():
-            return _plain(self._home if angles.is_cpu else moved(self._home, angles.device), images, angles, v)
+            return _forward(self._home if angles.is_cpu else moved(self._home, angles.device), images, angles, v)[0]
+        if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(angles.device.type):
+            with torch.autocast(angles.device.type, enabled=False):  # Half precision would not be exact.
+                return self.probabilities(images, angles, v)
         layout = self._home if angles.is_cpu else self._layout_on(angles.device)
         if torch.is_grad_enabled() and (angles.requires_grad or images.requires_grad):
-            if layout.real and not torch.is_autocast_enabled(angles.device.type):
+            if layout.real:
                 return _WithAdjoint.apply(images, angles, layout, v)
         elif angles.is_cpu:  # On a GPU, comparing the angles would cost a round trip to the host.
             with _unrecorded():
                 return closed_form.evaluate(layout, self._tables(angles), images, v)[0]
-        return _plain(layout, images, angles, v)
+        return _forward(layout, images, angles, v)[0]
 
     def _layout_on(self, device: torch.device) -> Layout:
         if device not in self._layouts:
@@ -63,20 +66,20 @@ class Engine:
         return last[1]
 
 
-def _plain(layout: Layout, images: Tensor, angles: Tensor, v: float) -> Tensor:
-    tables = closed_form.tabulate(layout, angles, (images.shape[1], images.shape[2]))[0]
-    return closed_form.evaluate(layout, tables, images, v)[0]
+def _forward(layout: Layout, images: Tensor, angles: Tensor, v: float) -> tuple[Tensor, tuple[Any, ...]]:
+    """The probabilities, and the intermediate results that the adjoint reads."""
+    tables, table_steps = closed_form.tabulate(layout, angles, (images.shape[1], images.shape[2]))
+    probabilities, image_steps = closed_form.evaluate(layout, tables, images, v)
+    return probabilities, (tables, table_steps, image_steps)
 
 
 class _WithAdjoint(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, images: Tensor, angles: Tensor, layout: Layout, v: float) -> Tensor:
         with _unrecorded():
-            tables, table_steps = closed_form.tabulate(layout, angles, (images.shape[1], images.shape[2]))
-            probabilities, image_steps = closed_form.evaluate(layout, tables, images, v)
+            probabilities, ctx.steps = _forward(layout, images, angles, v)
         ctx.save_for_backward(images, angles)
         ctx.constants = layout, v
-        ctx.steps = tables, table_steps, image_steps
         return probabilities
 
     @staticmethod
@@ -84,16 +87,13 @@ class _WithAdjoint(torch.autograd.Function):
         images, angles = ctx.saved_tensors
         layout, v = ctx.constants
         steps, ctx.steps = ctx.steps, None  # Freed now, as autograd would, even if the loss is kept.
-        higher_order = torch.is_grad_enabled()
-        if higher_order or steps is None:
+        if torch.is_grad_enabled():  # A higher derivative will follow, so autograd has to see the work.
             wanted = [x for x in (images, angles) if x.requires_grad]
-            with torch.enable_grad():
-                again = _plain(layout, images, angles, v)
-            found = iter(torch.autograd.grad(again, wanted, d_out, create_graph=higher_order))
+            found = iter(torch.autograd.grad(_forward(layout, images, angles, v)[0], wanted, d_out, create_graph=True))
             return *(next(found) if x.requires_grad else None for x in (images, angles)), None, None
-        tables, table_steps, image_steps = steps
         d_images = d_angles = None
         with _unrecorded():
+            tables, table_steps, image_steps = steps or _forward(layout, images, angles, v)[1]
             d_tables, d_half = adjoint.evaluate(layout, tables, image_steps, v, d_out)
             if ctx.needs_input_grad[0]:
                 b, h, w = images.shape

@@ -1,0 +1,173 @@
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from running import QUICK, invoke, refused, run
+
+from qcnn_photonic import QCNNClassifier, data
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_main_job():
+    trained = run("train digits --out digits.safetensors")
+    assert trained["test_accuracy"] >= 0.93
+    assert all(Image.open(picture).width > 300 for picture in trained["pictures"])
+    scored = run("evaluate digits.safetensors digits")
+    assert (scored["accuracy"], scored["held_out"]) == (trained["test_accuracy"], True)
+    assert np.sum(scored["confusion_matrix"]) == trained["test_images"]
+    assert "on 20 images, held out" in invoke("evaluate digits.safetensors digits --limit 20").stdout
+    assert "built-in example" in invoke("export digits.safetensors --out circuit").stdout
+    assert "needs 24 modes" in refused("export digits.safetensors --out chip --hardware ascella")
+    assert not Path("chip").exists()
+
+
+def test_size_is_remembered_and_fine_tuning_keeps_the_split():
+    first = run(f"train digits --size 4 --hardware ascella --seed 1 --out a {QUICK}")
+    assert first["indistinguishability"] == 0.87
+    plan = run("plan a digits --hardware ascella --lowering probed --samples 1000 --gradient shift")
+    assert (plan["modes"], plan["settings"], plan["images"]) == (8, 390, first["test_images"])
+    chip = "--hardware ascella --lowering probed --samples 100000"
+    tuned = run(f"train digits --init a --out b {chip} --gradient spsa --steps 2 --seed 2")
+    assert tuned["cost"]["settings"] == 60
+    before, after = QCNNClassifier.load("a"), QCNNClassifier.load("b")
+    assert before.split == after.split
+    assert 0 < (before.layers.QDense.px - after.layers.QDense.px).abs().max() < 0.1
+    scored = run(f"evaluate b digits {chip}")
+    assert scored["lowering"] == "probed"
+    assert scored["accuracy"] == pytest.approx(tuned["test_accuracy"], abs=0.08)
+
+
+def test_training_only_on_a_sampled_noisy_chip():
+    chip = "--hardware ascella --lowering probed --samples 100000"
+    run(f"train bas --out model {chip} --gradient spsa --steps 60")
+    assert run(f"evaluate model bas {chip}")["accuracy"] >= 0.9
+
+
+def write_forms(names, shape=(4, 6)):
+    """The same labelled images as an archive, a table and folders."""
+    x = np.random.default_rng(0).integers(1, 256, (30, *shape), dtype=np.uint8)
+    y = np.array(names)[np.arange(30) % len(names)]
+    np.savez("set.npz", X=x, Y=y)
+    with Path("set.csv").open("w", newline="", encoding="utf-8") as file:
+        header = [*(f"p{i}" for i in range(x[0].size)), "Class"]
+        csv.writer(file, delimiter=";").writerows([header, *([*a.flat, b] for a, b in zip(x, y, strict=True))])
+    for i, (image, name) in enumerate(zip(x, y, strict=True)):
+        Path("set", name).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(Path("set", name, f"{i}.png"))
+
+
+def test_any_form_of_the_data_gives_the_same_model():
+    write_forms(["chat", "Bär", "dog"])
+    models = []
+    for source in ("set.npz", "set.csv --shape 4x6", "set"):
+        assert run(f"train {source} --out model {QUICK}")["class_names"] == ["Bär", "chat", "dog"]
+        models.append(Path("model").read_bytes())
+    assert len(set(models)) == 1
+    assert run("evaluate model set.csv")["held_out"]
+    from_table, from_file = (
+        run(f"predict model {source}")["predictions"][0] for source in ("set.csv", "set/chat/0.png")
+    )
+    assert from_table["class"] == from_file["class"]
+    assert from_table["confidence"] == pytest.approx(from_file["confidence"], abs=1e-5)
+
+
+def test_text_stays_text():
+    names = ["=SUM(A1)", "[red]x$\\frac$\x1b]0;t", "@<svg>'\"{__import__}"]
+    write_forms(names)
+    run(f"train set.npz --out model {QUICK}")
+    shown = invoke("evaluate model set.npz").stdout + invoke("predict model set").stdout
+    assert "[red]x" in shown
+    assert "\x1b" not in shown
+    Path("set.npz").rename("=1+1.npz")
+    run("predict model =1+1.npz --out table.csv")
+    rows = list(csv.reader(Path("table.csv").read_text(encoding="utf-8").splitlines()))
+    assert len(rows) == 31
+    assert all(row[0].startswith("'=1+1") and row[1][0] in "'[" for row in rows[1:])
+    run("export model --out circuit")
+    assert sorted(json.loads(Path("circuit/export.json").read_text())["class_names"]) == sorted(names)
+    assert not any(
+        name in Path("circuit", file).read_text() for name in names for file in ("predict.py", "circuit.svg")
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "victim"),
+    [
+        (f"train bas --out notes {QUICK}", "notes"),
+        (f"train bas --out new {QUICK}", "new.curves.png"),
+        ("predict model bas --out table.csv", "table.csv"),
+        ("export model --out .", "predict.py"),
+    ],
+)
+def test_other_files_are_replaced_only_on_request(line, victim):
+    QCNNClassifier((4, 4), 2).save("model")
+    Path(victim).write_text("mine")
+    assert "--force" in refused(line)
+    assert {path.name for path in Path().iterdir()} == {"model", victim}
+    assert Path(victim).read_text() == "mine"
+    run(f"{line} --force")
+    assert Path(victim).read_bytes() != b"mine"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train nothing.npz --out m", "nothing.npz"),
+        ("train bas --out m --stages 'QPool(3), QDense()'", "Stage 0"),
+        ("train bas --out m --stages 'conv 2'", "Expected stages such as"),
+        ("train bas --out m --seed -1", "--seed"),
+        ("train bas --out m --gradient spsa", "--lowering"),
+        ("train bas --out m --lowering routed --restarts 2", "no restarts"),
+        ("train digits --out m --preset paper-8x8", "two classes"),
+        ("train bas --out model/inside", "model"),
+        ("evaluate model digits", "--size 4x4"),
+        ("evaluate model digits --size 4", "the model's classes"),
+        ("evaluate model bas --lowering fast", "adaptive, routed, probed"),
+        ("evaluate missing bas", "there is none"),
+        ("export model --out c --data bas --index 600", "0 to 599"),
+        ("export model --out model", "is a file"),
+    ],
+)
+def test_bad_input_gets_a_message(line, message):
+    QCNNClassifier((4, 4), 2).save("model")
+    assert message in refused(line)
+
+
+def test_other_data_is_scored_whole():
+    run(f"train bas --out model --preset paper-4x4 {QUICK}")
+    scored = run("evaluate model custom-bas")
+    assert (scored["held_out"], scored["images"]) == (False, len(data.load("custom-bas")))
+
+
+def test_reproduce():
+    results = {entry["data"]: entry for entry in run("reproduce --seeds 1")["experiments"]}
+    assert results["bas"]["best_of_restarts"][0] >= 0.9
+    assert results["custom-bas"]["best_of_restarts"][0] >= 0.97
+    assert results["digits-01"]["best_of_restarts"][0] >= 0.95
+
+
+def imported(*arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "qcnn_photonic", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    return result, {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+
+
+def test_help_imports_no_torch_and_training_no_perceval():
+    assert not imported("--help")[1] & {"torch", "numpy"}
+    result, modules = imported("train", "bas", "--out", "model", "--hardware", "ascella", "--json", *QUICK.split())
+    assert "test_accuracy" in json.loads(result.stdout)
+    assert modules & {"torch", "perceval", "requests"} == {"torch"}
+
+
+def test_a_usage_error_is_json_too():
+    result = imported("train", "--json")[0]
+    assert (result.returncode, json.loads(result.stdout)["type"]) == (2, "UsageError")
