@@ -2,29 +2,24 @@
 
 import math
 import secrets
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 from .. import limits
 from ..circuit import Sweep
 from ..cloud import jobs
-from ..cloud.connection import Connection, Refused
-from ..cloud.errors import BudgetError, CloudError, StillRunning
-from ..cloud.journal import RUNNING, Journal, Order
+from ..cloud.connection import Connection
+from ..cloud.dispatch import Dispatcher
+from ..cloud.errors import BudgetError
+from ..cloud.journal import Journal, Order
 from ..cloud.needs import Needs, Shortfall
 from ..cloud.platform import Platform
 from ..errors import whole_number
 from ..hardware import SHIPPED, Hardware, load_hardware
 from .base import Plan
 from .chip import ChipBackend, Readings, Work
-
-POLL_SECONDS = (0.05, 30.0)
-"""The first pause between polls, and the longest that it grows to."""
-
-QUEUE_PATIENCE = 24 * 3600.0
-"""Seconds to wait for other programs' jobs to leave a full queue."""
 
 _VALUES_PER_JOB = 10_000  # Perceval's time to encode a job grows with the square of this.
 
@@ -139,7 +134,7 @@ class CloudBackend(ChipBackend):
         passes = [self._needs(sweeps, work.draw) for sweeps in (work.lowered.sweeps, work.gradient_sweeps())]
         if not any(needs.shortfall(1.0).to_buy for needs in passes):
             return
-        with self.journal.locked():
+        with self._spending():
             platform = self._refresh()
             to_buy = [part for needs in passes for part in self._shortfall(needs).to_buy]
         if to_buy:
@@ -154,25 +149,21 @@ class CloudBackend(ChipBackend):
     def _run(self, sweeps: Sequence[Sweep], draw: int) -> Readings:
         needs = self._needs(sweeps, draw)
         if needs.shortfall(1.0):
-            with self.journal.locked():
-                try:
-                    # A second round buys the rest of any job that was cut off.
-                    while shortfall := self._shortfall(needs):
-                        self._buy(shortfall)
-                except KeyboardInterrupt:
-                    raise KeyboardInterrupt(f"Interrupted. {self._left_running()}") from None
+            with self._spending():
+                # A second round buys the rest of any job that was cut off.
+                while shortfall := self._shortfall(needs):
+                    self._buy(shortfall)
         return Readings(*needs.counts())
 
-    def _left_running(self) -> str:
-        running = [f"{job.name} (id {job.job_id})" for job in self.journal.jobs(*RUNNING)]
-        unsure = [f" {jobs.uncertain(self.journal, job.name)}" for job in self.journal.jobs("uncertain")]
-        return (
-            f"Jobs still queued or running: {', '.join(running) or 'none'}. Run the same command again to resume, "
-            f"or stop a job with {jobs.command(self.journal, 'cancel NAME')}.{''.join(unsure)}"
-        )
+    @contextmanager
+    def _spending(self) -> Iterator[None]:
+        with self.journal.locked():
+            try:
+                yield
+            except KeyboardInterrupt:
+                raise KeyboardInterrupt(f"Interrupted. {jobs.left_running(self.journal)}") from None
 
     def _buy(self, shortfall: Shortfall) -> None:
-        """Send what is missing as the queue allows. Returns when all has ended, or at once if a job ends badly."""
         if shortfall.to_buy:
             self.check_budgets(self._price(shortfall.to_buy))
         unsent = [
@@ -180,39 +171,6 @@ class CloudBackend(ChipBackend):
             for sweep, orders in shortfall.to_buy
             for start in range(0, len(orders), self._per_job(sweep))
         ]
-        running, pause, since = set(shortfall.running), POLL_SECONDS[0], time.monotonic()
-        while True:
-            words = {name: jobs.collect(self.journal, self._connection, name, self.job_seconds) for name in running}
-            ended = {name: state for name in running if (state := self.journal.job(name).state) not in RUNNING}
-            running -= set(ended)
-            if set(ended.values()) - {"done"} or not (unsent or running):
-                return
-            if unsent and (name := self._try_send(*unsent[0])):
-                del unsent[0]
-                running.add(name)
-                pause, since = POLL_SECONDS[0], time.monotonic()
-                continue
-            self._check_waiting(words.values(), since if not running else time.monotonic())
-            time.sleep(pause)
-            pause = min(pause * 1.5, POLL_SECONDS[1])
-
-    def _try_send(self, sweep: Sweep, orders: Sequence[Order]) -> str | None:
-        """The new job's name, or None if the queue is full."""
-        if not self._connection.has_room():
-            return None
-        platform = self._refresh()
-        platform.require_running()
-        try:
-            return jobs.send(self.journal, self._connection, platform, sweep, orders)
-        except Refused:
-            if self._connection.has_room():
-                raise
-            return None
-
-    def _check_waiting(self, statuses: Iterable[str], since: float) -> None:
-        if not self.wait:
-            raise StillRunning(self._left_running())
-        if "running" not in statuses:
-            self._refresh().require_running()
-        if time.monotonic() - since > QUEUE_PATIENCE:
-            raise CloudError("The account's queue has been full of other jobs for a day. Cancel some, and run again.")
+        Dispatcher(self.journal, self._connection, self._refresh, self.job_seconds, self.wait).run(
+            unsent, shortfall.running
+        )

@@ -2,6 +2,9 @@
 
 import threading
 from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import typer
@@ -33,7 +36,10 @@ def plan(
     else:
         data, held_out = reading.unseen(source, model, limit, labelled=False)
         x, images = tensor(data), which_images(len(data), held_out)
-    cost = target.backend(gradient or "shift", circuits=True, free=True).plan(model, x, gradient is not None)
+    with TemporaryDirectory() as folder:  # A plan spends nothing, so it needs no budget and keeps no journal.
+        if target.platform is not None:
+            target = replace(target, shot_budget=0, journal=Path(folder, "unused.db"))
+        cost = target.backend(gradient or "shift", circuits=True).plan(model, x, gradient is not None)
     task = "One training step on" if gradient else "Classifying"
     return Report(cost.as_dict() | {"images": len(x)}, [f"{task} {images}.", f"Cost: {describe(cost)}."])
 
@@ -125,7 +131,8 @@ def emulate(
     return Report(
         {"url": emulator.url, "platform": emulator.platform},
         [
-            f"Serving. Use --platform {emulator.platform} --url {emulator.url} with a --journal of its own. Ctrl-C stops it."
+            f"Serving. Use --platform {emulator.platform} --url {emulator.url} with a --journal of its own.",
+            "Ctrl-C stops it.",
         ],
         then=serve,
     )

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ..errors import InputError
 from ..files import csv_bytes, refuse_overwrite, write_files
 from .command import command
 from .inputs import Force
@@ -34,7 +35,7 @@ def list_jobs(journal: JournalPath = JOURNAL) -> Report:
         {"jobs": jobs, "shots_spent": shots, "jobs_spent": count},
         [f"Spent or pending: {shots:,} shots in {count:,} jobs."],
         columns,
-        [[job[column] or "" for column in columns] for job in jobs],
+        [["" if job[column] is None else job[column] for column in columns] for job in jobs],
     )
 
 
@@ -76,7 +77,9 @@ def export(
 ) -> Report:
     """Write each setting's parameters and raw counts, with its job's id, times and calibration."""
     book = _open(journal)
-    refuse_overwrite(out, allowed=force and out.resolve() != book.path)
+    if out.resolve() == book.path:
+        raise InputError(f"{out} is the journal itself. Choose another name for --out.")
+    refuse_overwrite(out, allowed=force)
     settings = book.raw_results()
     if out.suffix.lower() == ".csv":
         rows = ([json.dumps(v) if isinstance(v, dict) else v for v in setting.values()] for setting in settings)

@@ -1,5 +1,6 @@
 """The options that say where a model runs, and the back end that they choose."""
 
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -54,17 +55,17 @@ class Target:
     yes: Annotated[bool, typer.Option("--yes", help="Spend without asking.")] = False
     wait: Annotated[bool, typer.Option(help="With --no-wait, return once jobs are sent. Run again to collect.")] = True
 
-    def backend(self, gradient: str = "shift", *, circuits: bool = False, free: bool = False) -> "Backend":
-        """`circuits` rules out the fast simulator. `free` says that nothing will run, so no budget is needed."""
+    def backend(self, gradient: str = "shift", *, circuits: bool = False) -> "Backend":
+        """`circuits` rules out the fast simulator."""
         from .. import backends
         from ..hardware import load_hardware
 
         if self.platform is not None:
-            if not (free or (self.shot_budget is not None and self.shot_budget >= 0)):
+            if self.shot_budget is None or math.isnan(self.shot_budget):
                 raise InputError("A platform needs --shot-budget N. `qcnn-photonic plan` shows how many a run takes.")
             return backends.CloudBackend(
                 self.platform,
-                shot_budget=0 if free else int(self.shot_budget or 0),
+                shot_budget=int(self.shot_budget),
                 samples=100_000 if self.samples is None else self.samples,
                 journal=self.journal,
                 lowering=self.lowering,

@@ -14,7 +14,7 @@ from perceval.providers.quandela.rpc_handler import RPCHandler
 from pydantic import BaseModel, ValidationError
 
 from ..errors import InputError
-from .errors import CloudError, CreditError, TokenError, UncertainSubmission
+from .errors import CloudError, CreditError, MaintenanceError, TokenError, UncertainSubmission
 
 RETRY_DELAYS: tuple[float, ...] = (0.25, 0.5, 1, 2, 4, 8, 15, 30)
 """Seconds between tries of a request that only reads."""
@@ -24,6 +24,10 @@ Reply = TypeVar("Reply", bound=BaseModel)
 
 class Refused(CloudError):
     """A job was certainly not created."""
+
+
+class NotFound(CloudError):
+    """The server has no such platform or job."""
 
 
 class Status(BaseModel):
@@ -83,7 +87,7 @@ class Connection:
         return self._handler(None)
 
     def _handler(self, token: str | None) -> RPCHandler:
-        token = (token or RemoteConfig().get_token() or ("emulator" if self._local else "")).strip()
+        token = (token or RemoteConfig().get_token() or ("no-token-needed" if self._local else "")).strip()
         if not re.fullmatch(r"[!-~]+", token):
             found = "It holds a space or a special character" if token else "None was found"
             raise TokenError(f"Expected a Quandela Cloud token. {found}. Set PCVL_CLOUD_TOKEN, or pass token=.")
@@ -116,25 +120,34 @@ class Connection:
         return self._read(_Results, f"the results of job {job_id}", lambda: self._rpc.get_job_results(job_id)).results
 
     def _read(self, shape: type[Reply], what: str, request: Callable[[], Any]) -> Reply:
-        # A server that has never answered is more likely a wrong URL than a passing fault.
-        for delay in (*RETRY_DELAYS[: None if self._reached else 2], None):
+        for tries, delay in enumerate((*RETRY_DELAYS, None)):
             try:
                 reply = shape.model_validate(request())
                 self._reached = True
                 return reply
             except (ValidationError, TypeError, AttributeError):
-                problem, code = "the reply is not in the form that Perceval expects", None
+                problem, code, body = "the reply is not in the form that Perceval expects", 0, ""
             except requests.RequestException as error:
-                problem, code = self.quote(error), getattr(error.response, "status_code", None)
-            if code in (401, 403):
-                raise TokenError(f"{self.url} refused the token ({code}). Make a new one, and set PCVL_CLOUD_TOKEN.")
-            if delay is None or code in (400, 404):
+                code, body = getattr(error.response, "status_code", 0), getattr(error.response, "text", "")
+                problem = self.quote(f"{error} {body}".strip())
+            if code in (401, 402, 403):
+                raise self._denied(code, body, problem, token_worked=False)
+            # A wrong URL or name is more likely than a passing fault here, so it is reported sooner.
+            if delay is None or (tries == 2 and (code in (400, 404) or not self._reached)):
                 break
             time.sleep(delay)
-        raise CloudError(
-            f"Could not read {what} from {self.platform} at {self.url}: {problem}. "
-            "Check the name and the URL, and run again: nothing is lost."
-        )
+        message = f"Could not read {what} from {self.platform} at {self.url}: {problem}."
+        if code == 503:
+            raise MaintenanceError(f"{message} The service seems to be in maintenance. Run again later.")
+        kind = NotFound if code == 404 else CloudError
+        raise kind(f"{message} Check the name and the URL, and run again: nothing is lost.")
+
+    def _denied(self, code: int, body: str, problem: str, token_worked: bool) -> CloudError:
+        # Spent credit and a bad token both answer 401. If the words do not tell, a token that just worked does.
+        silent = code == 401 and token_worked and not re.search(r"\btoken", body, re.I)
+        if code == 402 or silent or re.search(r"credit|quota|balance", body, re.I):
+            return CreditError(f"The account seems to have no credit left: {problem}. Add credit, and run again.")
+        return TokenError(f"{self.url} refused the token: {problem}. Make a new one, and set PCVL_CLOUD_TOKEN.")
 
     def create(self, body: dict[str, Any]) -> str:
         """Send a job, once. Every outcome but an id or `UncertainSubmission` means that it does not exist."""
@@ -142,18 +155,15 @@ class Connection:
             job_id = self._rpc.create_job(body)
             if is_job_id(job_id):
                 return job_id
-            problem, code, unsent = "the reply held no usable id", 0, False
+            problem, code, words, unsent = "the reply held no usable id", 0, "", False
         except (requests.RequestException, AssertionError, TypeError, KeyError) as error:
             problem = self.quote(error)
             # Perceval keeps a refusal's code only in its message.
-            found = re.search(r"answered with status code (\d+)", str(error))
-            code = int(found[1]) if found else 0
+            found = re.search(r"answered with status code (\d+)(.*)", str(error), re.S)
+            code, words = (int(found[1]), found[2]) if found else (0, "")
             unsent = isinstance(error, requests.ConnectTimeout)
-        # The token has just been accepted for `has_room`, so a 401 here is about credit.
-        if code in (401, 402) and not re.search(r"token(?!>)", problem.rpartition("status code")[2], re.I):
-            raise CreditError(f"The account seems to have no credit left: {problem}. Add credit, and run again.")
-        if code in (401, 403):
-            raise TokenError(f"The token may not create jobs on {self.platform}: {problem}. Make a new one.")
+        if code in (401, 402, 403):
+            raise self._denied(code, words.replace(self._rpc.token, ""), problem, token_worked=True)
         if unsent or (400 <= code < 500 and code != 408):
             raise Refused(f"{self.platform} did not take the job: {problem}. Nothing was charged for it.")
         raise UncertainSubmission(problem)

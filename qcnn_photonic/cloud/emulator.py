@@ -73,7 +73,11 @@ class Emulator:
         self.app.get("/api/job/status/<job_id>")(self._status)
         self.app.get("/api/job/result/<job_id>")(self._result)
         self.app.post("/api/job/cancel/<job_id>")(self._cancel)
-        with socket.create_server(("127.0.0.1", port)) as listener:  # werkzeug would exit if the port is taken.
+        try:
+            listener = socket.create_server(("127.0.0.1", port))  # werkzeug would exit if the port is taken.
+        except OSError as error:
+            raise InputError(f"Cannot serve on port {port}: {error.strerror}. Choose another --port.") from None
+        with listener:
             self._server = make_server("127.0.0.1", port, self.app, True, request_handler=_Quiet, fd=listener.fileno())
         self.url = f"http://127.0.0.1:{self._server.port}"
 

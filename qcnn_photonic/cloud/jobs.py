@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ..circuit import Sweep
 from ..errors import InputError
-from .connection import Connection, Refused, Status, is_job_id
+from .connection import Connection, NotFound, Refused, Status, is_job_id
 from .errors import CloudError, CreditError, JobError, TokenError, UncertainSubmission
 from .journal import RUNNING, STOPPED, Job, Journal, Order
 from .platform import Platform, decode
@@ -32,6 +32,15 @@ def stopped(journal: Journal, job: Job) -> CloudError:
         f"Job {job.name} (id {job.job_id}) {'failed' if job.state == 'failed' else 'was canceled'}: "
         f"{job.message or 'no reason given'}. To buy its unfinished settings again, run "
         f"{command(journal, f'discard {job.name}')} first."
+    )
+
+
+def left_running(journal: Journal) -> str:
+    running = [f"{job.name} (id {job.job_id})" for job in journal.jobs(*RUNNING)]
+    unsure = [f" {uncertain(journal, job.name)}" for job in journal.jobs("uncertain")]
+    return (
+        f"Jobs still queued or running: {', '.join(running) or 'none'}. Run the same command again to resume, "
+        f"or stop a job with {command(journal, 'cancel NAME')}.{''.join(unsure)}"
     )
 
 
@@ -62,6 +71,19 @@ def send(journal: Journal, connection: Connection, platform: Platform, sweep: Sw
 def collect(journal: Journal, connection: Connection, name: str, job_seconds: float) -> str:
     """Look at a job once, and store its results if it has ended. Returns the platform's word for its status."""
     job_id = str(journal.job(name).job_id)
+    try:
+        return _collect(journal, connection, name, job_id, job_seconds)
+    except NotFound:
+        problem = "the platform no longer has them"
+    except ValueError as error:
+        problem = str(error)
+    raise JobError(
+        f"The results of job {name} (id {job_id}) were not stored: {problem}. Run again to fetch them again, "
+        f"or give them up with {command(journal, f'discard {name}')}."
+    )
+
+
+def _collect(journal: Journal, connection: Connection, name: str, job_id: str, job_seconds: float) -> str:
     status = connection.status(job_id)
     word = status.status.lower()
     if word == "cancel_requested" and not _out_of_time(status, job_seconds):
@@ -73,17 +95,11 @@ def collect(journal: Journal, connection: Connection, name: str, job_seconds: fl
     if word == "error":  # Whatever results it has are not to be trusted, and it may be billed in full.
         journal.settle(name, "failed", {}, job.shots, message)
         return word
-    try:
-        if word not in ("completed", "canceled"):
-            raise ValueError(f"its status is '{connection.quote(word)}', which this release does not know")
-        counts, used = decode(connection.results(job_id), orders, job.modes)
-        if word == "completed" and len(counts) < len(orders):
-            raise ValueError(f"they cover {len(counts)} of its {len(orders)} settings")
-    except ValueError as error:
-        raise JobError(
-            f"The results of job {name} (id {job_id}) were not stored: {error}. Run again to fetch them again, "
-            f"or give them up with {command(journal, f'discard {name}')}."
-        ) from None
+    if word not in ("completed", "canceled"):
+        raise ValueError(f"its status is '{connection.quote(status.status)}', which this release does not know")
+    counts, used = decode(connection.results(job_id), orders, job.modes)
+    if word == "completed" and len(counts) < len(orders):
+        raise ValueError(f"they cover {len(counts)} of its {len(orders)} settings")
     if len(counts) == len(orders):
         state = "done"
     elif job.state == "canceling" or not _out_of_time(status, job_seconds):
@@ -101,9 +117,13 @@ def collect(journal: Journal, connection: Connection, name: str, job_seconds: fl
 def _out_of_time(status: Status, job_seconds: float) -> bool:
     # The protocol has one word for both kinds of cancellation. In doubt it was the user's, which buys nothing.
     message = status.status_message or ""
-    if re.search(r"time|limit|duration|exceed|overr[au]n|cut", message, re.I):
+    if re.search(r"\b(user|owner|admin|manual|request)", message, re.I):
+        return False
+    if re.search(
+        r"\b(time[ -]?limit|timed?[ -]?out|overr[au]n|cut[ -]off)|(time|duration).*\b(exceed|reached)", message, re.I
+    ):
         return True
-    return (status.duration or 0) >= 0.9 * job_seconds and not re.search(r"user|request", message, re.I)
+    return (status.duration or 0) >= 0.98 * job_seconds
 
 
 def cancel(journal: Journal, name: str, token: str | None = None) -> None:
@@ -122,7 +142,10 @@ def adopt(journal: Journal, name: str, job_id: str, token: str | None = None) ->
             raise InputError(f"Expected a job id as the platform shows it; got {job_id!r}.")
         if any(other.job_id == job_id and other.url == job.url and other != job for other in journal.jobs()):
             raise InputError(f"The id {job_id} belongs to another job of this journal. Look for the name {job.name}.")
-        Connection(job.platform, token, job.url).status(job_id)
+        try:
+            Connection(job.platform, token, job.url).status(job_id)
+        except NotFound:
+            raise InputError(f"{job.url} has no job with the id {job_id}. Look for the name {job.name}.") from None
         journal.mark(job.name, "pending", was=[job.state], job_id=job_id)
 
 

@@ -105,10 +105,11 @@ class Journal:
             ours, version, tables = db.execute(
                 "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
             ).fetchone()
-            if not (ours or version or tables):
+            # SQLite takes a file of one byte for an empty one.
+            if not (ours or version or tables) and self.path.stat().st_size != 1:
                 db.executescript(_SCHEMA)
             elif ours != _APPLICATION_ID:
-                raise JournalError(f"{path} is a database, but not a journal. Choose another name.")
+                raise JournalError(f"{path} exists, and is not a journal. Choose another name.")
             elif version != FORMAT_VERSION:
                 raise JournalError(
                     f"{path} has format version {version}, and this release reads version {FORMAT_VERSION}. "

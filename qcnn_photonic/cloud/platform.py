@@ -41,29 +41,32 @@ class Platform:
     def __init__(self, connection: Connection, fallback: Hardware | None) -> None:
         self.name = connection.platform
         details = connection.details()
-        self._status = connection.quote(details.status)
-        self.calibration = {
-            connection.quote(key): value
-            for key, value in details.perfs.items()
-            if type(value) in (int, float) and abs(value) < 1e300
-        }
+        self._quote, self._status = connection.quote, details.status
+        figures = {key: v for key, v in details.perfs.items() if type(v) in (int, float) and abs(v) < 1e300}
+        self.calibration = {connection.quote(key): value for key, value in figures.items()}
         values = {"noise": {}} if fallback is None else fallback.model_dump()
-        values["noise"] |= {key: self.calibration[its] / 100 for key, its in _NOISE.items() if its in self.calibration}
+        values["noise"] |= {key: figures[its] / 100 for key, its in _NOISE.items() if its in figures}
         try:
             self._client = RPCBasedCommunicationLayer(_Drafts(self.name, details))
             self._computer = pcvl.RemoteComputer(self._client)
-            values |= _capabilities(self._computer.specs)
+            self._computer.mitigations = []  # Left unset, the platform may alter the counts and split the sweep.
             self._commands = list(self._computer.specs.available_commands)
             self._most_samples = float(self._computer.specs.constraints.get("max_sample_count", math.inf))
+            self.hardware = hardware_from(
+                values | _capabilities(self._computer.specs) | {"name": self.name}, "its reply"
+            )
         except Exception as error:  # Perceval's readers raise whatever a malformed field leads to.
-            raise CloudError(f"{self.name} sent specs that Perceval cannot read: {connection.quote(error)}") from None
-        self._computer.mitigations = []  # Left unset, the platform may alter the counts and split the sweep.
-        self.hardware = hardware_from(values | {"name": self.name}, f"{self.name} with its hardware config")
+            self.require_running()  # A platform that is down may report nothing sensible.
+            raise CloudError(
+                f"Cannot tell what {self.name} is: {self._quote(error)}. "
+                "A hardware config can fill in what it leaves out. Otherwise, run again later."
+            ) from None
 
     def require_running(self) -> None:
         if any(word in self._status.lower() for word in _DOWN):
             raise MaintenanceError(
-                f"{self.name} is not running jobs: its status is '{self._status}'. Run again later; nothing is lost."
+                f"{self.name} is not running jobs: its status is '{self._quote(self._status)}'. "
+                "Run again later; nothing is lost."
             )
 
     def check(self, sweep: Sweep) -> None:
@@ -79,22 +82,28 @@ class Platform:
             ConstraintChecker.verify_experiment(
                 self._computer.specs.constraints, build_experiment(sweep.circuit, sweep.image)
             )
-        except (RuntimeError, TypeError, ValueError, KeyError) as error:
+        except Exception as error:  # As above.
             raise HardwareError(
-                f"{self.name} cannot run this circuit: {str(error)[:300]}. Try another lowering or model."
+                f"{self.name} cannot run this circuit: {self._quote(error)}. Try another lowering or model."
             ) from None
 
     def encode(self, name: str, sweep: Sweep, orders: Sequence[Order]) -> dict[str, Any]:
         """The request that creates one job for `orders`, which are settings of `sweep`."""
         experiment = build_experiment(sweep.circuit, sweep.image)
-        factory = pcvl.ExecutionFactory(self._computer, experiment, max(order.shots for order in orders))
-        factory.add_iteration_list(
-            [{"circuit_params": o.parameters, "max_samples": o.samples, "max_shots": o.shots} for o in orders]
-        )
-        work = factory.build_computation("sample_count")
-        work.add_params(max_samples=max(order.samples for order in orders))
-        work.job_name = name
-        return self._client.send(self._computer.prepare_payload(work))
+        try:
+            factory = pcvl.ExecutionFactory(self._computer, experiment, max(order.shots for order in orders))
+            factory.add_iteration_list(
+                [{"circuit_params": o.parameters, "max_samples": o.samples, "max_shots": o.shots} for o in orders]
+            )
+            work = factory.build_computation("sample_count")
+            work.add_params(max_samples=max(order.samples for order in orders))
+            work.job_name = name
+            return self._client.send(self._computer.prepare_payload(work))
+        except Exception as error:  # As above.
+            raise CloudError(
+                f"Perceval cannot write a job for {self.name}: {self._quote(error)}. Nothing was sent. "
+                "Choose another platform."
+            ) from None
 
 
 def _capabilities(specs: Any) -> dict[str, Any]:
@@ -136,7 +145,8 @@ def decode(text: str | None, orders: Sequence[Order], modes: int) -> tuple[dict[
         if sum(count for _, count in found[place]) > orders[place].shots:
             raise ValueError("they hold more events than there were shots")
     used = reply.get("nb_shots_used")
-    return found, used if type(used) is int and 0 < used < 2**62 else None
+    events = sum(count for counts in found.values() for _, count in counts)
+    return found, used if type(used) is int and events <= used < 2**62 else None
 
 
 def _rounded(parameters: dict[str, float]) -> frozenset[tuple[str, float]]:

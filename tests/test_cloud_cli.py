@@ -1,0 +1,208 @@
+"""The command line on a platform."""
+
+import csv
+import json
+import sqlite3
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from cloud_support import dropped
+from networks import seeded
+from typer.testing import CliRunner
+
+from qcnn_photonic import QCNNClassifier
+from qcnn_photonic.backends import CloudBackend
+from qcnn_photonic.cli import app, chips
+from qcnn_photonic.cloud import dispatch
+
+pytest_plugins = ["cloud_fixtures"]
+
+SUBMIT = "submit model.safetensors data.npz"
+TRAIN = "train data.npz --out trained.safetensors --gradient spsa"
+HOSTILE = "=1+1 [bold red]x[/] \x1b[2J"
+
+
+def run(line, code=0, answer=None):
+    result = CliRunner().invoke(app, line.split(), input=answer, catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def data(line, code=0):
+    return json.loads(run(f"{line} --json", code).stdout)
+
+
+@pytest.fixture
+def where(cloud):
+    """The options that choose the emulator. A model and 40 images are in the folder."""
+    model = seeded((4, 4), 2).float()
+    model.save("model.safetensors")
+    np.savez("data.npz", x=np.random.default_rng(0).random((40, 4, 4)), y=np.arange(40) % 2)
+    return f"--platform qpu:ascella --url {cloud.url} --lowering probed --shot-budget 1e9"
+
+
+@pytest.mark.parametrize("answer", ["n\n", "", "\n", "yesterday\n"])
+def test_submit_shows_the_cost_and_spends_nothing_without_a_yes(cloud, where, answer):
+    shown = run(f"{SUBMIT} {where}", 1, answer).stderr
+    assert "10 settings in 1 jobs, at most 7,717,080 shots" in shown
+    assert "Nothing was sent" in shown
+    assert not cloud.bodies
+
+
+def test_submit_asks_once_and_a_rerun_neither_asks_nor_spends(cloud, where):
+    first, again = run(f"{SUBMIT} {where}", answer="y\n"), run(f"{SUBMIT} {where}")
+    assert ("Spend this?" in first.stderr, "Spend this?" in again.stderr) == (True, False)
+    assert "logit_error" in first.stdout
+    assert (again.stdout, cloud.sizes()) == (first.stdout, [10])
+
+
+def test_submit_gives_predictions_with_error_bars_as_json(cloud, where):
+    found = data(f"{SUBMIT} {where} --yes")
+    assert (found["status"], found["jobs_spent"], len(found["predictions"])) == ("done", 1, 40)
+    assert all(0 < row["logit_error"] < 0.1 for row in found["predictions"])
+    assert all(row["class"] == row["simulator_class"] or row["flip_chance"] > 1e-6 for row in found["predictions"])
+
+
+def test_submit_can_return_at_once_and_collect_later(cloud, where):
+    cloud.release.clear()
+    for options in ("--yes --no-wait", "--no-wait"):
+        assert data(f"{SUBMIT} {where} {options}")["status"] == "pending"
+    cloud.release.set()
+    assert data(f"{SUBMIT} {where}")["status"] == "done"
+    assert len(cloud.bodies) == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (SUBMIT, "needs --platform"),
+        (f"{SUBMIT} --platform qpu:ascella --url {{url}} --yes", "needs --shot-budget"),
+        (f"{SUBMIT} {{where}} --shot-budget 1000 --yes", "Cheaper"),
+        (f"{SUBMIT} {{where}} --out data.npz --yes", "already exists"),
+        (f"{TRAIN} {{where}} --yes", "needs --steps"),
+        (f"{TRAIN} {{where}} --steps 2 --restarts 2 --yes", "no restarts"),
+        (f"{TRAIN} {{where}} --steps 6 --yes", "12 jobs"),
+        ("evaluate model.safetensors data.npz {where}", "Nothing was sent"),
+        ("evaluate model.safetensors data.npz --url {url}", "--platform"),
+        ("jobs --journal absent.db", "no journal"),
+    ],
+)
+def test_a_command_that_cannot_go_ahead_sends_nothing(cloud, where, line, message):
+    assert message in data(line.format(where=where, url=cloud.url), 1)["error"]
+    assert not cloud.bodies
+
+
+def test_plan_reads_the_platform_and_leaves_no_trace(cloud, where):
+    found = data(f"plan model.safetensors data.npz --platform qpu:ascella --url {cloud.url} --lowering probed --seed 3")
+    assert (found["settings"], found["jobs"], found["hours"]) == (10, 1, 30 / 3600)
+    assert set(cloud.asked) == {"details"}
+    assert not Path("qcnn-journal.db").exists()
+
+
+def test_evaluate_and_submit_share_their_samples(cloud, where):
+    scored = data(f"evaluate model.safetensors data.npz {where} --yes")
+    right = [row["class"] == str(i % 2) for i, row in enumerate(data(f"{SUBMIT} {where}")["predictions"])]
+    assert (scored["accuracy"], cloud.sizes()) == (np.mean(right), [10])
+
+
+def test_train_quotes_the_whole_run_first_and_a_rerun_sends_nothing(cloud, where):
+    line = f"{TRAIN} {where} --steps 3"
+    assert "90 settings in 6 jobs" in run(line, 1, "n\n").stderr
+    assert not cloud.bodies
+    assert run(line, answer="y\n").stderr.count("Spend this?") == 1
+    first = QCNNClassifier.load("trained.safetensors").angles()
+    assert data(line)["restarts"] == 1
+    assert cloud.sizes() == [10, 20] * 3
+    assert QCNNClassifier.load("trained.safetensors").angles() == first
+
+
+def test_a_resumed_training_run_quotes_only_what_is_left(cloud, where):
+    cloud.instead["create"] = [None] * 3 + [({"error": "No credit"}, 401)]
+    assert data(f"{TRAIN} {where} --steps 3 --yes", 1)["type"] == "CreditError"
+    assert "50 settings in 3 jobs" in run(f"{TRAIN} {where} --steps 3", 1, "n\n").stderr
+
+
+def test_ctrl_c_says_how_to_resume_and_jobs_cancels_and_discards(cloud, where, monkeypatch):
+    def interrupt(seconds):
+        raise KeyboardInterrupt
+
+    cloud.release.clear()
+    with monkeypatch.context() as patch:
+        patch.setattr(dispatch, "time", SimpleNamespace(sleep=interrupt, monotonic=time.monotonic))
+        shown = run(f"{SUBMIT} {where} --yes", 130).stderr
+    ((job_id, job),) = cloud.jobs.items()
+    assert all(part in shown for part in (job.name, job_id, "again to resume", "jobs cancel"))
+    run(f"jobs cancel {job.name}")
+    assert job.status == "cancel_requested"
+    cloud.release.set()
+    assert "was canceled" in run(f"{SUBMIT} {where} --yes", 1).stderr
+    assert len(cloud.bodies) == 1
+    run(f"jobs discard {job.name}")
+    run(f"{SUBMIT} {where} --yes")
+    assert [job["state"] for job in data("jobs list")["jobs"]] == ["discarded", "done"]
+
+
+def test_jobs_adopts_lists_and_exports(cloud, where):
+    cloud.edit["create"] = lambda reply: dropped()
+    shown = run(f"{SUBMIT} {where} --journal own.db --yes", 1).stderr
+    ((job_id, job),) = cloud.jobs.items()
+    assert f"jobs adopt {job.name} JOB_ID --journal" in shown
+    run(f"jobs --journal own.db adopt {job.name} {job_id}")
+    run(f"{SUBMIT} {where} --journal own.db")
+    assert "is done" in run(f"jobs discard {job.name} --journal own.db", 1).stderr
+
+    shots = sum(row["nb_shots_used"] for row in job.rows)
+    assert all(part in run("jobs --journal own.db").stdout for part in (job.name, job_id, f"{shots:,} shots in 1 jobs"))
+    run("jobs export --out raw.json --journal own.db")
+    settings = json.loads(Path("raw.json").read_text())["settings"]
+    assert [row["counts"] for row in settings] == [{str(s): n for s, n in row["results"].items()} for row in job.rows]
+    assert {(row["job_id"], round(row["calibration"]["HOM (%)"])) for row in settings} == {(job_id, 87)}
+    assert all(row["sent"] <= row["collected"] for row in settings)
+    assert "already exists" in run("jobs export --out raw.json --journal own.db", 1).stderr
+    assert "is the journal" in run("jobs export --out own.db --journal own.db --force", 1).stderr
+
+
+def test_a_servers_words_stay_text_in_the_terminal(cloud, where):
+    cloud.endings = [("error", HOSTILE, 0)]
+    for shown in (run(f"{SUBMIT} {where} --yes", 1).stderr, run("jobs").stdout):
+        assert "[bold red]x[/]" in shown
+        assert "\x1b" not in shown
+
+
+def test_names_stay_text_in_the_terminal_and_in_csv(cloud, where):
+    model = seeded((4, 4), 2).float()
+    model.class_names = [HOSTILE, f"@{HOSTILE}"]
+    model.save("model.safetensors")
+    run(f"{SUBMIT} {where} --yes --out classes.csv")
+    with sqlite3.connect("qcnn-journal.db") as db:
+        db.execute("UPDATE jobs SET name = ?", [HOSTILE])
+        db.execute("UPDATE settings SET job = ?", [HOSTILE])
+    db.close()
+    run("jobs export --out raw.csv")
+    for name, column in (("classes.csv", "class"), ("raw.csv", "job")):
+        cells = {row[column] for row in csv.DictReader(Path(name).read_text().splitlines())}
+        assert cells
+        assert cells <= {f"'{HOSTILE}", f"'@{HOSTILE}"}
+    shown = run("jobs").stdout
+    assert ("[bold red]x[/]" in shown, "\x1b" in shown) == (True, False)
+
+
+def test_emulate_serves_until_ctrl_c(serve, monkeypatch):
+    found = []
+
+    def visit():
+        served = json.loads(sys.stdout.buffer.getvalue())
+        found.append(CloudBackend(served["platform"], url=served["url"], shot_budget=0, samples=100).hardware.modes)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(chips, "threading", SimpleNamespace(Event=lambda: SimpleNamespace(wait=visit)))
+    run("emulate --hardware belenos --port 0 --json")
+    assert found == [24]
+
+
+def test_emulate_reports_a_port_that_is_taken(cloud):
+    assert "--port" in run(f"emulate --port {cloud.url.rpartition(':')[2]}", 1).stderr

@@ -1,0 +1,122 @@
+"""Perceval's own client against the emulator, with none of our client in between."""
+
+import math
+import time
+
+import perceval as pcvl
+import pytest
+import requests
+from cloud_support import PURE
+from perceval import FockState
+
+from qcnn_photonic.cloud.emulator import Emulator
+
+pytest_plugins = ["cloud_fixtures"]
+
+SAMPLES = 100_000
+
+
+def splitter(photons=(1, 1), theta=math.pi / 2):
+    experiment = pcvl.Experiment(len(photons)).add(0, pcvl.BS(theta))
+    experiment.with_input(FockState(list(photons)))
+    experiment.min_detected_photons_filter(sum(photons))
+    return experiment
+
+
+def client(cloud, experiment, shots=10**9):
+    layer = pcvl.QuandelaCommunicationLayer(cloud.platform, "any", cloud.url, {"http": None, "all": None})
+    computer = pcvl.RemoteComputer(layer)
+    computer.mitigations = []
+    return layer, computer, pcvl.ExecutionFactory(computer, experiment, max_shots_per_call=shots)
+
+
+def results(execution):
+    while not execution.is_complete:
+        time.sleep(0.01)
+    return execution.get_results()
+
+
+def send(cloud, experiment):
+    """Without the client's own checks."""
+    layer, computer, factory = client(cloud, experiment)
+    work = factory.build_computation("sample_count")
+    work.add_params(max_samples=10)
+    return layer.send(computer.prepare_payload(work))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_sweep_follows_the_closed_form(serve, version):
+    factory = client(serve(payload_version=version), splitter((1, 0), pcvl.P("theta")))[2]
+    factory.add_iteration_list([{"circuit_params": {"theta": float(theta)}} for theta in range(3)])
+    rows = results(factory.sample_count.execute_async(max_samples=SAMPLES))["results_list"]
+    stayed = [row["results"][FockState([1, 0])] / SAMPLES for row in rows]
+    assert stayed == pytest.approx([math.cos(theta / 2) ** 2 for theta in range(3)], abs=2.5 / SAMPLES**0.5)
+
+
+def test_loss_and_distinguishability_set_the_coincidences_in_a_million_shots(cloud):
+    found = results(client(cloud, splitter(), 10**6)[2].sample_count.execute_async(max_samples=10**6))
+    t, hom = PURE.noise.transmittance, PURE.noise.indistinguishability
+    expected = 10**6 * t / (2 - t) * (1 - hom) / 2
+    assert found["results"][FockState([1, 1])] == pytest.approx(expected, abs=5 * expected**0.5)
+    assert found["nb_shots_used"] == 10**6
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_probs_are_offered_too(serve, version):
+    factory = client(serve("ideal", payload_version=version), splitter(), SAMPLES)[2]
+    found = results(factory.probs.execute_async())["results"]
+    assert found[FockState([2, 0])] == pytest.approx(0.5, abs=2.5 / SAMPLES**0.5)
+
+
+def superposed():
+    experiment = splitter()
+    experiment.with_input(pcvl.StateVector(FockState([1, 0])) + pcvl.StateVector(FockState([0, 1])))
+    return experiment
+
+
+def feed_forward():
+    swap = pcvl.FFCircuitProvider(1, 0, pcvl.Circuit(2))
+    swap.add_configuration([1], pcvl.PERM([1, 0]))
+    return splitter((1, 1, 0)).add(0, pcvl.Detector.threshold()).add(0, swap)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    ("experiment", "reason"),
+    [
+        (lambda: splitter((1, 1) + (0,) * 11), "modes|too big"),
+        (lambda: splitter((1,) * 7), "photons"),
+        (lambda: splitter((2, 0)), "photon"),
+        (superposed, "tate"),
+        (feed_forward, "no feed-forward"),
+        (lambda: splitter().add(0, pcvl.Detector.pnr()), "threshold detectors only"),
+        (lambda: splitter(theta=pcvl.P("theta")), "no value"),
+    ],
+)
+def test_it_refuses_what_a_qpu_would(serve, experiment, reason, version):
+    cloud = serve(payload_version=version)
+    with pytest.raises(requests.HTTPError, match=f"status code 400.*({reason})"):
+        send(cloud, experiment())
+    assert not cloud.jobs
+
+
+def test_it_refuses_a_job_when_the_queue_is_full_or_it_is_in_maintenance(cloud):
+    cloud.release.clear()
+    send(cloud, splitter())
+    with pytest.raises(requests.HTTPError, match=r"400.*queue is full"):
+        send(cloud, splitter())
+    cloud.release.set()
+    cloud.status = "maintenance"
+    with pytest.raises(requests.HTTPError, match=r"400.*maintenance"):
+        send(cloud, splitter())
+    assert len(cloud.jobs) == 1
+
+
+def test_it_wants_a_token_and_survives_nonsense():
+    with Emulator("ascella") as emulator, requests.Session() as session:
+        session.trust_env = False
+        assert session.get(f"{emulator.url}/api/jobs/availability").status_code == 401
+        session.headers["Authorization"] = "Bearer any"
+        assert session.post(f"{emulator.url}/api/job", data="{").status_code == 400
+        assert session.get(f"{emulator.url}/api/job/status/none").status_code == 404
+        assert session.get(f"{emulator.url}/api/platform/qpu:other").status_code == 404
