@@ -5,7 +5,6 @@ import multiprocessing
 import random
 import signal
 import threading
-from collections import Counter
 from itertools import count
 
 import flask
@@ -55,7 +54,7 @@ def test_training_killed_twenty_times_buys_nothing_twice_and_loses_nothing(cloud
         ["pytest", "torch._dynamo", "qcnn_photonic.backends.cloud", "qcnn_photonic.training"]
     )
     runs, rng, names = {}, random.Random(1), map("run-{}".format, count())
-    journal, resolved = Journal("run.db"), Counter()
+    journal = Journal("run.db")
     cloud.app.before_request(lambda: runs[flask.request.authorization.token].before())
     cloud.app.after_request(lambda reply: runs[flask.request.authorization.token].after() or reply)
 
@@ -67,11 +66,16 @@ def test_training_killed_twenty_times_buys_nothing_twice_and_loses_nothing(cloud
     def resolve():
         (job,) = journal.jobs("uncertain")
         found = [job_id for job_id, sent in cloud.jobs.items() if sent.name == job.name]
-        resolved["adopted" if found else "discarded"] += 1
         runs["user"] = Run(context, cloud.url, "user", tmp_path)
         runs["user"].started.set()
-        jobs.adopt(journal, job.name, found[0], "user") if found else jobs.discard(journal, job.name)
+        if found:
+            jobs.adopt(journal, job.name, found[0], "user")
+        else:
+            jobs.discard(journal, job.name)
 
+    # The fifth request creates the first job, so whatever the timers do, one creation reply is lost.
+    assert start(requests=5)[1] == -signal.SIGKILL
+    assert (len(cloud.jobs), len(journal.jobs("uncertain"))) == (1, 1)
     for kill in range(20):
         if kill == 10:
             cloud.hardware = recalibrated(cloud.hardware, indistinguishability=0.8, transmittance=0.04)
@@ -82,7 +86,6 @@ def test_training_killed_twenty_times_buys_nothing_twice_and_loses_nothing(cloud
         assert start(**fate)[1] == -signal.SIGKILL
     if journal.jobs("uncertain"):
         resolve()
-    assert resolved["adopted"]
     assert len(cloud.jobs) > STEPS / 2
 
     finisher, code = start()
