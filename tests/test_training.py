@@ -57,7 +57,8 @@ def test_a_checkpoint_is_kept_whole_and_serves_no_other_run(tmp_path, monkeypatc
     assert path.read_bytes() == before
 
 
-def test_the_best_restart_goes_on():
+def test_the_best_restart_goes_on(monkeypatch):
+    monkeypatch.setattr("qcnn_photonic.training.recipe.PIXEL_NOISE", 0)
     torch.manual_seed(0)
     history = fit(preset("paper-4x4"), X, Y, Recipe(0, 15, len(X), 6))
     last = sorted(history.race[-1])

@@ -33,8 +33,10 @@ class StageLayer(nn.Module):
             self.register_buffer("ry", torch.ones(()))
 
     def reset_parameters(self) -> None:
+        # Nearly balanced splitters send the sum of two pixels to the mode that a pool keeps. Training that
+        # starts there generalises better than from random angles.
         if self.px is not None:
-            nn.init.uniform_(self.px, 0, 2 * math.pi)
+            nn.init.normal_(self.px, math.pi / 2, 0.2)
 
     def extra_repr(self) -> str:
         return repr(self.engine.program.stages[self.depth])
@@ -72,6 +74,10 @@ class DenseLayer(StageLayer):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine, len(engine.program.front))
         self.backend: Backend = Simulator()
+
+    def reset_parameters(self) -> None:
+        if self.px is not None:
+            nn.init.uniform_(self.px, 0, 2 * math.pi)
 
     @property
     def output_size(self) -> int:

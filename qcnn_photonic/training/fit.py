@@ -62,8 +62,9 @@ def _race(run: "_Run", own: Parameters) -> None:
     generator = torch.Generator().manual_seed(run.recipe.seed + 1)
     rivals = {name: torch.stack([p.detach()] * run.recipe.restarts) for name, p in own.items()}
     for name, stack in rivals.items():
-        if name.endswith(".px"):
-            stack[1:] = 2 * math.pi * torch.rand(stack[1:].shape, generator=generator)
+        if name.endswith(".px"):  # Half of the restarts keep the model's conv angles, which start well placed.
+            drawn = stack[1:] if "QDense" in name else stack[(len(stack) + 1) // 2 :]
+            drawn.copy_(2 * math.pi * torch.rand(drawn.shape, generator=generator))
         stack.requires_grad_()
 
     def losses(x: Tensor, y: Tensor) -> Tensor:
@@ -88,6 +89,10 @@ class _Run:
     progress: Callable[[int], None]
 
     def __post_init__(self) -> None:
+        self.on_chip = isinstance(self.model.backend, ChipBackend)
+        if not self.on_chip:
+            with torch.no_grad():  # All at once, so that a blank image is reported by its index before any work.
+                self.x = self.model.final_state(self.x).images[:, None]
         self.saved = self.checkpoint.read()
         race, final = (self.saved.pop(name, torch.zeros(0)).tolist() for name in ("race", "final"))
         self.history = History(race, final, len(race) + len(final))
@@ -117,7 +122,9 @@ class _Run:
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate * schedule(step, steps)
             optimizer.zero_grad()
-            loss = loss_of(self.x[rows], self.y[rows])
+            # On a chip, noise would raise each image's rank, and with it the cost.
+            x = self.x[rows] if self.on_chip else self.recipe.noisy(self.x[rows], first + step)
+            loss = loss_of(x, self.y[rows])
             loss.backward(torch.ones_like(loss))
             optimizer.step()
             losses.append(loss.tolist())

@@ -16,7 +16,10 @@ from ..errors import InputError, whole_number
 from ..model import QCNNClassifier
 from ..model.readouts import ScaledLinear
 
-LABEL_SMOOTHING = 0.05
+LABEL_SMOOTHING = 0.03
+PIXEL_NOISE = 0.15
+"""Added to each training image on the simulator, as a share of its root mean square."""
+
 RACE_STEPS = 200
 """Restarts are compared after this many steps, and only the best goes on."""
 
@@ -54,7 +57,7 @@ class Recipe:
             )  # Under probed, more images cost nothing.
         else:
             # Large meshes have few bad minima, and racing them would take more memory than it is worth.
-            usual = min(max(images, 1000), 10_000), 128, 8 if can_race and modes <= 48 else 1
+            usual = min(max(2 * images, 1000), 10_000), 128, 8 if can_race and modes <= 48 else 1
         steps, batch, restarts = (
             default if value is None else whole_number(name, value, 1, most)
             for name, value, most, default in zip(
@@ -84,10 +87,16 @@ class Recipe:
             yield from order.split(self.batch)[skip : images // self.batch]
             epoch, skip = epoch + 1, 0
 
+    def noisy(self, x: Tensor, step: int) -> Tensor:
+        """Images of unit norm, with that step's noise."""
+        generator = torch.Generator().manual_seed(self.seed * 1_000_003 + step)
+        noise = torch.randn(x.shape, generator=generator).to(x.device)
+        return x + noise * (PIXEL_NOISE / math.sqrt(x[0].numel()))
+
     def rate(self, model: QCNNClassifier, parameter: str) -> float:
         """Adam's peak learning rate for one of the model's parameters."""
         outcomes = len(model.program.dense.outcomes)
-        rate = self.pace * 0.1 * min(1.0, 6 / math.sqrt(outcomes))
+        rate = self.pace * (0.05 if parameter.endswith(".px") else 0.2) * min(1.0, 6 / math.sqrt(outcomes))
         unscaled = parameter.endswith("weight") and not isinstance(model.layers.Readout, ScaledLinear)
         return rate * outcomes if unscaled else rate
 
