@@ -1,4 +1,4 @@
-"""Test accuracy beside the classical baselines: python benchmarks/accuracy.py digits|chip|FASHION_MNIST_FOLDER"""
+"""Test accuracy beside the classical baselines: python benchmarks/accuracy.py digits|chip|gate|FASHION_FOLDER"""
 
 import json
 import statistics
@@ -17,7 +17,7 @@ from qcnn_photonic.training import Recipe, fit, logits
 from qcnn_photonic.training.recipe import schedule
 
 DEFAULT = "QConv(2, 2), QPool(2), QDense()"
-BEST_FOR_DIGITS = "QConv(8, 8, shared=False), QConv(8, 8, shared=False), QPool(2), QDense(8)"
+BEST_FOR_DIGITS = "QConv(8, 8, False), QConv(8, 8, False), QPool(4), QConv(6, 6, False), QPool(3), QDense(8)"
 BEST_FOR_FASHION = "QConv(4, 2, shared=False), QPool(2), QDense(12)"
 
 
@@ -59,6 +59,20 @@ def scores(source: str, seed: int, best: str) -> dict[str, float]:
     return found
 
 
+def gates() -> None:
+    print('| Data | `"ry"` | `"rx"` |\n|---|---|---|')
+    for source in ("bas", "custom-bas", "digits"):
+        train, test, _ = data.hold_out(data.load(source), 0)
+        x, y = torch.from_numpy(train.images[:, None]), torch.from_numpy(train.targets(train.classes()))
+        cells = []
+        for convention in ("ry", "rx"):
+            torch.manual_seed(0)
+            fit(model := QCNNClassifier(x.shape[2:], len(train.classes()), convention=convention), x, y)
+            predicted = logits(model, torch.from_numpy(test.images[:, None])).argmax(1).numpy()
+            cells.append(f"{(predicted == test.targets(train.classes())).mean():.1%}")
+        print(f"| `{source}` | {' | '.join(cells)} |")
+
+
 def on_a_chip() -> None:
     chip = ["--hardware", "ascella", "--lowering", "probed", "--samples", 100_000]
     print("| Gradient | Steps | Settings | Shots, at most | Chip hours | Test accuracy by seed |\n" + "|---" * 6 + "|")
@@ -76,6 +90,8 @@ def on_a_chip() -> None:
 if __name__ == "__main__":
     if (source := sys.argv[1]) == "chip":
         on_a_chip()
+    elif source == "gate":
+        gates()
     else:
         seeds, best = (5, BEST_FOR_DIGITS) if source == "digits" else (1, BEST_FOR_FASHION)
         runs = [scores(source, seed, best) for seed in range(seeds)]

@@ -21,7 +21,7 @@ def regenerate(root: Path) -> None:
     for name, (model, hardware) in examples.items():
         for parameter in model.parameters():  # Untrained, and the same on every machine.
             parameter.data = (torch.arange(parameter.numel()).view_as(parameter) % 7 + 1) / 4
-        export(model, bars, root / name, hardware)
+        export(model, bars, root / name, hardware, force=True)
 
 
 if __name__ == "__main__":

@@ -72,6 +72,11 @@ class Circuit:
         """The photons sent in, which is also the number of detections in a usable event."""
         return len(self.photons) + len(self.registers)
 
+    def port_name(self, mode: int) -> str:
+        """The name of a mode that detects a dense output."""
+        port = self.ports[mode]
+        return f"dense_{port}{'ab'[self.ports.index(port) != mode] if self.threshold else ''}"
+
     @cached_property
     def parameters(self) -> tuple[str, ...]:
         named = (c.angle for c in self.components if isinstance(c, Splitter | Phase))

@@ -1,6 +1,5 @@
 """Stages in, Program out. Nothing else in the package knows what a stage means."""
 
-import reprlib
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
@@ -8,7 +7,7 @@ from math import lcm
 from typing import assert_never
 
 from . import limits
-from .errors import InputError, InputTypeError, whole_number
+from .errors import InputError, InputTypeError, brief, whole_number
 from .program import Conv, Convention, Dense, Gate, Pool, Program, Shape
 from .stages import QConv, QDense, QPool, Stage
 
@@ -17,7 +16,7 @@ def compile_stages(input_shape: Sequence[int], stages: Sequence[Stage], conventi
     """Check that `stages` fit images of `input_shape`, and lay out their gates."""
     image = shape = _checked_shape(input_shape)
     if convention not in ("ry", "rx"):
-        raise InputError(f'convention must be "ry" or "rx"; got {reprlib.repr(convention)}.')
+        raise InputError(f'convention must be "ry" or "rx"; got {brief(convention)}.')
     _check_order(stages)
     front: list[Conv | Pool] = []
     counts: Counter[str] = Counter()
@@ -47,23 +46,21 @@ def compile_stages(input_shape: Sequence[int], stages: Sequence[Stage], conventi
 
 def _checked_shape(shape: Sequence[int]) -> Shape:
     if not isinstance(shape, tuple | list):
-        raise InputTypeError(f"input_shape must be (height, width); got {reprlib.repr(shape)}.")
+        raise InputTypeError(f"input_shape must be (height, width); got {brief(shape)}.")
     if len(shape) != 2:
-        raise InputError(f"input_shape must be (height, width), with no channels; got {reprlib.repr(shape)}.")
+        raise InputError(f"input_shape must be (height, width), with no channels; got {brief(shape)}.")
     height, width = (whole_number("A side of input_shape", side, 1, limits.SIDE) for side in shape)
     return height, width
 
 
 def _check_order(stages: Sequence[Stage]) -> None:
     if not isinstance(stages, list | tuple):
-        raise InputTypeError(f"stages must be a list or None; got {reprlib.repr(stages)}.")
+        raise InputTypeError(f"stages must be a list or None; got {brief(stages)}.")
     if not 0 < len(stages) <= limits.STAGES:
         raise InputError(f"Expected 1 to {limits.STAGES} stages, ending in QDense(); got {len(stages)}.")
     for position, stage in enumerate(stages):
         if not isinstance(stage, Stage):
-            raise InputTypeError(
-                f"Stage {position} must be a QConv(...), QPool(...) or QDense(); got {reprlib.repr(stage)}."
-            )
+            raise InputTypeError(f"Stage {position} must be a QConv(...), QPool(...) or QDense(); got {brief(stage)}.")
     for position, stage in enumerate(stages):
         if isinstance(stage, QDense) != (position == len(stages) - 1):
             raise InputError(f"Stage {position} is {stage}, but the list must end in its only QDense.")

@@ -28,9 +28,17 @@ class GradientError(QCNNError, RuntimeError):
     """The back end cannot give the gradient that was asked of it."""
 
 
+def brief(value: object) -> str:
+    """A short repr for a message."""
+    try:
+        return reprlib.repr(value)
+    except ValueError:  # Python refuses to print a number of thousands of digits.
+        return "a huge number"
+
+
 def whole_number(name: str, value: object, least: int, most: int) -> int:
     """Return `value` as a plain int, or say why it is not one from `least` to `most`."""
-    expected = f"{name} must be a whole number from {least:,} to {most:,}; got {reprlib.repr(value)}."
+    expected = f"{name} must be a whole number from {least:,} to {most:,}; got {brief(value)}."
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise InputTypeError(expected)
     if not least <= int(value) <= most:

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -55,7 +56,10 @@ class QCNNEstimator(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         pixels, y = validate_data(self, X, y, allow_nd=True, dtype=[np.float64, np.float32])
-        check_classification_targets(y)
+        # scikit-learn's check knows neither bytes nor whole numbers that are stored as objects.
+        whole = y.dtype == object and all(isinstance(label, Integral) for label in y)
+        if not whole and y.dtype.kind != "S":
+            check_classification_targets(y)
         self.classes_, targets = np.unique(y, return_inverse=True)
         if pixels.ndim > 2:
             shape = pixels.shape[-2:]

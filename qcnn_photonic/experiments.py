@@ -8,7 +8,10 @@ import perceval as pcvl
 
 from .circuit import Circuit, Permutation, Phase, Reinjection, Splitter, Sweep
 from .hardware import Noise
+from .interrupts import lending_ctrl_c, reclaim_ctrl_c
 from .program import Modes
+
+reclaim_ctrl_c()
 
 
 def build_experiment(
@@ -33,8 +36,7 @@ def build_experiment(
                 assert_never(part)
     for mode, port in enumerate(circuit.ports):
         if port >= 0:
-            half = "ab"[circuit.ports.index(port) != mode] if circuit.threshold else ""
-            experiment.add_port(mode, pcvl.Port(pcvl.Encoding.RAW, f"dense_{port}{half}"), pcvl.PortLocation.OUTPUT)
+            experiment.add_port(mode, pcvl.Port(pcvl.Encoding.RAW, circuit.port_name(mode)), pcvl.PortLocation.OUTPUT)
     experiment.with_input(_input_state(circuit, image))
     experiment.min_detected_photons_filter(circuit.photon_count)
     for name, value in (values or {}).items():
@@ -80,7 +82,8 @@ def exact_distribution(experiment: pcvl.Experiment, noise: Noise) -> dict[str, A
 
     computer = pcvl.SimulatedComputer("SLOS")
     computer.noise = pcvl.NoiseModel(**noise.model_dump())
-    return computer.probs(experiment, precision=0)
+    with lending_ctrl_c():
+        return computer.probs(experiment, precision=0)
 
 
 def each_setting(sweep: Sweep) -> Iterator[pcvl.Experiment]:

@@ -12,7 +12,7 @@ from .errors import InputError
 
 def write_files(contents: Mapping[Path, bytes]) -> None:
     """Put every file on disk under a temporary name, and only then move them into place, in order."""
-    staged = {path.resolve(): data for path, data in contents.items()}
+    staged = {Path(os.path.realpath(path)): data for path, data in contents.items()}
     drafts = {path: path.with_name(f".{uuid.uuid4().hex}.tmp") for path in staged}
     try:
         for path, data in staged.items():
@@ -42,7 +42,7 @@ def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     """A CSV table in which no text cell can run as a spreadsheet formula."""
     text = io.StringIO()
     csv.writer(text).writerows([_inert(cell) for cell in row] for row in (header, *rows))
-    return text.getvalue().encode()
+    return text.getvalue().encode(errors="backslashreplace")
 
 
 def _inert(cell: object) -> object:

@@ -1,6 +1,5 @@
 """What a chip can do, and the TOML files that say it."""
 
-import reprlib
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from . import limits
-from .errors import HardwareError
+from .errors import HardwareError, brief
 
 # A wheel holds the configs inside the package; a checkout holds them beside it.
 SHIPPED = {
@@ -78,10 +77,14 @@ def _explain(problem: Mapping[str, Any]) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "missing":
         return f"The key '{key}' is required."
+    if problem["type"] == "extra_forbidden" and key in Noise.model_fields:
+        return f"Unknown key '{key}' at the top. Move it under [noise]."
+    if problem["type"] == "extra_forbidden" and problem["loc"][-1] in Hardware.model_fields:
+        return f"Unknown key '{key}'. Move it above [noise]."
     if problem["type"] == "extra_forbidden":
         known = [k for k in Hardware.model_fields if k != "noise"]
         return (
             f"Unknown key '{key}'. The keys are {', '.join(known)} and, under [noise], {', '.join(Noise.model_fields)}."
         )
     hint = " Noise figures are fractions, not percentages." if key.startswith("noise.") else ""
-    return f"'{key}' is {reprlib.repr(problem['input'])}. {problem['msg']}.{hint}"
+    return f"'{key}' is {brief(problem['input'])}. {problem['msg']}.{hint}"

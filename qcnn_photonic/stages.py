@@ -1,13 +1,12 @@
 """The stages that a user asks for, and their two written forms: config dicts and text."""
 
 import ast
-import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 from . import limits
-from .errors import InputError, InputTypeError, whole_number
+from .errors import InputError, InputTypeError, brief, whole_number
 
 MESHES = ("pyramid", "rectangle")
 
@@ -42,7 +41,7 @@ class QConv(_Value):
         self._check("kernel_size", 2)
         self._check("stride", 1)
         if not isinstance(self.shared, bool):
-            raise InputTypeError(f"QConv's shared must be True or False; got {reprlib.repr(self.shared)}.")
+            raise InputTypeError(f"QConv's shared must be True or False; got {brief(self.shared)}.")
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,7 +73,7 @@ class QDense(_Value):
         elif not isinstance(self.mesh, str) or self.mesh not in MESHES:
             raise InputError(
                 f"QDense's mesh must be one of {MESHES}, or a list with the lower mode of each gate; "
-                f"got {reprlib.repr(self.mesh)}."
+                f"got {brief(self.mesh)}."
             )
 
 
@@ -89,7 +88,7 @@ def stage_config(stage: Stage) -> dict[str, Any]:
 
 def stage_from_config(config: object) -> Stage:
     if not isinstance(config, Mapping) or "type" not in config:
-        raise InputError(f'Expected a stage such as {{"type": "QDense"}}; got {reprlib.repr(config)}.')
+        raise InputError(f'Expected a stage such as {{"type": "QDense"}}; got {brief(config)}.')
     return _make(config["type"], [], {key: value for key, value in config.items() if key != "type"})
 
 
@@ -99,7 +98,7 @@ def parse_stages(text: str) -> list[Stage]:
     >>> parse_stages("QConv(2, 2), qpool(2), QDense")
     [QConv(kernel_size=2, stride=2), QPool(kernel_size=2), QDense()]
     """
-    unreadable = InputError(f'Expected stages such as "QConv(2, 2), QPool(2), QDense()"; got {reprlib.repr(text)}.')
+    unreadable = InputError(f'Expected stages such as "QConv(2, 2), QPool(2), QDense()"; got {brief(text)}.')
     if len(text) > limits.CONFIG_BYTES:
         raise unreadable
     calls = []
@@ -118,12 +117,12 @@ def parse_stages(text: str) -> list[Stage]:
 def _make(name: object, args: list[Any], keywords: dict[str, Any]) -> Stage:
     kind = _KINDS.get(str(name).lower())
     if kind is None:
-        raise InputError(f"Expected the stage QConv, QPool or QDense; got {reprlib.repr(name)}.")
+        raise InputError(f"Expected the stage QConv, QPool or QDense; got {brief(name)}.")
     try:
         return kind(*args, **keywords)
     except InputError:
         raise
     except TypeError:
         expected = ", ".join(f.name for f in fields(kind))
-        given = reprlib.repr(args + list(keywords))
+        given = brief(args + list(keywords))
         raise InputError(f"{kind.__name__} takes ({expected}); got {given}.") from None

@@ -13,6 +13,8 @@ os.environ.pop("PCVL_CLOUD_TOKEN", None)
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
+pytest_plugins = ["cloud_fixtures"]
+
 settings.register_profile(
     "quick", max_examples=25, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )

@@ -80,6 +80,14 @@ def test_any_form_of_the_data_gives_the_same_model():
     assert from_table["confidence"] == pytest.approx(from_file["confidence"], abs=1e-5)
 
 
+def test_a_class_folder_whose_name_is_not_utf8():
+    write_forms(["cafe", "tea"])
+    Path("set/cafe").rename("set/caf\udce9")
+    names = run(f"train set --out model {QUICK}")["class_names"]
+    assert QCNNClassifier.load("model").class_names == names
+    assert len(run("predict model set --out table.csv")["predictions"]) == 30
+
+
 def test_text_stays_text():
     names = ["=SUM(A1)", "[red]x$\\frac$\x1b]0;t", "@<svg>'\"{__import__}"]
     write_forms(names)
@@ -146,6 +154,7 @@ def test_other_data_is_scored_whole():
     run(f"train bas --out model --preset paper-4x4 {QUICK}")
     scored = run("evaluate model custom-bas")
     assert (scored["held_out"], scored["images"]) == (False, len(data.load("custom-bas")))
+    assert not run("train custom-bas --init model --out tuned --steps 2")["test_images_unseen"]
 
 
 def test_reproduce():

@@ -11,8 +11,6 @@ from qcnn_photonic.backends import CloudBackend, PercevalBackend, Simulator
 from qcnn_photonic.cloud.errors import BudgetError
 from qcnn_photonic.errors import HardwareError
 
-pytest_plugins = ["cloud_fixtures"]
-
 
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize(("hardware", "lowering"), [(PURE, "routed"), (PURE, "probed"), ("ideal", "adaptive")])

@@ -19,8 +19,6 @@ from qcnn_photonic.backends import CloudBackend
 from qcnn_photonic.cli import app, chips
 from qcnn_photonic.cloud import dispatch
 
-pytest_plugins = ["cloud_fixtures"]
-
 SUBMIT = "submit model.safetensors data.npz"
 TRAIN = "train data.npz --out trained.safetensors --gradient spsa"
 HOSTILE = "=1+1 [bold red]x[/] \x1b[2J"
@@ -199,7 +197,7 @@ def test_emulate_serves_until_ctrl_c(serve, monkeypatch):
         found.append(CloudBackend(served["platform"], url=served["url"], shot_budget=0, samples=100).hardware.modes)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(chips, "threading", SimpleNamespace(Event=lambda: SimpleNamespace(wait=visit)))
+    monkeypatch.setattr(chips, "time", SimpleNamespace(sleep=lambda seconds: visit()))
     run("emulate --hardware belenos --port 0 --json")
     assert found == [24]
 

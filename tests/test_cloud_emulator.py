@@ -11,8 +11,6 @@ from perceval import FockState
 
 from qcnn_photonic.cloud.emulator import Emulator
 
-pytest_plugins = ["cloud_fixtures"]
-
 SAMPLES = 100_000
 
 

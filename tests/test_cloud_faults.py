@@ -22,8 +22,6 @@ from qcnn_photonic.cloud.errors import (
 from qcnn_photonic.cloud.journal import Journal
 from qcnn_photonic.errors import InputError
 
-pytest_plugins = ["cloud_fixtures"]
-
 FULL = {"max_jobs_in_queue": 1, "num_jobs_in_queue": 1}
 
 

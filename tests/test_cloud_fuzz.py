@@ -14,8 +14,6 @@ from qcnn_photonic.cloud import connection, emulator
 from qcnn_photonic.cloud.journal import Journal
 from qcnn_photonic.errors import QCNNError
 
-pytest_plugins = ["cloud_fixtures"]
-
 WORDS = st.sampled_from(
     [
         *("completed", "canceled", "error", "running", "cancel_requested", "maintenance", "pcvlar 0", "\ud800"),

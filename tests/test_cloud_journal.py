@@ -21,8 +21,6 @@ from qcnn_photonic.cloud.journal import Journal, setting_keys
 from qcnn_photonic.cloud.needs import Needs
 from qcnn_photonic.training import Recipe, fit
 
-pytest_plugins = ["cloud_fixtures"]
-
 FIXTURE = Path(__file__).parent / "fixtures" / "journal-v1.db"
 SCOPE = ("http://127.0.0.1:8765", "qpu:ascella", 7, 0)
 CIRCUIT = Circuit((Splitter(0, "a"), Phase(1, "b"), Permutation(0, (1, 0))), (0, 1), (), (0, 1), False)

@@ -15,8 +15,6 @@ from qcnn_photonic import QCNNClassifier
 from qcnn_photonic.cloud import jobs
 from qcnn_photonic.cloud.journal import Journal
 
-pytest_plugins = ["cloud_fixtures"]
-
 
 class Run:
     """One process. It is killed `delay` seconds after its last allowed request is served, or before the reply."""

@@ -15,8 +15,6 @@ from qcnn_photonic.backends import CloudBackend
 from qcnn_photonic.cloud.errors import TokenError
 from qcnn_photonic.errors import InputError, QCNNError
 
-pytest_plugins = ["cloud_fixtures"]
-
 TOKEN = "_T_s3cr3t.made-up"
 
 

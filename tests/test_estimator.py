@@ -37,6 +37,13 @@ def test_images_and_rows_give_the_same_model():
     assert QCNNEstimator(steps=1, image_shape=(2, 8)).fit(ROWS, Y).model_.input_shape == (2, 8)
 
 
+@pytest.mark.parametrize("labels", [np.array([7, -1], object), np.array([b"a", b"b"]), np.array([True, False])])
+def test_labels_come_back_as_they_went_in(labels):
+    predicted = QCNNEstimator(steps=5, restarts=1).fit(X, np.resize(labels, len(X))).predict(X)
+    assert predicted.dtype == labels.dtype
+    assert set(predicted) <= set(labels)
+
+
 def test_a_pipeline_learns():
     pipeline = make_pipeline(MaxAbsScaler(), QCNNEstimator(steps=100, random_state=0))
     assert cross_val_score(pipeline, ROWS, Y, cv=2).mean() > 0.88

@@ -75,6 +75,14 @@ def test_the_drawing_shows_every_branch(tmp_path):
     assert sum(text.startswith("click on") for text in texts) == 2 * (4 + 2)
 
 
+@pytest.mark.parametrize("last", [torch.nn.ReLU(), torch.nn.LogSoftmax(1)])
+def test_a_readout_that_is_not_linear_is_refused(tmp_path, last):
+    model = seeded((4, 4), 2)
+    model.layers.append(last)
+    with pytest.raises(ValueError, match="linear readout"):
+        export(model, images(model), tmp_path)
+
+
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
@@ -88,7 +96,10 @@ def test_exporting_again_replaces_only_its_own_files_and_all_or_none(tmp_path, f
         export(model, images(model, 1), tmp_path, "ascella")
     assert contents(tmp_path) == before
     about = export(model, images(model, 1), tmp_path, "ascella")
-    assert set(contents(tmp_path)) == {*about["files"], "notes.txt"}
+    assert set(contents(tmp_path)) == {*about["files"], "export.json", "notes.txt"}
+    (tmp_path / "predict.py").write_text("edited")
+    with pytest.raises(ValueError, match=r"predict\.py already exists"):
+        export(model, images(model, 1), tmp_path, "ascella")
 
 
 def test_a_version_1_export_opens(capsys):
@@ -109,4 +120,4 @@ def test_the_example_circuits_are_current(tmp_path, capsys):
             assert (kept / name).read_text() == (fresh / name).read_text(), "Run `make circuits`."
         old, new = (json.loads((folder / "export.json").read_text()) for folder in (kept, fresh))
         assert np.allclose(predict(kept, capsys)["logits"], new["logits"], atol=1e-4)
-        assert old | {"logits": None} == new | {"logits": None}
+        assert old | {"logits": None, "files": None} == new | {"logits": None, "files": None}

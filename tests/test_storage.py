@@ -85,8 +85,10 @@ def test_truncated_foreign_and_missing_files(saved):
     with pytest.raises(QCNNError, match="truncated"):
         QCNNClassifier.load(saved)
     torch.save({"a": torch.ones(2)}, saved)
-    with pytest.raises(QCNNError, match="not a model file"):
+    with pytest.raises(QCNNError, match=r"not a model file.*from_merlin"):
         QCNNClassifier.load(saved)
+    with pytest.raises(QCNNError, match="holds a torch checkpoint"):
+        seeded((4, 4), 2).save(saved)
     safetensors.torch.save_file({"a": torch.ones(2)}, saved)
     with pytest.raises(QCNNError, match="not a qcnn_photonic model"):
         QCNNClassifier.load(saved)
@@ -117,10 +119,18 @@ def test_fuzzed_config(saved, key, value):
     loads_or_refuses(rewrite(saved, lambda record, tensors: record["config"].update({key: value})))
 
 
-@pytest.mark.parametrize("readout", [torch.nn.Linear(10, 2), torch.nn.Identity()])
-def test_a_model_that_would_load_as_another_is_not_saved(saved, readout):
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layers: layers.add_module("Readout", torch.nn.Linear(10, 2)),
+        lambda layers: layers.add_module("Readout", torch.nn.Identity()),
+        lambda layers: layers.append(torch.nn.LogSoftmax(1)),
+        lambda layers: layers.Readout.register_forward_hook(lambda module, args, output: -output),
+    ],
+)
+def test_a_model_that_would_load_as_another_is_not_saved(saved, change):
     model, before = seeded((4, 4), 2), saved.read_bytes()
-    model.layers.Readout = readout
+    change(model.layers)
     with pytest.raises(QCNNError, match="state_dict"):
         model.save(saved)
     assert saved.read_bytes() == before

@@ -34,6 +34,19 @@ def test_layers_are_real(model):
         model.layers[1:](x)
 
 
+def test_a_state_does_not_follow_later_training(model):
+    state = model.layers[:2](images(model))
+    before = state.probabilities()
+    model.layers.QConv_1.px.data += 1
+    assert torch.equal(state.probabilities(), before)
+
+
+def test_rounding_leaves_no_negative_probability():
+    model = seeded((4, 4), 2, [QDense()]).float()
+    x = images(model, 20_000)
+    assert min(model.probabilities(x).min(), torch.no_grad()(model.probabilities)(x).min()) >= 0
+
+
 def test_a_hooked_or_replaced_readout_is_honoured(model):
     x = images(model)
     before = model(x)

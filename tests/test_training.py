@@ -31,6 +31,7 @@ def stop_at(step):
     ("recipe", "backend", "stop"),
     [
         *((Recipe(0, 12, 64, 3), Simulator, stop) for stop in (5, 12, 13, 20)),
+        (Recipe(0, 8, 64, 1), lambda: Simulator(samples=100, seed=0), 4),
         (Recipe(0, 3, 64, 1), lambda: PercevalBackend("ideal", "probed", 1000, "spsa", 0), 2),
     ],
 )
@@ -55,6 +56,15 @@ def test_a_checkpoint_is_kept_whole_and_serves_no_other_run(tmp_path, monkeypatc
     with pytest.raises(QCNNError, match="not a checkpoint of this run"):
         train(Recipe(1, 9, 64, 1), checkpoint=path)
     assert path.read_bytes() == before
+
+
+def test_a_blank_image_is_named_by_its_place_in_the_whole_set():
+    x = X.clone()
+    x[250] = 0
+    with pytest.raises(QCNNError, match="Image 250 "):
+        fit(seeded((4, 4), 2), x, Y)
+    with pytest.raises(QCNNError, match="a label for each image"):
+        fit(seeded((4, 4), 2), X[:100], Y)
 
 
 def test_the_best_restart_goes_on(monkeypatch):

@@ -43,6 +43,10 @@ class Plan:
 
 class Backend(ABC):
     @abstractmethod
+    def seek(self, step: int) -> None:
+        """Take up the random numbers of that training step, so that a resumed run draws the same ones."""
+
+    @abstractmethod
     def probabilities(self, state: State) -> Tensor:
         """(batch, outcomes), with gradients."""
 

@@ -46,6 +46,8 @@ class Work:
     draw: int
     """The training step, or 0 for inference. Equal settings of different draws get independent samples."""
 
+    trains: bool
+
     def gradient_sweeps(self) -> list[Sweep]:
         shifts = self.stencil.shifts
         return [sweep.shifted(self.names, shifts) for sweep in self.lowered.sweeps] if len(shifts) else []
@@ -100,10 +102,10 @@ class ChipBackend(Backend):
             stencil = spsa_stencil(shifted, np.random.default_rng([self.seed, draw]))
         else:
             stencil = shift_stencil(program, shifted)
-        return Work(self.lowering, lowered, tuple(program.angle_names[i] for i in shifted), stencil, draw)
+        return Work(self.lowering, lowered, tuple(program.angle_names[i] for i in shifted), stencil, draw, gradient)
 
     def plan(self, model: Network, x: Tensor, gradient: bool = False) -> Plan:
-        with torch.no_grad():
+        with torch.inference_mode(False), torch.set_grad_enabled(gradient):
             return self._cost(self.prepare(model.final_state(x), gradient))
 
     def _cost(self, work: Work) -> Plan:
@@ -149,6 +151,9 @@ class ChipBackend(Backend):
             result = (measurement.weights @ shares).to(angles)
         result.register_hook(lambda _: self._finish_step(work.draw))
         return result
+
+    def seek(self, step: int) -> None:
+        self.step = step
 
     def _finish_step(self, draw: int) -> None:
         self.step = max(self.step, draw + 1)

@@ -18,6 +18,7 @@ from ..cloud.needs import Needs, Shortfall
 from ..cloud.platform import Platform
 from ..errors import whole_number
 from ..hardware import SHIPPED, Hardware, load_hardware
+from ..interrupts import reclaim_ctrl_c
 from .base import Plan
 from .chip import ChipBackend, Readings, Work
 
@@ -102,23 +103,27 @@ class CloudBackend(ChipBackend):
             sum(math.ceil(len(some) / self._per_job(sweep)) for sweep, some in to_buy),
         )
 
-    def check_budgets(self, plan: Plan) -> None:
+    def check_budgets(self, plan: Plan, training: bool) -> None:
         """Raise `BudgetError` unless `plan` fits in what the journal has left."""
         shots, count = self.journal.spent()
-        if shots + plan.shots <= self.shot_budget and count + plan.jobs <= self.job_budget:
+        over = shots + plan.shots - self.shot_budget
+        if over <= 0 and count + plan.jobs <= self.job_budget:
             return
+        # Small settings need a wider margin of shots, hence the 0.7.
+        fitting = int(0.7 * (self.samples or 0) * (1 - over / plan.shots))
         cheaper = {
             'the "probed" lowering, which needs the same few settings for any batch': self.lowering != "probed",
-            "fewer images": self.lowering != "probed",
-            "fewer samples": shots + plan.shots > self.shot_budget,
-            "in training, fewer steps": True,
-            'the "spsa" or "simulator" gradient': self.gradient == "shift",
-            "for inference in Python, torch.no_grad()": True,
+            f"fewer images ({'--batch' if training else '--limit'})": self.lowering != "probed",
+            f"fewer samples (--samples; about {fitting:,} would fit)": over > 0 and fitting > 0,
+            "fewer steps": training,
+            'the "spsa" or "simulator" gradient': training and self.gradient == "shift",
+            "for inference in Python, torch.no_grad()": training,
         }
+        ways = "; ".join(way for way, helps in cheaper.items() if helps)
         raise BudgetError(
             f"This needs {plan.shots:,} shots and {plan.jobs:,} jobs, for {plan.settings:,} settings. The shot budget "
             f"is {self.shot_budget:,} with {shots:,} spent, and the job budget is {self.job_budget:,} with {count:,} "
-            f"spent, so it was not sent. Cheaper: {'; '.join(way for way, helps in cheaper.items() if helps)}."
+            f"spent, so it was not sent. {f'Cheaper: {ways}. ' if ways else ''}To spend more, raise a budget."
         )
 
     def _shortfall(self, needs: Needs) -> Shortfall:
@@ -144,7 +149,7 @@ class CloudBackend(ChipBackend):
             plan = self._price(to_buy)
             if self.approve is not None:
                 self.approve(plan)
-            self.check_budgets(plan)
+            self.check_budgets(plan, work.trains)
 
     def _run(self, sweeps: Sequence[Sweep], draw: int) -> Readings:
         needs = self._needs(sweeps, draw)
@@ -157,6 +162,7 @@ class CloudBackend(ChipBackend):
 
     @contextmanager
     def _spending(self) -> Iterator[None]:
+        reclaim_ctrl_c()  # The user's own simulations take it too.
         with self.journal.locked():
             try:
                 yield
@@ -165,7 +171,7 @@ class CloudBackend(ChipBackend):
 
     def _buy(self, shortfall: Shortfall) -> None:
         if shortfall.to_buy:
-            self.check_budgets(self._price(shortfall.to_buy))
+            self.check_budgets(self._price(shortfall.to_buy), training=False)
         unsent = [
             (sweep, orders[start : start + self._per_job(sweep)])
             for sweep, orders in shortfall.to_buy

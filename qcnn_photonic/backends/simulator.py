@@ -22,10 +22,15 @@ class Simulator(Backend):
             raise InputError(f"indistinguishability must be a number from 0 to 1; got {indistinguishability!r}.")
         self.indistinguishability = float(indistinguishability)
         self.samples = None if samples is None else whole_number("samples", samples, 1, limits.SAMPLES)
-        self._rng = np.random.default_rng(None if seed is None else whole_number("seed", seed, 0, limits.SEED))
+        self.seed = None if seed is None else whole_number("seed", seed, 0, limits.SEED)
+        self._rng = np.random.default_rng(self.seed)
 
     def __repr__(self) -> str:
         return f"Simulator(indistinguishability={self.indistinguishability}, samples={self.samples})"
+
+    def seek(self, step: int) -> None:
+        if self.samples is not None and self.seed is not None:
+            self._rng = np.random.default_rng([self.seed, step, 1])
 
     def probabilities(self, state: State) -> Tensor:
         exact = self._exact(state)
@@ -53,5 +58,4 @@ class Simulator(Backend):
         p = exact.detach().cpu().double().numpy()
         if self.samples is None:
             return p
-        p = p.clip(0)  # Rounding can leave -1e-9.
         return self._rng.multinomial(self.samples, p / p.sum(1, keepdims=True))

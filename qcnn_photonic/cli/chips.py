@@ -1,6 +1,6 @@
 """`plan`, `submit` and `emulate`."""
 
-import threading
+import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -40,8 +40,8 @@ def plan(
         if target.platform is not None:
             target = replace(target, shot_budget=0, journal=Path(folder, "unused.db"))
         cost = target.backend(gradient or "shift", circuits=True).plan(model, x, gradient is not None)
-    task = "One training step on" if gradient else "Classifying"
-    return Report(cost.as_dict() | {"images": len(x)}, [f"{task} {images}.", f"Cost: {describe(cost)}."])
+    task = "For one training step on" if gradient else "To classify"
+    return Report(cost.as_dict() | {"images": len(x)}, [f"{task} {images}:", f"{describe(cost)}."])
 
 
 def submit(
@@ -126,7 +126,8 @@ def emulate(
 
     def serve() -> None:
         with stack, suppress(KeyboardInterrupt):
-            threading.Event().wait()
+            while True:
+                time.sleep(0.2)
 
     return Report(
         {"url": emulator.url, "platform": emulator.platform},

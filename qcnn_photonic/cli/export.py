@@ -43,15 +43,16 @@ def export(
         chosen = found.subset(index or [0])
         x, images = tensor(chosen), chosen.origins.tolist()
     about = exporter.export(model, x, out, hardware, lowering, samples, force=force)
-    facts = {key: about[key] for key in ("lowering", "modes", "settings", "classes", "logits", "files")}
+    facts = {key: about[key] for key in ("lowering", "modes", "settings", "classes", "logits")}
+    files = [*about["files"], "export.json"]
     return Report(
-        facts | {"folder": str(out), "images": images, "built_in_example": data is None},
+        facts | {"folder": str(out), "files": files, "images": images, "built_in_example": data is None},
         [
             f"Exported the {about['lowering']} circuit: {about['modes']} modes, {about['settings']:,} settings.",
             *(
                 f"Image: {image}. The model's class for it: {name}."
                 for image, name in zip(images, about["classes"], strict=True)
             ),
-            f"Wrote {', '.join(about['files'])} in {out}.",
+            f"Wrote {', '.join(files)} in {out}.",
         ],
     )

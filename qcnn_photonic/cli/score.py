@@ -7,7 +7,7 @@ import typer
 
 from ..files import csv_bytes, refuse_overwrite, write_files
 from .inputs import Force, Limit, ModelPath, Reading, Source, load_model, tensor, which_images
-from .output import Report, progress
+from .output import Report, progress, say
 from .target import Target
 
 if TYPE_CHECKING:
@@ -81,6 +81,9 @@ def predict(
         refuse_overwrite(out, allowed=force)
     model, records = load_model(path), []
     for source in sources:
+        if Path(source).name.lower() in ("thumbs.db", "desktop.ini", ".ds_store"):  # What `folder/*` sweeps up.
+            say(f"Skipped {source}.")
+            continue
         data = reading.load(source, model, labelled=False)
         confidences, classes = logits(model, tensor(data)).softmax(1).max(1)
         records += [

@@ -84,8 +84,8 @@ class Target:
             return backends.PercevalBackend(hardware, self.lowering, self.samples, gradient, self.seed or 0)
         return backends.Simulator(hardware.noise.indistinguishability, self.samples, self.seed or 0)
 
-    def ask_first(self, chosen: "Backend", whole: Callable[["Plan"], "Plan"] = lambda plan: plan) -> None:
-        """On a platform, quote the run before its first purchase. `whole` adds what will follow that purchase."""
+    def ask_first(self, chosen: "Backend", whole: Callable[["Plan"], "Plan"] | None = None) -> None:
+        """On a platform, quote the run before its first purchase. In training, `whole` adds the later steps."""
 
         if self.platform is None:
             return
@@ -93,9 +93,9 @@ class Target:
 
         def approve(first: "Plan") -> None:
             backend.approve = None
-            plan = whole(first)
+            plan = first if whole is None else whole(first)
             say(f"To buy from {self.platform}: {describe(plan)}.")
-            backend.check_budgets(plan)
+            backend.check_budgets(plan, training=whole is not None)
             if not self.yes:
                 say("Spend this? Type y or n.")
                 if sys.stdin.readline().strip().lower() not in ("y", "yes"):

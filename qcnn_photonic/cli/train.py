@@ -12,7 +12,7 @@ from ..errors import InputError, whole_number
 from ..files import refuse_overwrite, write_files
 from ..stages import parse_stages
 from .inputs import Force, Reading, Source, load_model, tensor
-from .output import Report, progress
+from .output import Report, progress, say
 from .score import score
 from .target import Target
 
@@ -27,8 +27,8 @@ class Start:
     preset: Annotated[str | None, typer.Option(help="One of the paper's circuits: paper-4x4 or paper-8x8.")] = None
     init: Annotated[Path | None, typer.Option(metavar="MODEL", help="Continue from a saved model.")] = None
 
-    def begin(self, source: str, reading: Reading, seed: int) -> tuple["QCNNClassifier", "Dataset", "Dataset"]:
-        """The model to train, and the training and test images."""
+    def begin(self, source: str, reading: Reading, seed: int) -> tuple["QCNNClassifier", "Dataset", "Dataset", bool]:
+        """The model to train, the training and test images, and whether the test images are surely new to it."""
         import numpy as np
         import torch
 
@@ -43,8 +43,9 @@ class Start:
         model = load_model(self.init) if self.init else preset(self.preset) if self.preset else None
         data = reading.load(source, model)
         # A model that is trained further keeps its split, or its test images would have been trained on.
+        unseen = self.init is None
         if model is not None and model.split and (test := held_out(data, model.split)) is not None:
-            data = replace(data, test=np.isin(data.origins, test.origins))
+            data, unseen = replace(data, test=np.isin(data.origins, test.origins)), True
         train, test, memo = hold_out(data, seed)
         names = data.classes()
         if self.init is None:
@@ -57,7 +58,7 @@ class Start:
         assert model is not None
         test.targets(model.class_names)
         model.split, model.resample = memo, model.resample or reading.size is not None
-        return model, train, test
+        return model, train, test, unseen
 
 
 def _is_model(path: Path) -> bool:
@@ -68,6 +69,17 @@ def _is_model(path: Path) -> bool:
     except InputError:
         return False
     return True
+
+
+def _mention_misfit(model: "QCNNClassifier", name: str) -> None:
+    from ..hardware import load_hardware
+    from ..lowerings import choose_lowering, fitted_circuit
+
+    hardware = load_hardware(name)
+    try:
+        fitted_circuit(model.program, hardware, choose_lowering(hardware, None))
+    except InputError as error:
+        say(f"Note: this model trains on the simulator, but is too big for the chip. {error}")
 
 
 def train(
@@ -104,7 +116,7 @@ def train(
     curves, confusion = out.with_suffix(".curves.png"), out.with_suffix(".confusion.png")
     for picture in (curves, confusion):
         refuse_overwrite(picture, allowed=force or (picture.is_file() and pictures.is_our_picture(picture)))
-    model, train, test = start.begin(source, reading, target.seed or 0)
+    model, train, test, unseen = start.begin(source, reading, target.seed or 0)
     out.parent.mkdir(parents=True, exist_ok=True)
     x, y = tensor(train), torch.from_numpy(train.targets(model.class_names))
     backend = model.backend = target.backend(gradient or "shift")
@@ -118,6 +130,10 @@ def train(
         fine_tune=start.init is not None,
     )
 
+    height, width = model.input_shape
+    say(f"{model.num_classes:,} classes of {height}×{width} images: {len(train):,} to train on, {len(test):,} to test.")
+    if target.hardware is not None and isinstance(backend, Simulator):
+        _mention_misfit(model, target.hardware)
     result: dict[str, Any] = {}
     if isinstance(backend, ChipBackend):
         each_step = [backend.plan(model, x[rows], True) for rows in islice(recipe.batches(len(x)), recipe.steps)]
@@ -145,6 +161,7 @@ def train(
         "test_accuracy": scores["accuracy"],
         "train_images": len(train),
         "test_images": len(test),
+        "test_images_unseen": unseen,
         "class_names": model.class_names,
         "steps": recipe.steps,
         "restarts": recipe.restarts,
@@ -156,9 +173,10 @@ def train(
     return Report(
         result,
         [
-            model.summary(),
+            model.summary() + ("" if model.convention == "ry" else " with MerLin's Rx gates, which learn less than Ry"),
             f"Test accuracy {scores['accuracy']:.2%} on {len(test):,} held-out images, on the simulator at "
             f"indistinguishability {model.backend.indistinguishability:g}.",
+            *([] if unseen else [f"{start.init} was trained on other data, which may have held these test images."]),
             f"Wrote {out}, {curves} and {confusion}.",
         ],
     )

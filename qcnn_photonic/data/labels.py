@@ -12,6 +12,7 @@ def label_text(value: object) -> str:
     if value != value:  # NaN
         return ""
     text = value.decode() if isinstance(value, bytes) else str(value)
+    text = text.encode(errors="backslashreplace").decode()  # a folder's name need not be valid UTF-8
     text = unicodedata.normalize("NFC", text).strip()  # macOS decomposes the accents in folder names
     number = unicodedata.normalize("NFKC", text)  # full-width digits
     if _NUMBER.fullmatch(number) and float(number).is_integer():

@@ -47,6 +47,8 @@ def pictures_in(folder: Path) -> list[Path]:
 
 def read_picture(path: Path, request: Request, label: str = "") -> Dataset:
     """Read one image file."""
+    if path.suffix.lower() in (".heic", ".heif"):
+        raise InputError(f"Cannot read {path}: HEIC photos are not supported. Convert them to JPEG, or remove them.")
     with reading(path, f"an image ({', '.join(_FORMATS)})"):
         return assemble(str(path), _decode(path)[None], [label], request, [str(path)])
 

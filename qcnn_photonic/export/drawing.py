@@ -10,10 +10,9 @@ from ..circuit import DUMP, Circuit, Permutation, Phase, Reinjection, Splitter
 _PITCH, _CELL, _LEFT, _TOP = 34, 62, 120, 66
 _INK, _BRANCH = "#333333", "#c2410c"
 _FILLS = {"QConv": "#bfdbfe", "QDense": "#bbf7d0", "QPool": "#fed7aa"}
-_KEY = (
-    "Boxes are beam splitters and circles are phases, in radians. Grey ones load the photons or split the outputs.",
-    "With feed-forward, each orange panel is one branch: if its detector clicks, the spare photon takes its arrow.",
-)
+_KEY = "Boxes are beam splitters (Perceval's BS.{}), in radians. Grey ones are always BS.Ry."
+_FEED_FORWARD_KEY = "Each orange panel is a feed-forward branch: if its detector clicks, the spare takes its arrow."
+_PASSIVE_KEY = "Ovals are phases. A part that shows no value changes with the setting, unless it is 50:50."
 
 
 def draw(circuit: Circuit, values: Mapping[str, float], title: str) -> str:
@@ -38,10 +37,11 @@ def draw(circuit: Circuit, values: Mapping[str, float], title: str) -> str:
         if mode not in sheet.detected:
             sheet.wire(mode, last)
             sheet.detector(mode, last)
-            name = f"dense_{port}" if port >= 0 else "dump" if port == DUMP else "ignored"
+            name = circuit.port_name(mode) if port >= 0 else "dump" if port == DUMP else "ignored"
             sheet.text(name, _x(last) + 20, _y(mode), anchor="start", size=12)
     sheet.text(title, 10, 16, anchor="start", size=15)
-    for i, line in enumerate(_KEY):
+    gate = "Rx" if any(isinstance(part, Splitter) and part.convention == "rx" for part in circuit.components) else "Ry"
+    for i, line in enumerate((_KEY.format(gate), _FEED_FORWARD_KEY if circuit.registers else _PASSIVE_KEY)):
         sheet.text(line, 10, _y(circuit.modes) + 16 * i, anchor="start", size=11)
     drawing = svg.Drawing(max(_x(last) + 100, 740), _y(circuit.modes) + 32, font_family="sans-serif")
     drawing.extend([svg.Rectangle(0, 0, drawing.width, drawing.height, fill="white"), *sheet.lines, *sheet.marks])
@@ -85,7 +85,7 @@ class _Sheet:
         x, y = _x(self.take(part.mode, part.mode + tall) + 0.5), _y(part.mode + tall / 2)
         name = part.angle or "50:50"
         style = {"fill": _FILLS.get(name.split("_")[0], "#e5e7eb"), "stroke": _INK}
-        shape = svg.Rectangle(x - 25, y - 27, 50, 54, rx=5, **style) if tall else svg.Circle(x, y, 16, **style)
+        shape = svg.Rectangle(x - 25, y - 27, 50, 54, rx=5, **style) if tall else svg.Ellipse(x, y, 26, 15, **style)
         shape.append_title(name)
         self.marks.append(shape)
         words = (

@@ -1,7 +1,9 @@
 """Writes the export folder. docs/formats.md describes it."""
 
+import hashlib
 import io
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, assert_never
 
@@ -53,7 +55,8 @@ def export(
     with torch.no_grad():
         state = model.final_state(x)
         work = PercevalBackend(chip, lowering, samples).prepare(state)
-        logits = model.layers.Readout(Simulator().probabilities(state))  # type: ignore[operator]
+        probabilities = Simulator().probabilities(state)
+        logits = model.readout(probabilities)
     sweeps, circuit = work.lowered.sweeps, work.lowered.circuit
     settings = sum(map(len, sweeps))
     if settings * 8 * (2 * circuit.modes**2 + len(x)) > limits.FILE_BYTES:
@@ -63,7 +66,7 @@ def export(
         "values": np.concatenate([sweep.values for sweep in sweeps]),
         "weights": work.lowered.weights.to_dense().numpy(),
     }
-    arrays |= _readout(model, state.images)
+    arrays |= _readout(model.readout, probabilities)
     if not circuit.registers:
         arrays["unitaries"] = _unitaries(sweeps[0])
     if samples is not None:
@@ -103,7 +106,7 @@ def export(
         "experiments": list(experiments),
         "classes": [model.class_names[i] for i in logits.argmax(1)],
         "logits": logits.tolist(),
-        "files": [*files, _MANIFEST],
+        "files": {name: _digest(data) for name, data in files.items()},
     }
     _replace(folder, files | {_MANIFEST: _json(about)}, force)
     return about
@@ -113,31 +116,37 @@ def _json(value: object) -> bytes:
     return (json.dumps(value, indent=1) + "\n").encode()
 
 
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
 def _replace(folder: Path, files: dict[str, bytes], force: bool) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; expected a folder to export into.")
     try:
         previous = json.loads((folder / _MANIFEST).read_bytes())
-        ours = set(previous["files"]) if previous["format"] == "qcnn_photonic export" else set()
-    except (OSError, ValueError, KeyError, TypeError):
-        ours = set()
+        digests = dict(previous["files"]) if previous["format"] == "qcnn_photonic export" else {}
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        digests = {}
+    # A file that the user has edited since the last export is theirs.
+    listed = (path for path in folder.glob("*") if path.name in digests and path.is_file())
+    ours = {path.name for path in listed if _digest(path.read_bytes()) == digests[path.name]}
+    ours |= {_MANIFEST} if digests else set()
     for name in files:
         refuse_overwrite(folder / name, allowed=force or name in ours)
     write_files({folder / name: data for name, data in files.items()})
-    for path in folder.glob("experiment_*.pcvl"):
-        if path.name in ours and path.name not in files:
-            path.unlink()
+    for name in ours - set(files):
+        (folder / name).unlink()
 
 
-def _readout(model: QCNNClassifier, like: Tensor) -> dict[str, np.ndarray]:
-    """The readout as a matrix and an offset on plain probabilities."""
-    outcomes = len(model.program.dense.outcomes)
-    readout: Any = model.layers.Readout
-    with torch.enable_grad():
-        weight = torch.autograd.functional.jacobian(readout, like.new_zeros(1, outcomes))[0, :, 0]
+def _readout(readout: Callable[[Tensor], Tensor], probabilities: Tensor) -> dict[str, np.ndarray]:
+    """The readout as a matrix and an offset on plain probabilities, checked on these and on some others."""
+    origin = torch.zeros_like(probabilities[:1])
+    with torch.inference_mode(False), torch.enable_grad():
+        weight = torch.autograd.functional.jacobian(readout, origin.clone())[0, :, 0]
     with torch.no_grad():
-        bias, uniform = readout(like.new_zeros(1, outcomes))[0], like.new_full((1, outcomes), 1 / outcomes)
-        if not torch.allclose(readout(uniform), uniform @ weight.T + bias, atol=1e-4, rtol=1e-4):
+        bias, probes = readout(origin)[0], torch.cat([probabilities, torch.eye(64, origin.shape[1]).to(origin)])
+        if not torch.allclose(readout(probes), probes @ weight.T + bias, atol=1e-3, rtol=1e-4):
             raise InputError("Only a linear readout can be exported. Use model.to_perceval for the circuit alone.")
     return {"readout_weight": weight.cpu().double().numpy(), "readout_bias": bias.cpu().double().numpy()}
 

@@ -114,6 +114,10 @@ class QCNNClassifier(nn.Module):
         """(batch, outcomes), before the readout. `layers.QDense.output_keys` names the outcomes."""
         return self._dense(self._front(x))
 
+    def readout(self, probabilities: Tensor) -> Tensor:
+        """The logits for these probabilities: whatever follows `layers.QDense`."""
+        return self.layers[self._dense.depth + 1 :](probabilities)
+
     def final_state(self, x: Tensor) -> State:
         """What a back end is given: the encoded images and all the angles."""
         return self._dense.advance(self._front(x))
@@ -124,11 +128,11 @@ class QCNNClassifier(nn.Module):
         return x
 
     def estimate(self, x: Tensor) -> Estimate:
-        """Run the back end once, and give predictions with their standard errors."""
+        """Run the back end once, and give predictions with their standard errors. Hooks on QDense do not run."""
         with torch.no_grad():
             state = self.final_state(x)
             measurement = self.backend.measure(state)
-        return estimate(measurement, self.layers[self._dense.depth + 1 :], state.images)
+        return estimate(measurement, self.readout, state.images)
 
     def to_perceval(self, image: Any, *, values: bool = True) -> "perceval.Experiment":
         """The network with feed-forward, and one (H, W) image as its input.
@@ -189,6 +193,11 @@ class QCNNClassifier(nn.Module):
     @classmethod
     def from_merlin(cls, config: Mapping[str, Any], state_dict: Mapping[str, Tensor]) -> Self:
         """The model that gives the logits of MerLin's, from its `export_config()` and `state_dict()`."""
+        if not (isinstance(state_dict, Mapping) and all(isinstance(t, Tensor) for t in state_dict.values())):
+            raise InputError(
+                f"Expected a state dict of tensors; got {reprlib.repr(state_dict)}. "
+                "If a checkpoint wraps it in another dict, pass that entry."
+            )
         return cls._restore(config, state_dict)
 
     @classmethod
@@ -208,22 +217,17 @@ class QCNNClassifier(nn.Module):
         """Write one safetensors file. An existing file is replaced atomically."""
         config, tensors = self.export_config(), self.state_dict()
         # Nothing is written that `load` would refuse, or read as another model.
-        if type(self.layers.Readout) is not type(self._restore_for_saving(config, tensors).layers.Readout):
-            raise InputError("A model whose Readout was replaced cannot be rebuilt. Save its state_dict() instead.")
+        try:
+            if _structure(self.layers) != _structure(QCNNClassifier._restore(config, tensors).layers):
+                raise InputError("A layer was replaced, added or hooked.")
+        except InputError as error:
+            raise InputError(f"This model could not be loaded again, so save its state_dict(). {error}") from None
         names = self._checked_names([str(name) for name in self.class_names])
         write_model(
             Path(path),
             Record(config=config, class_names=names, resample=self.resample, split=self.split),
             tensors,
         )
-
-    def _restore_for_saving(self, config: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> "QCNNClassifier":
-        try:
-            return QCNNClassifier._restore(config, tensors)
-        except InputError as error:
-            raise InputError(
-                f"This model could not be loaded again, so save its state_dict() instead. {error}"
-            ) from None
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -240,3 +244,8 @@ class QCNNClassifier(nn.Module):
         if len(set(names)) != len(names) or len(names) != self.num_classes:
             raise InputError(f"Expected {self.num_classes} different class names; got {reprlib.repr(names)}.")
         return names
+
+
+def _structure(layers: nn.Sequential) -> list[tuple[str, type, bool]]:
+    named = layers.named_children()
+    return [(name, type(layer), bool(layer._forward_hooks or layer._forward_pre_hooks)) for name, layer in named]

@@ -42,11 +42,12 @@ class StageLayer(nn.Module):
         return repr(self.engine.program.stages[self.depth])
 
     def forward(self, x: Tensor | State) -> Any:
-        return self.advance(x)
+        return self.advance(x, keep=True)
 
-    def advance(self, x: Tensor | State) -> State:
+    def advance(self, x: Tensor | State, keep: bool = False) -> State:
+        """With `keep`, the state has a copy of the angles, so that later training does not change it."""
         px = self.px
-        own = () if px is None else (px,)
+        own = () if px is None else (px.clone() if keep else px,)
         if not isinstance(x, State):
             dtype = torch.float64 if px is None else px.dtype  # A pool has no dtype, so it loses no precision.
             x = State(self.engine, encode(x, self.engine.program.input_shape, dtype), (), 0)

@@ -16,7 +16,7 @@ class ScaledLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         if input.dim() == 2:
             return torch.addmm(self.bias, input, self.weight.T, alpha=self.in_features)
-        return self(input.reshape(-1, self.in_features)).reshape(*input.shape[:-1], self.out_features)
+        return self.forward(input.reshape(-1, self.in_features)).reshape(*input.shape[:-1], self.out_features)
 
 
 class DetectorGroups(nn.Module):

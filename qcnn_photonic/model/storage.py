@@ -1,6 +1,5 @@
 """The model file: safetensors, with one JSON record in its metadata. docs/formats.md describes it."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -30,9 +29,22 @@ class Record(_Versioned):
     split: dict[str, Any] | None
 
 
+def _is_archive(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"PK\x03\x04"
+
+
 def write_model(path: Path, record: Record, tensors: Mapping[str, Tensor]) -> None:
+    if _is_archive(path):
+        raise InputError(f"{path} holds a torch checkpoint or another archive. Save to a .safetensors file instead.")
     own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    write_files({path: safetensors.torch.save(own, {_KEY: json.dumps(record.model_dump())})})
+    try:
+        text = record.model_dump_json()
+    except ValueError as error:
+        raise InputError(f"The class names or the split cannot be written as UTF-8 JSON: {error}") from None
+    write_files({path: safetensors.torch.save(own, {_KEY: text})})
 
 
 def read_model(path: Path) -> tuple[Record, dict[str, Tensor]]:
@@ -40,6 +52,11 @@ def read_model(path: Path) -> tuple[Record, dict[str, Tensor]]:
         raise InputError(f"Expected a model file at {path}, and there is none. Make one with `train` or `save`.")
     if path.stat().st_size > limits.FILE_BYTES:
         raise InputError(f"{path} is over {limits.FILE_BYTES:,} bytes, too large for a model.")
+    if _is_archive(path):
+        raise InputError(
+            f"{path} is an archive such as torch.save writes, not a model file. To convert a MerLin checkpoint, "
+            "call QCNNClassifier.from_merlin(config, state_dict).save(...) in Python."
+        )
     try:
         with safetensors.safe_open(path, "pt") as file:
             text = (file.metadata() or {}).get(_KEY)

@@ -76,7 +76,7 @@ def tabulate(layout: Layout, steps: TableSteps, d: Tables, angles: int) -> Tenso
     m = layout.dense.wires
     d_places = d.rows.new_zeros(2, inputs + f, m + f)
     d_places[0, : d.rows.shape[1]] = d.rows.T
-    d_places[1, : len(d.columns)] = d.columns
+    d_places[1, : d.columns.shape[0]] = d.columns
     d_passes, d_clicks = d_places.split_with_sizes([m, f], 2)
     survives, clicks = steps.front.split_with_sizes([kept, f], 2)
 

@@ -111,7 +111,7 @@ def tabulate(layout: Layout, angles: Tensor, shape: tuple[int, int]) -> tuple[Ta
 
     injected = passes[:, inputs:].reshape(2 * f, m)
     at_low, at_high = injected.index_select(1, layout.low), injected.index_select(1, layout.high)
-    exits, pure = abs2(injected).view(2, f, m), (at_low * at_high.conj()).view(2, f, len(layout.low))
+    exits, pure = abs2(injected).view(2, f, m), (at_low * at_high.conj()).view(2, f, layout.low.shape[0])
     coherence, branches, weights, chain = pure, injected, None, None
     if layout.front.pools > 1:
         chain = click_chains(layout.front, clicks[:, inputs:])
@@ -169,7 +169,8 @@ def evaluate(layout: Layout, tables: Tables, images: Tensor, v: float) -> tuple[
         survivors = survivors.index_select(1, layout.front.first_clicks)
     overlaps = survivors * tables.branches.conj()
     weighted = overlaps if tables.branch_weights is None else overlaps * tables.branch_weights
-    exchange = torch.baddbmm(neither * neither.mT.conj(), weighted.mT, overlaps.conj())
+    joint = torch.addcmul(joint, neither, neither.mT.conj(), value=v)
+    joint = torch.baddbmm(joint, weighted.mT, overlaps.conj(), alpha=v).real.reshape(b, m * m)
     both = _like(chances[m:, :, m:], tables.rows).transpose(0, 1).reshape(b, f * f)
     if b > f:  # A product of three factors, taken in the order with the smaller intermediate.
         partial = (tables.row_coherence.unsqueeze(1) * tables.column_coherence).view(f * f, outcomes)
@@ -177,11 +178,9 @@ def evaluate(layout: Layout, tables: Tables, images: Tensor, v: float) -> tuple[
     else:
         partial = torch.mm(both.reshape(b * f, f), tables.column_coherence).view(b, f, outcomes)
         both_exchange = (partial * tables.row_coherence).sum(1).real
-    exchange = exchange.real
     if v != 1:
-        exchange, both_exchange = exchange * v, both_exchange * v
-    ordered_pairs = (exchange + joint).reshape(b, m * m)
-    probabilities = both_exchange.scatter_add(1, layout.outcome_of.expand(b, m * m), ordered_pairs)
+        both_exchange = both_exchange * v
+    probabilities = both_exchange.scatter_add(1, layout.outcome_of.expand(b, m * m), joint)
     return probabilities, ImageSteps(
         pixels, half, amplitudes, chances, half_spread, neither, survivors, overlaps, both, partial
     )

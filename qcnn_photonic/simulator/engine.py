@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..errors import InputError
 from ..program import Program
 from . import adjoint, closed_form
 from .closed_form import Tables
@@ -37,8 +38,10 @@ class Engine:
     def probabilities(self, images: Tensor, angles: Tensor, indistinguishability: float = 1.0) -> Tensor:
         """(B, outcomes) for (B, H, W) images of unit norm and the vector of all the angles."""
         v = indistinguishability
+        if angles.dtype not in (torch.float32, torch.float64):
+            raise InputError(f"Expected a model in float32 or float64; got {angles.dtype}. Use model.float().")
         if transformed():
-            return _forward(self._home if angles.is_cpu else moved(self._home, angles.device), images, angles, v)[0]
+            return _recorded(self._home if angles.is_cpu else moved(self._home, angles.device), images, angles, v)
         if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(angles.device.type):
             with torch.autocast(angles.device.type, enabled=False):  # Half precision would not be exact.
                 return self.probabilities(images, angles, v)
@@ -48,8 +51,8 @@ class Engine:
                 return _WithAdjoint.apply(images, angles, layout, v)
         elif angles.is_cpu:  # On a GPU, comparing the angles would cost a round trip to the host.
             with _unrecorded():
-                return closed_form.evaluate(layout, self._tables(angles), images, v)[0]
-        return _forward(layout, images, angles, v)[0]
+                return closed_form.evaluate(layout, self._tables(angles), images, v)[0].relu_()
+        return _recorded(layout, images, angles, v)
 
     def _layout_on(self, device: torch.device) -> Layout:
         if device not in self._layouts:
@@ -73,6 +76,12 @@ def _forward(layout: Layout, images: Tensor, angles: Tensor, v: float) -> tuple[
     return probabilities, (tables, table_steps, image_steps)
 
 
+def _recorded(layout: Layout, images: Tensor, angles: Tensor, v: float) -> Tensor:
+    # Rounding can leave -1e-10, whose logarithm is NaN. Every route lifts that to zero and keeps the derivatives.
+    probabilities = _forward(layout, images, angles, v)[0]
+    return probabilities - probabilities.detach().clamp(max=0)
+
+
 class _WithAdjoint(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, images: Tensor, angles: Tensor, layout: Layout, v: float) -> Tensor:
@@ -80,7 +89,7 @@ class _WithAdjoint(torch.autograd.Function):
             probabilities, ctx.steps = _forward(layout, images, angles, v)
         ctx.save_for_backward(images, angles)
         ctx.constants = layout, v
-        return probabilities
+        return probabilities.relu_()
 
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..backends.chip import ChipBackend
+from ..errors import InputError
 from ..model import QCNNClassifier
 from .checkpoint import Checkpoint
 from .recipe import LABEL_SMOOTHING, Recipe, schedule
@@ -41,6 +42,8 @@ def fit(
     Frozen parameters stay as they are. The model's own angles are the first restart. A run that is started
     again with the same `checkpoint` carries on, and ends as it would have without the interruption.
     """
+    if len(x) != len(y) or len(x) < (recipe.batch if recipe else 1):
+        raise InputError(f"Expected a label for each image, and one batch or more; got {len(x)} and {len(y)} labels.")
     recipe = recipe or Recipe.choose(model, len(x))
     digest = hashlib.sha256(repr((model.export_config(), model.backend, recipe)).encode())
     for tensor in (x, y, *model.state_dict().values()) if checkpoint else ():
@@ -90,14 +93,12 @@ class _Run:
 
     def __post_init__(self) -> None:
         self.on_chip = isinstance(self.model.backend, ChipBackend)
-        if not self.on_chip:
-            with torch.no_grad():  # All at once, so that a blank image is reported by its index before any work.
-                self.x = self.model.final_state(self.x).images[:, None]
+        self.start = getattr(self.model.backend, "step", 0)
+        with torch.no_grad():  # All at once, so that a blank image is reported by its index before any work.
+            self.x = self.model.final_state(self.x).images[:, None]
         self.saved = self.checkpoint.read()
         race, final = (self.saved.pop(name, torch.zeros(0)).tolist() for name in ("race", "final"))
         self.history = History(race, final, len(race) + len(final))
-        if self.history.resumed_at and isinstance(self.model.backend, ChipBackend):
-            self.model.backend.step = self.history.resumed_at
 
     def descend(
         self,
@@ -119,6 +120,7 @@ class _Run:
         batches = self.recipe.batches(len(self.x), first + len(losses))
         for step, rows in zip(range(len(losses), steps), batches, strict=False):
             self.progress(first + step)
+            self.model.backend.seek(self.start + first + step)
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate * schedule(step, steps)
             optimizer.zero_grad()

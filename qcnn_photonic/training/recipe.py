@@ -14,7 +14,7 @@ from ..backends import Simulator
 from ..backends.chip import ChipBackend
 from ..errors import InputError, whole_number
 from ..model import QCNNClassifier
-from ..model.readouts import ScaledLinear
+from ..model.readouts import DetectorGroups, ScaledLinear
 
 LABEL_SMOOTHING = 0.03
 PIXEL_NOISE = 0.15
@@ -47,8 +47,9 @@ class Recipe:
     ) -> Self:
         """Fill in what is None from the model, its back end and the number of training images."""
         backend, modes = model.backend, model.program.dense.modes
-        # Restarts run under vmap, which neither circuits nor sampling can.
+        # Restarts run under vmap, which circuits, sampling and a user's own readout may not allow.
         can_race = isinstance(backend, Simulator) and backend.samples is None and not fine_tune
+        can_race &= isinstance(model.layers.Readout, torch.nn.Linear | DetectorGroups)
         if isinstance(backend, ChipBackend):
             usual = (
                 100,
@@ -70,7 +71,7 @@ class Recipe:
         )
         if restarts > 1 and not can_race:
             raise InputError(
-                f"Expected no restarts with circuits, samples or a saved model; got {restarts}. Leave them out."
+                f"Expected no restarts with circuits, samples, a saved model or a custom readout; got {restarts}."
             )
         seed = whole_number("seed", seed, 0, limits.SEED)
         return cls(seed, steps, min(batch, images), restarts, 0.2 if fine_tune else 1.0)

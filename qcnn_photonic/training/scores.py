@@ -12,6 +12,7 @@ def logits(model: QCNNClassifier, x: Tensor) -> Tensor:
     """Without gradients. The simulator takes the images in pieces, to bound memory; a chip takes them at once."""
     piece = max(1, 2**22 // (sum(model.input_shape) + model.program.dense.modes) ** 2)
     with torch.no_grad():
+        model.final_state(x)  # Reports a blank image by its index in the whole set.
         return torch.cat([model(part) for part in x.split(piece)]) if isinstance(model.backend, Simulator) else model(x)
 
 
