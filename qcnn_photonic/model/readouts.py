@@ -15,7 +15,7 @@ class ScaledLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         if input.dim() == 2:
-            return torch.addmm(self.bias, input, self.weight.T, alpha=self.in_features)
+            return torch.addmm(self.bias, input, self.weight.t(), alpha=self.in_features)
         return self.forward(input.reshape(-1, self.in_features)).reshape(*input.shape[:-1], self.out_features)
 
 

@@ -8,7 +8,7 @@ quadratic in the amplitudes, so for an amplitude it is half of the gradient: the
 import torch
 from torch import Tensor
 
-from .closed_form import ImageSteps, Tables, TableSteps
+from .closed_form import HALF, ImageSteps, Tables, TableSteps
 from .layout import Layout, Mesh
 
 
@@ -20,22 +20,22 @@ def evaluate(layout: Layout, tables: Tables, steps: ImageSteps, v: float, d_out:
     d_joint = d_out.gather(1, layout.outcome_of.expand(b, m * m)).view(b, m, m)
 
     d_spread = d_joint.transpose(0, 1).reshape(m * b, m)
-    d_column_exits = torch.mm(steps.half_spread.T, d_spread)
-    d_half_spread = torch.mm(d_spread, tables.column_exits.T).view(m, b * p)
-    d_row_exits = torch.mm(steps.chances.view(p, b * p), d_half_spread.T)
-    d_chances = torch.mm(tables.row_exits, d_half_spread).view(p, b, p)
+    d_column_exits = torch.mm(steps.half_spread.t(), d_spread)
+    d_half_spread = torch.mm(d_spread, tables.column_exits.t()).view(m, b * p)
+    d_row_exits = torch.mm(d_half_spread, steps.chances.view(p, b * p).t())
+    d_chances = torch.mm(tables.row_exits.t(), d_half_spread).view(p, b, p)
 
     d_exchange, d_both_exchange = (d_joint, d_out) if v == 1 else (d_joint * v, d_out * v)
     if b > f:
-        d_partial = torch.mm(steps.both.T, d_both_exchange).view(f, f, outcomes)
+        d_partial = torch.mm(steps.both.t(), d_both_exchange).view(f, f, outcomes)
         d_row_coherence = (d_partial * tables.column_coherence).sum(1)
         d_column_coherence = d_partial.mul_(tables.row_coherence.unsqueeze(1)).sum(0)
-        d_both = torch.mm(d_both_exchange, steps.partial.T)
+        d_both = torch.mm(d_both_exchange, steps.partial.t())
     else:
         d_row_coherence = (steps.partial * d_both_exchange.unsqueeze(1)).sum(0)
         d_partial = (tables.row_coherence * d_both_exchange.unsqueeze(1)).reshape(b * f, outcomes)
-        d_column_coherence = torch.mm(steps.both.reshape(b * f, f).T, d_partial)
-        d_both = torch.mm(d_partial, tables.column_coherence.T)
+        d_column_coherence = torch.mm(steps.both.reshape(b * f, f).t(), d_partial)
+        d_both = torch.mm(d_partial, tables.column_coherence.t())
     d_chances[m:, :, m:].transpose(0, 1).add_(d_both.view(b, f, f))
 
     d_amplitudes = d_chances.mul_(steps.amplitudes)
@@ -55,9 +55,9 @@ def evaluate(layout: Layout, tables: Tables, steps: ImageSteps, v: float, d_out:
     d_neither.addcmul_(d_exchange, steps.neither.mT)
 
     d_flat = d_amplitudes.view(p * b, p)
-    d_columns = torch.mm(steps.half.T, d_flat)
-    d_half = torch.mm(d_flat, tables.columns.T).view(p, steps.pixels.shape[1])
-    d_rows = torch.mm(d_half, steps.pixels.T)
+    d_columns = torch.mm(steps.half.t(), d_flat)
+    d_half = torch.mm(d_flat, tables.columns.t()).view(p, steps.pixels.shape[1])
+    d_rows = torch.mm(d_half, steps.pixels.t())
     return Tables(
         d_rows,
         d_columns,
@@ -74,13 +74,13 @@ def tabulate(layout: Layout, steps: TableSteps, d: Tables, angles: int) -> Tenso
     """The gradient of the angles."""
     inputs, kept, f = layout.front.inputs, layout.front.kept, layout.front.detectors
     m = layout.dense.wires
-    d_places = d.rows.new_zeros(2, inputs + f, m + f)
-    d_places[0, : d.rows.shape[1]] = d.rows.T
-    d_places[1, : d.columns.shape[0]] = d.columns
+    h, w = d.rows.shape[1], d.columns.shape[0]
+    unused = d.rows.new_zeros(2 * (inputs + f) - h - w, m + f).split_with_sizes([inputs + f - h, inputs + f - w])
+    d_places = torch.cat([d.rows.t(), unused[0], d.columns, unused[1]]).view(2, inputs + f, m + f)
     d_passes, d_clicks = d_places.split_with_sizes([m, f], 2)
     survives, clicks = steps.front.split_with_sizes([kept, f], 2)
 
-    d_exits = torch.stack([d.row_exits, d.column_exits])[:, m:]
+    d_exits = torch.stack([d.row_exits.t(), d.column_exits])[:, m:]
     d_pure = torch.stack([d.row_coherence.mul_(layout.orders), d.column_coherence])
     injected, d_injected = steps.injected.view(2, f, m), d.branches
     if steps.chain is not None and d.branch_weights is not None:
@@ -91,10 +91,9 @@ def tabulate(layout: Layout, steps: TableSteps, d: Tables, angles: int) -> Tenso
         d_exits, d_pure = torch.bmm(back, d_exits), torch.bmm(back, d_pure)
         # The chain is (1 - step)⁻¹, since no photon clicks twice in one pool.
         d_clicks[:, inputs:].addcmul_(torch.bmm(torch.bmm(back, d_chain), back), clicks[:, inputs:])
-    d_pure = d_pure.view_as(steps.at_low)
-    d_pairs = torch.zeros_like(d_injected).scatter_add_(1, layout.low.expand_as(d_pure), d_pure * steps.at_high)
-    d_pairs.scatter_add_(1, layout.high.expand_as(d_pure), d_pure * steps.at_low)
-    d_passes[:, inputs:] = d_injected.add_(d_pairs, alpha=0.5).view(2, f, m).addcmul_(d_exits, injected)
+    d_ends = (steps.at_ends * d_pure.unsqueeze(2)).view(2, f, layout.ends.shape[0])
+    d_reinjected = d_passes[:, inputs:].scatter_add_(2, layout.other_ends.expand_as(d_ends), d_ends).mul_(HALF)
+    d_reinjected.add_(d_injected.view(2, f, m)).addcmul_(d_exits, injected)
 
     d_front = torch.cat([torch.bmm(d_passes, steps.dense.mT), d_clicks], 2)
     d_dense = torch.bmm(survives.mT, d_passes)
@@ -107,6 +106,6 @@ def tabulate(layout: Layout, steps: TableSteps, d: Tables, angles: int) -> Tenso
 def _propagate(mesh: Mesh, taps: Tensor, rows: Tensor, d_taps: Tensor, d_angles: Tensor) -> None:
     # A mesh is orthogonal, so running its outputs backwards gives the amplitudes and gradients on both wires
     # of every gate. The angle's derivative is their cross product: its 1/2 cancels the factor 2.
-    amplitudes = torch.mm(rows.index_select(0, mesh.gate_rows), taps.view(-1, mesh.wires).T)
-    gradients = torch.mm(rows.index_select(0, mesh.partner_rows), d_taps.view(-1, mesh.wires).T)
+    amplitudes = torch.mm(rows.index_select(0, mesh.gate_rows), taps.view(-1, mesh.wires).t())
+    gradients = torch.mm(rows.index_select(0, mesh.partner_rows), d_taps.view(-1, mesh.wires).t())
     d_angles.index_add_(0, mesh.gate_angles, gradients.mul_(amplitudes.mul_(mesh.signs)).sum(1))

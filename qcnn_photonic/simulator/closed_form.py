@@ -13,6 +13,10 @@ from torch import Tensor
 from .layout import Front, Layout, Mesh
 
 
+with torch.inference_mode(False):  # A Python number would be converted anew at every use.
+    HALF = torch.tensor(0.5, dtype=torch.float32, device="cpu")
+
+
 def abs2(z: Tensor) -> Tensor:
     return (z * z.conj()).real if z.is_complex() else z * z
 
@@ -23,7 +27,7 @@ def _like(real: Tensor, other: Tensor) -> Tensor:
 
 def gate_entries(angles: Tensor, real: bool) -> Tensor:
     """Every value that a column of gates can hold, in the order of `Mesh.picks`."""
-    half = angles * 0.5
+    half = angles * HALF
     cos, sin = half.cos(), half.sin()
     upper, lower = (sin, -sin) if real else (1j * sin, 1j * sin)
     return torch.cat([cos, upper, lower, cos.new_ones(1)])
@@ -71,8 +75,9 @@ class Tables(NamedTuple):
     columns: Tensor
     """(W, P): the same for the column photon."""
     row_exits: Tensor
+    """(M, P): the chance of leaving by each output, for a photon first found at each place."""
     column_exits: Tensor
-    """(P, M): the chance of leaving by each output, for a photon first found at each place."""
+    """(P, M): the same for the column photon."""
     row_coherence: Tensor
     column_coherence: Tensor
     """(F, O): the density matrix of the photon that replaces a click, at the two modes of each outcome.
@@ -91,8 +96,7 @@ class TableSteps(NamedTuple):
     dense: Tensor
     dense_rows: Tensor
     injected: Tensor
-    at_low: Tensor
-    at_high: Tensor
+    at_ends: Tensor
     pure: Tensor
     chain: Tensor | None
 
@@ -110,8 +114,9 @@ def tabulate(layout: Layout, angles: Tensor, shape: tuple[int, int]) -> tuple[Ta
     places = torch.cat([passes, clicks], 2)
 
     injected = passes[:, inputs:].reshape(2 * f, m)
-    at_low, at_high = injected.index_select(1, layout.low), injected.index_select(1, layout.high)
-    exits, pure = abs2(injected).view(2, f, m), (at_low * at_high.conj()).view(2, f, layout.low.shape[0])
+    at_ends = injected.index_select(1, layout.ends).view(2, f, 2, layout.orders.shape[0])
+    at_low, at_high = at_ends.unbind(2)
+    exits, pure = abs2(injected).view(2, f, m), at_low * at_high.conj()
     coherence, branches, weights, chain = pure, injected, None, None
     if layout.front.pools > 1:
         chain = click_chains(layout.front, clicks[:, inputs:])
@@ -121,16 +126,16 @@ def tabulate(layout: Layout, angles: Tensor, shape: tuple[int, int]) -> tuple[Ta
     row_exits, column_exits = torch.cat([layout.stays, exits], 1).unbind()
     row_coherence, column_coherence = coherence.unbind()
     tables = Tables(
-        places[0, : shape[0]].T,
+        places[0, : shape[0]].t(),
         places[1, : shape[1]],
-        row_exits,
+        row_exits.t(),
         column_exits,
         row_coherence.conj() * layout.orders,
         column_coherence,
         branches,
         weights,
     )
-    return tables, TableSteps(front, front_rows, dense, dense_rows, injected, at_low, at_high, pure, chain)
+    return tables, TableSteps(front, front_rows, dense, dense_rows, injected, at_ends, pure, chain)
 
 
 class ImageSteps(NamedTuple):
@@ -149,7 +154,7 @@ class ImageSteps(NamedTuple):
 def evaluate(layout: Layout, tables: Tables, images: Tensor, v: float) -> tuple[Tensor, ImageSteps]:
     """(B, O) probabilities for (B, H, W) images of unit norm, and photons of indistinguishability `v`."""
     b, h, w = images.shape
-    p, m = tables.row_exits.shape
+    m, p = tables.row_exits.shape
     f, outcomes = tables.row_coherence.shape
     # With the batch as the middle axis, acting on either register is one plain matrix product.
     pixels = _like(images.transpose(0, 1).reshape(h, b * w), tables.rows)
@@ -158,20 +163,21 @@ def evaluate(layout: Layout, tables: Tables, images: Tensor, v: float) -> tuple[
 
     # What distinguishable photons would do.
     chances = abs2(amplitudes)
-    half_spread = torch.mm(tables.row_exits.T, chances.view(p, b * p)).view(m * b, p)
+    half_spread = torch.mm(tables.row_exits, chances.view(p, b * p)).view(m * b, p)
     joint = torch.mm(half_spread, tables.column_exits).view(m, b, m).transpose(0, 1)
 
     # Interference with the photons exchanged: if neither clicked, if one did, and if both did.
     row_passed, row_clicked = amplitudes.transpose(0, 1).split_with_sizes([m, f], 1)
     neither, column_clicked = row_passed.split_with_sizes([m, f], 2)
-    survivors = torch.cat([row_clicked[:, :, :m], column_clicked.mT], 1)
+    row_clicked, both_clicked = row_clicked.split_with_sizes([m, f], 2)
+    survivors = torch.cat([row_clicked, column_clicked.mT], 1)
     if tables.branch_weights is not None:
         survivors = survivors.index_select(1, layout.front.first_clicks)
     overlaps = survivors * tables.branches.conj()
     weighted = overlaps if tables.branch_weights is None else overlaps * tables.branch_weights
     joint = torch.addcmul(joint, neither, neither.mT.conj(), value=v)
     joint = torch.baddbmm(joint, weighted.mT, overlaps.conj(), alpha=v).real.reshape(b, m * m)
-    both = _like(chances[m:, :, m:], tables.rows).transpose(0, 1).reshape(b, f * f)
+    both = _like(abs2(both_clicked), tables.rows).reshape(b, f * f)
     if b > f:  # A product of three factors, taken in the order with the smaller intermediate.
         partial = (tables.row_coherence.unsqueeze(1) * tables.column_coherence).view(f * f, outcomes)
         both_exchange = torch.mm(both, partial).real
@@ -193,7 +199,7 @@ def pooled_density(front: Front, angles: Tensor, images: Tensor, real: bool) -> 
     injected, reclick = taps[:, front.inputs :].split_with_sizes([k, f], 2)
     chain = click_chains(front, reclick).to(taps.dtype)
     row, column = torch.einsum("rfh,rhi,rhj->rfij", chain, injected, injected.conj())
-    y = taps[0, : images.shape[1]].T @ images.to(taps.dtype) @ taps[1, : images.shape[2]]
+    y = taps[0, : images.shape[1]].t() @ images.to(taps.dtype) @ taps[1, : images.shape[2]]
     neither, column_clicked, row_clicked = y[:, :k, :k], y[:, :k, k:], y[:, k:, :k]
     row_given_click = torch.einsum("big,bjg->bgij", column_clicked, column_clicked.conj()) + torch.einsum(
         "bfg,fij->bgij", abs2(y[:, k:, k:]).to(taps.dtype), row

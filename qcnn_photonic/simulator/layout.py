@@ -57,9 +57,9 @@ class Layout(NamedTuple):
     front: Front
     dense: Mesh
     real: bool
-    low: Tensor
-    high: Tensor
-    """The two modes of each outcome."""
+    ends: Tensor
+    """The lower mode of each outcome, and then the higher mode of each."""
+    other_ends: Tensor
     outcome_of: Tensor
     """(1, M²): the outcome of each ordered pair of modes."""
     orders: Tensor
@@ -183,7 +183,7 @@ def lay_out(program: Program) -> Layout:
     outcome_of[low, high] = outcome_of[high, low] = np.arange(len(low))
     orders = np.where(low == high, 1, 2).astype(np.float32)
     stays = np.tile(np.eye(dense.modes, dtype=np.float32), (2, 1, 1))
-    arrays = (low, high, outcome_of.reshape(1, -1), orders, stays)
+    arrays = (np.concatenate([low, high]), np.concatenate([high, low]), outcome_of.reshape(1, -1), orders, stays)
     return Layout(front, schedule.mesh(taps, angles), program.convention == "ry", *map(torch.from_numpy, arrays))
 
 
