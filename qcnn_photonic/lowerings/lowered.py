@@ -45,10 +45,7 @@ def on_host(tensor: Tensor) -> np.ndarray:
 def settings_table(circuit: Circuit, state: State, count: int, own: Mapping[str, np.ndarray]) -> np.ndarray:
     """`count` settings: the lowering's `own` columns, and the model's angles in all the others."""
     columns = dict(zip(state.program.angle_names, on_host(torch.cat(state.angles)), strict=True)) | dict(own)
-    table = np.empty((count, len(circuit.parameters)))
-    for i, name in enumerate(circuit.parameters):
-        table[:, i] = columns[name]
-    return table
+    return np.stack([np.broadcast_to(columns[name], count) for name in circuit.parameters]).T
 
 
 def check_settings(count: int) -> None:

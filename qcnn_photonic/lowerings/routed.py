@@ -74,19 +74,21 @@ def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
     scale = prod(2 / period for period in periods)
 
     rows, columns, chosen, weights = [], [], [], []
+    loads = 0
     for u, s, v, rank in zip(left, singular, right, ranks, strict=True):
         a, b, weight, conjugate = _product_states(u.T[:rank], s[:rank], v[:rank])
         # With real gates a setting and its conjugate give the same probabilities, so one stands for both.
         own = np.arange(len(weight) * patterns).reshape(-1, patterns)
         copies = 1 + np.sign(conjugate[:, None] * patterns + mirror - own) if real else np.ones_like(own)
         load, pattern = np.nonzero(copies)
-        rows.append(a[load])
-        columns.append(b[load])
-        chosen.append(pattern)
+        rows.append(a)
+        columns.append(b)
+        chosen.append([loads + load, pattern])
+        loads += len(a)
         weights.append(weight[load] * copies[load, pattern] * scale)
 
-    values = loader_values(np.concatenate(rows), np.concatenate(columns))
-    pattern = np.concatenate(chosen)
+    load, pattern = np.concatenate(chosen, axis=1)
+    values = {name: v[load] for name, v in loader_values(np.concatenate(rows), np.concatenate(columns)).items()}
     for names, period, turn in zip(groups, periods, turns, strict=True):
         for window, name in enumerate(names, 1):
             values[name] = (2 * np.pi * (window * turn % period) / period)[pattern]

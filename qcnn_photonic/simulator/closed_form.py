@@ -12,7 +12,6 @@ from torch import Tensor
 
 from .layout import Front, Layout, Mesh
 
-
 with torch.inference_mode(False):  # A Python number would be converted anew at every use.
     HALF = torch.tensor(0.5, dtype=torch.float32, device="cpu")
 

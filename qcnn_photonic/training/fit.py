@@ -5,9 +5,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from ..backends.chip import ChipBackend
 from ..errors import InputError
@@ -16,6 +18,15 @@ from .checkpoint import Checkpoint
 from .recipe import LABEL_SMOOTHING, Recipe, schedule
 
 Parameters = dict[str, Tensor]
+_ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.99,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "fused": True,
+    "amsgrad": False,
+    "maximize": False,
+}
 
 
 @dataclass
@@ -53,7 +64,6 @@ def fit(
     if recipe.race_steps and not run.history.final:
         _race(run, own)
     run.descend(own, lambda x, y: _loss(model(x), y), run.history.final, recipe.race_steps, recipe.steps)
-    model.zero_grad()
     return run.history
 
 
@@ -109,30 +119,30 @@ class _Run:
         steps: int,
     ) -> None:
         """Adam, until `losses` has `steps` entries. `first` is the number of steps in earlier phases."""
+        # The functional form: torch's optimizer classes import the compiler, which takes longer than a small run.
+        state = {name: parameter.detach() for name, parameter in parameters.items()}
+        for name, parameter in parameters.items():
+            state |= {f"{name}/{moment}": torch.zeros_like(parameter) for moment in ("mean", "square")}
+            state[f"{name}/steps"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
+        while self.saved:
+            name, tensor = self.saved.popitem()
+            state[name].copy_(tensor)
         rates = [self.recipe.rate(self.model, name) for name in parameters]
-        optimizer = torch.optim.Adam([{"params": [p]} for p in parameters.values()], betas=(0.9, 0.99), fused=True)
-        saved, self.saved = self.saved, {}
-        for name, parameter in parameters.items() if saved else ():
-            parameter.data.copy_(saved[name])
-            optimizer.state[parameter] = {
-                key: saved[f"{name}/{key}"].to(parameter.device) for key in ("step", "exp_avg", "exp_avg_sq")
-            }
         batches = self.recipe.batches(len(self.x), first + len(losses))
         for step, rows in zip(range(len(losses), steps), batches, strict=False):
             self.progress(first + step)
             self.model.backend.seek(self.start + first + step)
-            for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                group["lr"] = rate * schedule(step, steps)
-            optimizer.zero_grad()
             # On a chip, noise would raise each image's rank, and with it the cost.
             x = self.x[rows] if self.on_chip else self.recipe.noisy(self.x[rows], first + step)
             loss = loss_of(x, self.y[rows])
-            loss.backward(torch.ones_like(loss))
-            optimizer.step()
+            gradients = torch.autograd.grad(loss.sum(), list(parameters.values()))
+            for name, gradient, rate in zip(parameters, gradients, rates, strict=True):
+                value, mean, square, count = ([state[name + part]] for part in ("", "/mean", "/square", "/steps"))
+                lr = rate * schedule(step, steps)
+                adam(value, [gradient.contiguous()], mean, square, [], count, lr=lr, **_ADAM)
             losses.append(loss.tolist())
             if self.checkpoint.due():
-                state = {f"{n}/{k}": v for n, p in parameters.items() for k, v in optimizer.state[p].items()}
-                curves = {
-                    name: torch.tensor(getattr(self.history, name), dtype=torch.float64) for name in ("race", "final")
-                }
-                self.checkpoint.write({name: p.detach() for name, p in parameters.items()} | state | curves)
+                curves = {name: getattr(self.history, name) for name in ("race", "final")}
+                self.checkpoint.write(
+                    state | {name: torch.tensor(c, dtype=torch.float64) for name, c in curves.items()}
+                )
