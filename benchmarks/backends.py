@@ -1,5 +1,6 @@
 """Each back end's time for a setting, our share of it, and the bias of g2: python benchmarks/backends.py"""
 
+import functools
 import tempfile
 import time
 from typing import Any
@@ -8,29 +9,38 @@ from unittest import mock
 import perceval as pcvl
 import torch
 
-from qcnn_photonic import QCNNClassifier
+from qcnn_photonic import QCNNClassifier, experiments
 from qcnn_photonic.backends import CloudBackend, PercevalBackend, Simulator
 from qcnn_photonic.cloud.emulator import Emulator
 
 
-def timed(model: QCNNClassifier, x: torch.Tensor) -> None:
-    """Only `probs` counts as Perceval's time. Building its experiments and reading its results count as ours."""
-    inside, probs = [], pcvl.SimulatedComputer.probs
+def timed(model: QCNNClassifier, x: torch.Tensor, repeats: int = 1) -> None:
+    """Perceval's time is that of building its experiments and simulating them. Reading its results is ours."""
+    inside = []
 
-    def watched(*args: Any, **kwargs: Any) -> Any:
-        start = time.perf_counter()
-        result = probs(*args, **kwargs)
-        inside.append(time.perf_counter() - start)
-        return result
+    def watched(owner: Any, name: str) -> Any:
+        function = getattr(owner, name)
 
-    with mock.patch.object(pcvl.SimulatedComputer, "probs", watched):
-        start = time.perf_counter()
-        model.probabilities(x)
-        total = time.perf_counter() - start
+        @functools.wraps(function)
+        def timing(*args: Any, **kwargs: Any) -> Any:
+            start = time.perf_counter()
+            result = function(*args, **kwargs)
+            inside.append(time.perf_counter() - start)
+            return result
+
+        return mock.patch.object(owner, name, timing)
+
     chip, side = model.backend, model.input_shape[0]
+    settings = chip.plan(model, x).settings
+    with watched(pcvl.SimulatedComputer, "probs"), watched(experiments, "build_experiment"):
+        start = time.perf_counter()
+        for _ in range(repeats):
+            model.probabilities(x)
+        total = time.perf_counter() - start
+    added = f"{total / sum(inside) - 1:.0%}" if isinstance(chip, PercevalBackend) else "(emulator, over HTTP)"
     print(
-        f"| {type(chip).__name__} | {chip.hardware.name} | {chip.lowering} | {side}×{side} | {len(inside)} "
-        f"| {total / len(inside) * 1e3:.1f} | {total / sum(inside) - 1:.0%} |",
+        f"| {chip.hardware.name} | {chip.lowering} | {side}×{side} | {settings} "
+        f"| {total / settings / repeats * 1e3:.1f} | {added} |",
         flush=True,
     )
 
@@ -50,9 +60,7 @@ def g2_bias(hardware: str, side: int, lowering: str, images: int) -> None:
 @torch.no_grad()
 def main() -> None:
     torch.manual_seed(0)
-    print(
-        "| Back end | Hardware | Lowering | Size | Settings | ms a setting | Added to Perceval |\n" + "|---" * 7 + "|"
-    )
+    print("| Hardware | Lowering | Size | Settings | ms a setting | Added to Perceval |\n" + "|---" * 6 + "|")
     for hardware, lowering, side, images in [
         ("ideal", "adaptive", 4, 20),
         ("ideal", "adaptive", 8, 3),
@@ -67,7 +75,7 @@ def main() -> None:
         model.backend = PercevalBackend(hardware, lowering, samples=10**6, seed=0)
         if side == 4:
             model(x[:1])  # The first call loads libraries.
-        timed(model, x)
+        timed(model, x, 20 if (lowering, side) == ("probed", 4) else 1)
     with Emulator("ascella") as emulator, tempfile.TemporaryDirectory() as folder:
         model = QCNNClassifier((4, 4), 10)
         model.backend = CloudBackend(

@@ -1,6 +1,6 @@
 """Our circuits as Perceval experiments, and their exact simulation with SLOS."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, assert_never
 
 import numpy as np
@@ -77,22 +77,28 @@ def _input_state(circuit: Circuit, image: np.ndarray | None) -> Any:
     return state
 
 
-def exact_distribution(experiment: pcvl.Experiment, noise: Noise) -> dict[str, Any]:
-    """Perceval's `probs` on SLOS, with no small term dropped: `results` and `global_perf`."""
-
+def slos(noise: Noise) -> Callable[[pcvl.Experiment], dict[str, Any]]:
+    """Perceval's `probs` on SLOS, with no small term dropped. It gives `results` and `global_perf`."""
     computer = pcvl.SimulatedComputer("SLOS")
     computer.noise = pcvl.NoiseModel(**noise.model_dump())
-    with lending_ctrl_c():
-        return computer.probs(experiment, precision=0)
+
+    def probs(experiment: pcvl.Experiment) -> dict[str, Any]:
+        with lending_ctrl_c():
+            return computer.probs(experiment, precision=0)
+
+    return probs
 
 
-def each_setting(sweep: Sweep) -> Iterator[pcvl.Experiment]:
-    """One experiment with all its detectors, set to each of the sweep's settings in turn."""
-    experiment = build_experiment(sweep.circuit, sweep.image)
-    add_detectors(experiment, sweep.circuit.threshold)
+def exact_distributions(sweep: Sweep, noise: Noise) -> Iterator[Any]:
+    """The distribution of usable detection patterns, for each of the sweep's settings."""
+    circuit, probs = sweep.circuit, slos(noise)
+    experiment = build_experiment(circuit, sweep.image)
+    add_detectors(experiment, circuit.threshold)
+    if noise.g2:  # Its extra photons make many more patterns, all unusable, and each is slow to read.
+        experiment.set_postselection(pcvl.PostSelect(f"{list(range(circuit.modes))} == {circuit.photon_count}"))
     by_name = experiment.get_circuit_parameters()
-    parameters = [by_name[name] for name in sweep.circuit.parameters]
+    parameters = [by_name[name] for name in circuit.parameters]
     for setting in sweep.values.tolist():
         for parameter, value in zip(parameters, setting, strict=True):
             parameter.set_value(value)
-        yield experiment
+        yield probs(experiment)["results"]

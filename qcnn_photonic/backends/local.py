@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from .. import limits
 from ..circuit import Circuit, Sweep
 from ..errors import whole_number
-from ..experiments import each_setting, exact_distribution
+from ..experiments import exact_distributions
 from ..hardware import Hardware, load_hardware
 from .chip import ChipBackend, Readings
 
@@ -51,8 +52,8 @@ class PercevalBackend(ChipBackend):
         return Readings(np.concatenate(tables), self.hardware.noise.indistinguishability)
 
     def _exact(self, sweep: Sweep) -> np.ndarray:
-        columns, noise = _Columns(sweep.circuit), self.hardware.noise
-        return np.stack([columns.tally(exact_distribution(each, noise)["results"]) for each in each_setting(sweep)])
+        columns = _columns_of(sweep.circuit)
+        return np.stack([columns.tally(each) for each in exact_distributions(sweep, self.hardware.noise)])
 
 
 class _Columns:
@@ -71,3 +72,6 @@ class _Columns:
             self.known.update(zip(new, found.tolist(), strict=True))
             columns = list(map(self.known.get, states))
         return np.bincount(columns, list(distribution.values()), len(self.circuit.multiplicity) + 1)[1:]  # type: ignore[arg-type]
+
+
+_columns_of = lru_cache(maxsize=4)(_Columns)

@@ -12,7 +12,7 @@ from perceval.runtime.platform_specs import PlatformSpecs, serialize_specs_backw
 from perceval.serialization import deserialize
 from perceval.utils.noise_model import noise_to_perf_dict
 
-from ..experiments import add_detectors, exact_distribution
+from ..experiments import add_detectors, slos
 from ..hardware import Hardware
 
 
@@ -106,7 +106,7 @@ def run_iteration(
     parameters = experiment.get_circuit_parameters()
     for name, value in (request.defaults["circuit_params"] | asked["circuit_params"]).items():
         parameters[name].set_value(value)
-    exact = exact_distribution(experiment, hardware.noise)
+    exact = slos(hardware.noise)(experiment)
     state = experiment.input_state
     photons = state.n if isinstance(state, pcvl.BasicState) else state.n_max
     any_click = 1 - (1 - hardware.noise.transmittance) ** photons

@@ -1,6 +1,7 @@
 """Three exact ways to put a Program on a chip, and the choice between them."""
 
 from contextlib import suppress
+from functools import lru_cache
 from types import ModuleType
 
 from ..circuit import Circuit
@@ -32,6 +33,7 @@ def choose_lowering(hardware: Hardware, name: str | None) -> str:
     return name or ("routed" if reasons else "adaptive")
 
 
+@lru_cache(maxsize=4)
 def fitted_circuit(program: Program, hardware: Hardware, name: str) -> Circuit:
     """The lowering's circuit, or an error that says what would fit."""
     threshold = hardware.detectors == "threshold"

@@ -5,6 +5,7 @@ differentiable, so gradients for the conv angles and the images cost no settings
 """
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -41,6 +42,8 @@ def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
     return Lowered((Sweep(circuit, values),), weights[:, i, j], (np.ones(len(i)),))
 
 
+@lru_cache(maxsize=4)
+@torch.inference_mode(False)
 def _frame(size: int) -> tuple[np.ndarray, torch.Tensor, torch.Tensor]:
     """The probes eᵢ, (eᵢ + eⱼ)/√2 and (eᵢ + i·eⱼ)/√2, their dual frame, and their real parts in that frame."""
     basis = np.eye(size)

@@ -28,7 +28,7 @@ def transformed() -> bool:
 class Engine:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self._home = lay_out(program)
+        self.layout = lay_out(program)
         self._layouts: dict[torch.device, Layout] = {}
         self._last: tuple[Tensor, Tables] | None = None
 
@@ -41,11 +41,11 @@ class Engine:
         if angles.dtype not in (torch.float32, torch.float64):
             raise InputError(f"Expected a model in float32 or float64; got {angles.dtype}. Use model.float().")
         if transformed():
-            return _recorded(self._home if angles.is_cpu else moved(self._home, angles.device), images, angles, v)
+            return _recorded(self.layout if angles.is_cpu else moved(self.layout, angles.device), images, angles, v)
         if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(angles.device.type):
             with torch.autocast(angles.device.type, enabled=False):  # Half precision would not be exact.
                 return self.probabilities(images, angles, v)
-        layout = self._home if angles.is_cpu else self._layout_on(angles.device)
+        layout = self.layout if angles.is_cpu else self._layout_on(angles.device)
         if torch.is_grad_enabled() and (angles.requires_grad or images.requires_grad):
             if layout.real:
                 return _WithAdjoint.apply(images, angles, layout, v)
@@ -57,14 +57,14 @@ class Engine:
     def _layout_on(self, device: torch.device) -> Layout:
         if device not in self._layouts:
             with torch.inference_mode(False):
-                self._layouts[device] = moved(self._home, device)
+                self._layouts[device] = moved(self.layout, device)
         return self._layouts[device]
 
     def _tables(self, angles: Tensor) -> Tables:
         # Values are compared, since optimizers can change a tensor without changing its version.
         last = self._last
         if last is None or last[0].dtype != angles.dtype or not last[0].equal(angles):
-            tables = closed_form.tabulate(self._home, angles, self.program.input_shape)[0]
+            tables = closed_form.tabulate(self.layout, angles, self.program.input_shape)[0]
             last = self._last = (angles.detach().clone(), tables)
         return last[1]
 

@@ -36,7 +36,8 @@ class State:
     def density_matrix(self) -> Tensor:
         """(batch, rows · columns, rows · columns). Index i · columns + j is "row mode i, column mode j"."""
         angles = torch.cat([self.images.new_zeros(0), *self.angles])
-        front = lay_out_front(self.program, min(self.depth, len(self.program.front)), len(angles))
+        whole = self.depth > len(self.program.front)
+        front = self.engine.layout.front if whole else lay_out_front(self.program, self.depth, len(angles))
         rho = pooled_density(moved(front, angles.device), angles, self.images, self.program.convention == "ry")
         rows, columns = self.shape
         return rho[:, :rows, :columns, :rows, :columns].reshape(len(rho), rows * columns, rows * columns)
