@@ -58,7 +58,7 @@ class Recipe:
             )  # Under probed, more images cost nothing.
         else:
             # Large meshes have few bad minima, and racing them would take more memory than it is worth.
-            usual = min(max(2 * images, 1000), 10_000), 128, 8 if can_race and modes <= 48 else 1
+            usual = min(max(2 * images, 1000), 10_000), 128, 8 if can_race and modes <= 32 else 1
         steps, batch, restarts = (
             default if value is None else whole_number(name, value, 1, most)
             for name, value, most, default in zip(
