@@ -173,7 +173,7 @@ def train(
     return Report(
         result,
         [
-            model.summary() + ("" if model.convention == "ry" else " with MerLin's Rx gates, which learn less than Ry"),
+            model.summary() + ("" if model.convention == "ry" else " with MerLin's Rx gates, which can learn less"),
             f"Test accuracy {scores['accuracy']:.2%} on {len(test):,} held-out images, on the simulator at "
             f"indistinguishability {model.backend.indistinguishability:g}.",
             *([] if unseen else [f"{start.init} was trained on other data, which may have held these test images."]),
