@@ -1,5 +1,5 @@
 PYTHON ?= python3
-RELEASE := 22c4127
+RELEASE := f2fdbdb
 BIN := .venv/bin
 READY := .venv/.ready
 

@@ -17,10 +17,10 @@ from sklearn.datasets import load_digits
 from qcnn_photonic import QCNNClassifier
 from qcnn_photonic.chip.cost import Packing
 from qcnn_photonic.chip.hardware import load_hardware
-from qcnn_photonic.chip.readings import cells_of
 from qcnn_photonic.cloud.journal import Journal
-from qcnn_photonic.cloud.needs import Needs
 from qcnn_photonic.cloud.records import Results
+from qcnn_photonic.cloud.shortfall import Needs
+from qcnn_photonic.counts.readings import cells_of
 from qcnn_photonic.lowerings import LOWERINGS, fitted_circuit
 
 IMAGES, SAMPLES = 136, 100

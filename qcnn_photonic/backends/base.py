@@ -10,7 +10,7 @@ from torch import Tensor
 from .._support import limits
 from ..chip.cost import Plan
 from ..chip.hardware import Hardware, Noise, load_hardware
-from ..chip.measurement import Measurement
+from ..counts.measurement import Measurement
 from ..errors import whole_number
 from ..simulator import State
 

@@ -16,21 +16,21 @@ from torch import Tensor
 from .._support import limits
 from ..chip.circuit import Circuit
 from ..chip.cost import JOB_SECONDS
-from ..chip.gradients import Stencil, shift_stencil, spsa_stencil
 from ..chip.hardware import Hardware
-from ..chip.measurement import Measurement
-from ..chip.readings import Cells, Readings, cells_of
-from ..chip.sampling import FEWEST_SAMPLES, allocate, check_samples, shots_needed
+from ..chip.shift_rules import ShiftRule, general_shift_rule, spsa_rule
+from ..chip.shots import FEWEST_SAMPLES, allocate, check_samples, shots_needed
 from ..chip.transfer import Transfer
+from ..counts.measurement import Measurement
+from ..counts.readings import Cells, Readings, cells_of
 from ..errors import GradientError, InputError, SamplingError, brief, counted, whole_number
 from ..lowerings import LOWERINGS, ROUNDING, Lowered, Lowering, check_settings, choose_lowering, fitted_circuit
 from ..network.program import Program
 from ..simulator import State, transformed
-from .analysis import Found
 from .base import Backend, Network, Plan
+from .chip_pass import ChipPass
+from .error_bars import PassResults
 from .pricing import Pricing
 from .simulator import Simulator
-from .work import Work
 
 _JOBS_PRICED_EXACTLY = 500
 """A plan for more only counts its settings, and gives an image's an equal share of its samples."""
@@ -82,24 +82,24 @@ class ChipBackend(Backend):
         return f"{super().identity()} {self.gradient} {self.hardware!r}"
 
     @abstractmethod
-    def _read(self, work: Work, shifted: bool) -> Iterable[Readings]:
-        """Run `work.sweeps(shifted)`. The readings come in order, in one block or several."""
+    def _read(self, chip_pass: ChipPass, shifted: bool) -> Iterable[Readings]:
+        """Run `chip_pass.sweeps(shifted)`. The readings come in order, in one block or several."""
 
-    def _admit(self, work: Work) -> None:
-        """Refuse the whole of `work` before any of it runs, if it cannot be afforded."""
+    def _admit(self, chip_pass: ChipPass) -> None:
+        """Refuse the whole of `chip_pass` before any of it runs, if it cannot be afforded."""
 
-    def _works(self, state: State, gradient: bool) -> Iterator[Work]:
+    def _passes(self, state: State, gradient: bool) -> Iterator[ChipPass]:
         """The batch as one piece of work, or as several for consecutive images."""
         yield self.prepare(state, gradient)
 
-    def prepare(self, state: State, gradient: bool = False) -> Work:
+    def prepare(self, state: State, gradient: bool = False) -> ChipPass:
         """Decide what to run for `state`, and for its backward pass too if `gradient`. Nothing runs."""
         _, circuit, cells, transfer = self._fit(state)
         with torch.set_grad_enabled(gradient and self._weights_keep_gradients):
             lowered = self._lowering.lower(state, circuit, self._tolerance(state))
         draw = self.step if gradient else 0
-        stencil, rng = self._stencil(state, circuit, gradient), np.random.default_rng([self.seed, draw, 2])
-        return Work(self.lowering, lowered, self._allocate(lowered), stencil, draw, gradient, cells, transfer, rng)
+        rule, rng = self._shift_rule(state, circuit, gradient), np.random.default_rng([self.seed, draw, 2])
+        return ChipPass(self.lowering, lowered, self._allocate(lowered), rule, draw, gradient, cells, transfer, rng)
 
     @property
     def _weights_keep_gradients(self) -> bool:
@@ -139,21 +139,21 @@ class ChipBackend(Backend):
         check_samples(self.samples, int(np.bincount(owners).max()), circuit, self.hardware.noise.transmittance)
         return allocate(self.samples, claims, owners)
 
-    def _stencil(self, state: State, circuit: Circuit, gradient: bool) -> Stencil:
+    def _shift_rule(self, state: State, circuit: Circuit, gradient: bool) -> ShiftRule:
         shifted = []
         if gradient and self.gradient in ("shift", "spsa"):
             trainable = [angles.requires_grad for angles in state.angles for _ in range(len(angles))]
             on_chip = set(circuit.parameters)
             shifted = [i for i, name in enumerate(state.program.angle_names) if trainable[i] and name in on_chip]
         if self.gradient == "spsa":
-            return spsa_stencil(shifted, np.random.default_rng([self.seed, self.step if gradient else 0]))
-        return shift_stencil(state.program, shifted)
+            return spsa_rule(shifted, np.random.default_rng([self.seed, self.step if gradient else 0]))
+        return general_shift_rule(state.program, shifted)
 
     def plan(self, model: Network, x: Tensor, gradient: bool = False) -> Plan:
         with torch.inference_mode(False), torch.set_grad_enabled(gradient):
             state = model.final_state(x)
         circuit, lowering = self._fit(state).circuit, self._lowering
-        shifts = len(self._stencil(state, circuit, gradient).shifts)
+        shifts = len(self._shift_rule(state, circuit, gradient).shifts)
         # A run is the settings that share one allowance of samples: an image's, or all of them.
         runs = np.array([lowering.total(state)] if lowering.shared else lowering.count(state, self._tolerance(state)))
         if self.samples is not None:
@@ -171,8 +171,8 @@ class ChipBackend(Backend):
         return replace(plan * calls, images=len(state.images))
 
     def measure(self, state: State) -> Iterator[Measurement]:
-        for work in self._works(state, gradient=False):
-            yield from self._forward(work).measurements()
+        for chip_pass in self._passes(state, gradient=False):
+            yield from self._forward(chip_pass).measurements()
 
     def probabilities(self, state: State) -> Tensor:
         if transformed():
@@ -187,7 +187,7 @@ class ChipBackend(Backend):
                 'gradient="simulator" or the "probed" lowering.'
             )
         gradient = for_images or (torch.is_grad_enabled() and angles.requires_grad)
-        result = torch.cat([self._probabilities(work).to(angles) for work in self._works(state, gradient)])
+        result = torch.cat([self._probabilities(chip_pass).to(angles) for chip_pass in self._passes(state, gradient)])
         if result.requires_grad:
             result.register_hook(partial(self._finish_step, self.step))
         return result
@@ -196,16 +196,18 @@ class ChipBackend(Backend):
         """Whether the gradient does."""
         return self._lowering.front_on_host or self.gradient == "simulator"
 
-    def _probabilities(self, work: Work) -> Tensor:
-        found, state = self._forward(work), work.lowered.state
-        if not work.trains:
-            return work.probabilities(found.results())
+    def _probabilities(self, chip_pass: ChipPass) -> Tensor:
+        found, state = self._forward(chip_pass), chip_pass.lowered.state
+        if not chip_pass.trains:
+            return chip_pass.probabilities(found.results())
         simulator = Simulator(found.hardware.noise.indistinguishability)
         if self.gradient == "simulator":
-            return _with_gradient_of(simulator.probabilities(state), work.probabilities(found.results()).detach())
+            return _with_gradient_of(simulator.probabilities(state), chip_pass.probabilities(found.results()).detach())
         # The shifted settings run only if backward() is called, and only once.
         shifted = cache(partial(self._shifted, found))
-        result = work.probabilities(_Results.apply(torch.cat(state.angles), found.results(), work.stencil, shifted))
+        result = chip_pass.probabilities(
+            _Results.apply(torch.cat(state.angles), found.results(), chip_pass.rule, shifted)
+        )
         if self._lowering.front_on_host and not self._weights_keep_gradients:
             # The front's angles are then in what the loaders prepare, where no shift of one parameter reaches them.
             front = replace(state, angles=(*state.angles[:-1], state.angles[-1].detach()))
@@ -215,23 +217,25 @@ class ChipBackend(Backend):
     def _finish_step(self, draw: int, _: Tensor) -> None:
         self.step = max(self.step, draw + 1)
 
-    def _forward(self, work: Work) -> Found:
-        check_settings(len(work.lowered) * len(work.stencil.shifts))
-        self._admit(work)
-        return self._checked(Found.of(work, self._read(work, shifted=False), self.hardware))
+    def _forward(self, chip_pass: ChipPass) -> PassResults:
+        check_settings(len(chip_pass.lowered) * len(chip_pass.rule.shifts))
+        self._admit(chip_pass)
+        return self._checked(PassResults.of(chip_pass, self._read(chip_pass, shifted=False), self.hardware))
 
-    def _shifted(self, forward: Found) -> Tensor:
+    def _shifted(self, forward: PassResults) -> Tensor:
         """(shifts, settings, outcomes)."""
-        work = forward.work
-        blocks = (Found.of(work, [each], self.hardware, forward) for each in self._read(work, shifted=True))
+        chip_pass = forward.chip_pass
+        blocks = (
+            PassResults.of(chip_pass, [each], self.hardware, forward) for each in self._read(chip_pass, shifted=True)
+        )
         results = torch.cat([self._checked(block).results() for block in blocks])
         # Under feed-forward each image is a sweep of one setting, whose shifts come together.
-        sweeps = len(work.lowered) if self._lowering.feed_forward else 1
-        return results.unflatten(0, (sweeps, len(work.stencil.shifts), -1)).transpose(0, 1).flatten(1, 2)
+        sweeps = len(chip_pass.lowered) if self._lowering.feed_forward else 1
+        return results.unflatten(0, (sweeps, len(chip_pass.rule.shifts), -1)).transpose(0, 1).flatten(1, 2)
 
-    def _checked(self, found: Found) -> Found:
+    def _checked(self, found: PassResults) -> PassResults:
         """A share needs an event. A rate of zero is a result, unless every one is zero."""
-        empty, circuit = found.tally.events <= 0, found.work.circuit
+        empty, circuit = found.tally.events <= 0, found.chip_pass.circuit
         if empty.all() if circuit.conditional else empty.any():
             shots = shots_needed(np.array(FEWEST_SAMPLES), circuit, self.hardware.noise.transmittance / 10)
             raise SamplingError(
@@ -251,8 +255,8 @@ class _Results(torch.autograd.Function):
     """The settings' results, as a function of the angles whose derivative comes from shifted settings."""
 
     @staticmethod
-    def forward(ctx: Any, angles: Tensor, results: Tensor, stencil: Stencil, run: Callable[[], Tensor]) -> Tensor:
-        ctx.zeros, ctx.stencil, ctx.run = torch.zeros_like(angles), stencil, run
+    def forward(ctx: Any, angles: Tensor, results: Tensor, rule: ShiftRule, run: Callable[[], Tensor]) -> Tensor:
+        ctx.zeros, ctx.rule, ctx.run = torch.zeros_like(angles), rule, run
         return results.clone()
 
     @staticmethod
@@ -262,7 +266,7 @@ class _Results(torch.autograd.Function):
                 'Shifted settings give first derivatives only. For create_graph=True, use gradient="simulator".'
             )
         d_angles = ctx.zeros.clone()
-        if len(ctx.stencil.shifts):
-            found = torch.from_numpy(ctx.stencil.coefficients) @ torch.tensordot(ctx.run(), d_results, 2)
-            d_angles[list(ctx.stencil.angles)] = found.to(d_angles)
+        if len(ctx.rule.shifts):
+            found = torch.from_numpy(ctx.rule.coefficients) @ torch.tensordot(ctx.run(), d_results, 2)
+            d_angles[list(ctx.rule.angles)] = found.to(d_angles)
         return d_angles, None, None, None

@@ -14,21 +14,21 @@ from .._support.interrupts import reclaim_ctrl_c
 from ..chip.circuit import Circuit, Sweep
 from ..chip.cost import JOB_SECONDS, Packing, Plan
 from ..chip.hardware import SHIPPED, Hardware, load_hardware
-from ..chip.measurement import Balancing
-from ..chip.readings import Readings
 from ..cloud import budgets, jobs, timing, trails
 from ..cloud.connection import Connection
 from ..cloud.dispatch import Dispatcher
 from ..cloud.errors import BudgetError, JobError
 from ..cloud.journal import Journal
 from ..cloud.keys import purchase_key, server_name
-from ..cloud.needs import Missing, Needs, Shortfall
 from ..cloud.platform import Platform, calibration_warning
 from ..cloud.records import RUNNING, Job
+from ..cloud.shortfall import Missing, Needs, Shortfall
+from ..counts.measurement import Balancing
+from ..counts.readings import Readings
 from ..errors import counted, whole_number
-from .analysis import Found
 from .chip import ChipBackend
-from .work import Work
+from .chip_pass import ChipPass
+from .error_bars import PassResults
 
 
 class CloudBackend(ChipBackend):
@@ -191,19 +191,19 @@ class CloudBackend(ChipBackend):
             raise jobs.stopped(self.journal, self.journal.job(min(shortfall.stopped)))
         return shortfall
 
-    def _forward(self, work: Work) -> Found:
-        found = super()._forward(work)
+    def _forward(self, chip_pass: ChipPass) -> PassResults:
+        found = super()._forward(chip_pass)
         self.balancing = found.balancing
         return found
 
-    def _admit(self, work: Work) -> None:
-        passes = [sweeps for sweeps in (work.sweeps(), work.sweeps(shifted=True)) if sweeps]
-        if not any(self._needs(sweeps, work.draw).must_buy for sweeps in passes):
+    def _admit(self, chip_pass: ChipPass) -> None:
+        passes = [sweeps for sweeps in (chip_pass.sweeps(), chip_pass.sweeps(shifted=True)) if sweeps]
+        if not any(self._needs(sweeps, chip_pass.draw).must_buy for sweeps in passes):
             return
         with self._spending():
             self._collect_pending()
             platform = self._refresh()
-            to_buy = [part for sweeps in passes for part in self._shortfall(self._needs(sweeps, work.draw)).to_buy]
+            to_buy = [part for sweeps in passes for part in self._shortfall(self._needs(sweeps, chip_pass.draw)).to_buy]
         if not to_buy:
             return
         # A run that is under way waits for a calibration to end. A new one would be quoted from stale figures.
@@ -212,12 +212,12 @@ class CloudBackend(ChipBackend):
         for sweep in passes[0]:
             platform.check(sweep)
         wanted = sum(len(sweep) for sweeps in passes for sweep in sweeps)
-        plan = self._price(to_buy, round(work.images * sum(len(part.order) for part in to_buy) / wanted))
+        plan = self._price(to_buy, round(chip_pass.images * sum(len(part.order) for part in to_buy) / wanted))
         if self.approve is not None:
             self.approve(plan)
         elif not self._jobs_ended and (warning := self.calibration_warning()):
             warnings.warn(warning, stacklevel=2)
-        self.check_budgets(plan, work.trains)
+        self.check_budgets(plan, chip_pass.trains)
 
     def _collect_pending(self) -> None:
         """Look once at each job that an earlier run left here, since until then it counts in full."""
@@ -229,8 +229,8 @@ class CloudBackend(ChipBackend):
         here = self._connection
         return (server_name(job.url), job.platform.lower()) == (server_name(here.url), here.platform)
 
-    def _read(self, work: Work, shifted: bool) -> list[Readings]:
-        sweeps, draw = work.sweeps(shifted), work.draw
+    def _read(self, chip_pass: ChipPass, shifted: bool) -> list[Readings]:
+        sweeps, draw = chip_pass.sweeps(shifted), chip_pass.draw
         needs = self._needs(sweeps, draw)
         if not needs.met:
             with self._spending():

@@ -8,7 +8,7 @@ import numpy as np
 from ..chip.circuit import Circuit
 from ..chip.cost import Packing, Plan, Price
 from ..chip.hardware import Hardware
-from ..chip.sampling import shots_needed
+from ..chip.shots import shots_needed
 
 
 @dataclass(frozen=True, eq=False)

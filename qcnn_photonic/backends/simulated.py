@@ -6,11 +6,11 @@ import numpy as np
 
 from ..chip.circuit import Circuit
 from ..chip.hardware import Hardware, load_hardware
-from ..chip.readings import Cells, Readings, cells_of
-from .analysis import Found
+from ..counts.readings import Cells, Readings, cells_of
 from .base import choose_seed
 from .chip import ChipBackend
-from .work import Work
+from .chip_pass import ChipPass
+from .error_bars import PassResults
 
 
 class SimulatedChip(ChipBackend):
@@ -39,24 +39,24 @@ class SimulatedChip(ChipBackend):
         # Rates need dumped events only to undo a server's balancing, and drawing them would take most of a step.
         return cells_of(circuit, dumps=not circuit.conditional)
 
-    def _checked(self, found: Found) -> Found:
+    def _checked(self, found: PassResults) -> PassResults:
         return found  # It loses just the light that it reports.
 
-    def _stream(self, work: Work, shifted: bool) -> np.random.Generator:
+    def _stream(self, chip_pass: ChipPass, shifted: bool) -> np.random.Generator:
         """Each training step has shot noise of its own. Within a step, and in inference, each call draws afresh."""
-        kind = work.trains, shifted
-        if kind not in self._streams or self._streams[kind][0] != work.draw:
-            self._streams[kind] = work.draw, np.random.default_rng([self.seed, work.draw, 1, *map(int, kind)])
+        kind = chip_pass.trains, shifted
+        if kind not in self._streams or self._streams[kind][0] != chip_pass.draw:
+            self._streams[kind] = chip_pass.draw, np.random.default_rng([self.seed, chip_pass.draw, 1, *map(int, kind)])
         return self._streams[kind][1]
 
-    def _detect(self, work: Work, rates: np.ndarray, samples: np.ndarray | None, shifted: bool) -> Readings:
+    def _detect(self, chip_pass: ChipPass, rates: np.ndarray, samples: np.ndarray | None, shifted: bool) -> Readings:
         """What the chip's uneven outputs count, at (settings, cells) `rates` for even ones."""
-        outputs = self.hardware.noise.efficiencies(work.circuit.modes)
-        counts = rates.clip(min=0) * work.cells.efficiency(outputs).numpy()
-        if samples is not None and work.circuit.conditional:
-            counts = self._stream(work, shifted).poisson(counts * samples[:, None])
+        outputs = self.hardware.noise.efficiencies(chip_pass.circuit.modes)
+        counts = rates.clip(min=0) * chip_pass.cells.efficiency(outputs).numpy()
+        if samples is not None and chip_pass.circuit.conditional:
+            counts = self._stream(chip_pass, shifted).poisson(counts * samples[:, None])
         elif samples is not None:
             # Perceval's own sample_count adds clipped Gaussian noise, which biases rare outcomes.
-            counts = self._stream(work, shifted).multinomial(samples, counts / counts.sum(1, keepdims=True))
+            counts = self._stream(chip_pass, shifted).multinomial(samples, counts / counts.sum(1, keepdims=True))
         pairs = np.ones(len(rates)) if samples is None else samples
         return Readings(counts, pairs, outputs, np.zeros(len(rates), dtype=bool), self.hardware.noise)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from .._support import limits
-from ..chip.measurement import Measurement
+from ..counts.measurement import Measurement
 from ..errors import InputError, brief, whole_number
 from ..simulator import State, transformed
 from .base import Backend, Network, Plan, choose_seed

@@ -9,16 +9,16 @@ import torch
 import torch.utils.checkpoint
 from torch import Tensor
 
+from ..chip.coincidences import mesh_noise
 from ..chip.hardware import Hardware
-from ..chip.optics import mesh_noise
-from ..chip.readings import Readings
+from ..counts.readings import Readings
 from ..errors import HardwareError
 from ..lowerings import LOWERINGS
 from ..network.program import Program
 from ..simulator import Factors, State
-from .analysis import Found
+from .chip_pass import ChipPass
+from .error_bars import PassResults
 from .simulated import SimulatedChip
-from .work import Work
 
 _PIECE = 2**22
 """Settings × outcomes that are held at once, unless one image has more."""
@@ -76,7 +76,7 @@ class VirtualChip(SimulatedChip):
     def _reaches_images(self, program: Program) -> bool:
         return (self.gradient == "backprop" and program.rank is not None) or super()._reaches_images(program)
 
-    def _works(self, state: State, gradient: bool) -> Iterator[Work]:
+    def _passes(self, state: State, gradient: bool) -> Iterator[ChipPass]:
         most = _PIECE // self._fit(state).cells.outcomes
         if self._lowering.shared or len(state.images) * self._lowering.settings(state.program) <= most:
             yield self.prepare(state, gradient)
@@ -85,47 +85,47 @@ class VirtualChip(SimulatedChip):
         rng = None
         for images in np.split(np.arange(len(pieces)), np.flatnonzero(np.diff(pieces)) + 1):
             factors = None if state.factors is None else Factors(*(each[images] for each in state.factors))
-            work = self.prepare(replace(state, images=state.images[images], factors=factors), gradient)
-            rng = rng or work.mesh_rng
-            yield replace(work, mesh_rng=rng)
+            chip_pass = self.prepare(replace(state, images=state.images[images], factors=factors), gradient)
+            rng = rng or chip_pass.mesh_rng
+            yield replace(chip_pass, mesh_rng=rng)
 
-    def _read(self, work: Work, shifted: bool) -> Iterator[Readings]:
-        for shift in torch.from_numpy(work.stencil.shifts) if shifted else [None]:
-            angles = work.angles
+    def _read(self, chip_pass: ChipPass, shifted: bool) -> Iterator[Readings]:
+        for shift in torch.from_numpy(chip_pass.rule.shifts) if shifted else [None]:
+            angles = chip_pass.angles
             if shift is not None:
-                angles = angles.index_add(0, torch.tensor(work.stencil.angles), shift)
-            for rows in work.blocks():
+                angles = angles.index_add(0, torch.tensor(chip_pass.rule.angles), shift)
+            for rows in chip_pass.blocks():
                 with torch.no_grad():
-                    rates = self._rates(work, rows, angles, self._mesh_noise(work, rows))
-                yield self._detect_rows(work, rates, rows, shifted)
+                    rates = self._rates(chip_pass, rows, angles, self._mesh_noise(chip_pass, rows))
+                yield self._detect_rows(chip_pass, rates, rows, shifted)
 
-    def _probabilities(self, work: Work) -> Tensor:
-        if not (work.trains and self.gradient == "backprop"):
-            return super()._probabilities(work)
-        angles, blocks, results = torch.cat(work.lowered.state.angles), work.blocks(), []
+    def _probabilities(self, chip_pass: ChipPass) -> Tensor:
+        if not (chip_pass.trains and self.gradient == "backprop"):
+            return super()._probabilities(chip_pass)
+        angles, blocks, results = torch.cat(chip_pass.lowered.state.angles), chip_pass.blocks(), []
         for rows in blocks:
-            arguments = work, rows, angles, self._mesh_noise(work, rows)
+            arguments = chip_pass, rows, angles, self._mesh_noise(chip_pass, rows)
             if len(blocks) <= _KEPT_BLOCKS:
                 exact, rates = self._exact(*arguments)
             else:
                 exact, rates = torch.utils.checkpoint.checkpoint(self._exact, *arguments, use_reentrant=False)
-            if work.samples is not None:
-                found = Found.of(work, [self._detect_rows(work, rates, rows, False)], self.hardware)
+            if chip_pass.samples is not None:
+                found = PassResults.of(chip_pass, [self._detect_rows(chip_pass, rates, rows, False)], self.hardware)
                 exact = exact + (found.results().to(exact) - exact.detach())
             results.append(exact)
-        return work.probabilities(torch.cat(results))
+        return chip_pass.probabilities(torch.cat(results))
 
-    def _mesh_noise(self, work: Work, rows: Tensor) -> Tensor | None:
+    def _mesh_noise(self, chip_pass: ChipPass, rows: Tensor) -> Tensor | None:
         error = self.hardware.noise.mesh_error
-        return mesh_noise(error, self.hardware.modes, len(rows), work.mesh_rng) if error else None
+        return mesh_noise(error, self.hardware.modes, len(rows), chip_pass.mesh_rng) if error else None
 
-    def _rates(self, work: Work, rows: Tensor, angles: Tensor, errors: Tensor | None) -> Tensor:
-        return work.rates(work.columns(rows, angles), self.hardware.noise, errors)
+    def _rates(self, chip_pass: ChipPass, rows: Tensor, angles: Tensor, errors: Tensor | None) -> Tensor:
+        return chip_pass.rates(chip_pass.columns(rows, angles), self.hardware.noise, errors)
 
-    def _exact(self, work: Work, rows: Tensor, angles: Tensor, errors: Tensor | None) -> tuple[Tensor, Tensor]:
-        rates = self._rates(work, rows, angles, errors)
-        return work.results(rates), rates.detach()
+    def _exact(self, chip_pass: ChipPass, rows: Tensor, angles: Tensor, errors: Tensor | None) -> tuple[Tensor, Tensor]:
+        rates = self._rates(chip_pass, rows, angles, errors)
+        return chip_pass.results(rates), rates.detach()
 
-    def _detect_rows(self, work: Work, rates: Tensor, rows: Tensor, shifted: bool) -> Readings:
-        samples = None if work.samples is None else work.samples[rows.numpy()]
-        return self._detect(work, rates.cpu().numpy(), samples, shifted)
+    def _detect_rows(self, chip_pass: ChipPass, rates: Tensor, rows: Tensor, shifted: bool) -> Readings:
+        samples = None if chip_pass.samples is None else chip_pass.samples[rows.numpy()]
+        return self._detect(chip_pass, rates.cpu().numpy(), samples, shifted)

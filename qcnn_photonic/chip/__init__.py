@@ -1,1 +1,1 @@
-"""A photonic chip: what it can do, what it is asked to run, and what its counts mean."""
+"""A photonic chip: what it can do, what it is asked to run, and what that costs."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..network.program import Gate, Program
 from ..simulator import Mesh
 from .circuit import Circuit, Component, Phase, Splitter
-from .optics import push
+from .coincidences import push
 
 _Step = Mesh | Tensor | list[Phase]
 """Splitters with the model's angles, a fixed (input, output) matrix, or phases that differ between settings."""

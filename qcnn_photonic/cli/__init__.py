@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-from . import chips, export, info, jobs, plan, reproduce, score, studies, train
+from . import export, info, job_commands, plan, reproduce, score, studies, submit, train
 from .command import command
 
 app = typer.Typer(
@@ -26,14 +26,14 @@ for function in (
     info.info,
     export.export,
     plan.plan,
-    chips.submit,
-    chips.emulate,
+    submit.submit,
+    submit.emulate,
     studies.design,
     studies.study,
     reproduce.reproduce,
 ):
     app.command()(command(function))
-app.add_typer(jobs.app, name="jobs")
+app.add_typer(job_commands.app, name="jobs")
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..errors import InputError, counted
-from . import wording
+from . import messages
 from .inputs import Preset, Stages, load_model, parse_sides
 from .output import Report
 from .target import HardwareName
@@ -74,5 +74,5 @@ def _describe(model: "QCNNClassifier", hardware: str | None) -> Report:
     ]
     if model.trained_for is not None:
         lines.append(f"It is meant for {model.trained_for.hardware.name} ({model.trained_for.lowering}).")
-    about = {"class_names": model.class_names, "trained_for": wording.trained_for(model)}
+    about = {"class_names": model.class_names, "trained_for": messages.trained_for(model)}
     return Report(result | {"config": model.export_config()} | about, lines, header, rows)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..errors import InputError, brief, counted
-from . import wording
+from . import messages
 from .inputs import SOURCES, ModelPath, Reading, load_model
 from .output import Report
 from .target import Place, usual_state
@@ -74,7 +74,7 @@ def plan(
     lines = _describe(quote, model, selection, budget, trains=gradient is not None)
     if selection is None and gradient is None and place.samples is None:
         lines.append("Give DATA, and the samples are chosen for its images.")
-    lines.append(wording.journal(place.journal.resolve(), shots, jobs))
+    lines.append(messages.journal(place.journal.resolve(), shots, jobs))
     return Report(
         {"expected_agreement": None, "expected_accuracy": None}
         | quote.as_dict()
@@ -107,13 +107,13 @@ def _describe(
     backend, count = model.backend, quote.plan.images
     assert backend.hardware is not None
     assert backend.samples is not None
-    images = f"{counted(count, 'image')} of full rank" if selection is None else wording.images(selection, count)
+    images = f"{counted(count, 'image')} of full rank" if selection is None else messages.images(selection, count)
     task = "one training step on" if trains else "classifying"
     lines = [f"{quote.plan}.", f"That is for {task} {images}, on {backend.hardware.name}."]
     if quote.outlook is None or selection is None:
-        lines.append(f"It takes {wording.samples(backend.samples, backend.lowering)}.")
+        lines.append(f"It takes {messages.samples(backend.samples, backend.lowering)}.")
     else:
-        lines += [wording.outlook(quote.outlook, backend.lowering), *wording.caveats(selection)]
+        lines += [messages.outlook(quote.outlook, backend.lowering), *messages.caveats(selection)]
     lines.append(_affordable(quote, budget, None if selection is None else len(selection.data)))
     if not quote.fits_budget and LOWERINGS[backend.lowering].settings(model.program) > 2:
         lines.append("A model trained with --preset belenos or --preset ascella takes 2 settings an image.")

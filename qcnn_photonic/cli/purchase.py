@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..errors import InputError, counted
-from . import wording
+from . import messages
 from .output import say
 
 if TYPE_CHECKING:
@@ -35,11 +35,11 @@ class Purchase:
         if self.cost_from is not None:
             plan = self._whole_run = plan + self.cost_from(backend.step + 1)
         say(f"To buy from {backend.hardware.name}: {plan}.")
-        say(wording.journal(backend.journal.path, *backend.journal.spent()))
+        say(messages.journal(backend.journal.path, *backend.journal.spent()))
         if warning := backend.calibration_warning():
             say(f"Warning: {warning}")
         if self.outlook is not None:
-            say(wording.outlook(self.outlook(), backend.lowering))
+            say(messages.outlook(self.outlook(), backend.lowering))
         backend.check_budgets(plan, training=self.cost_from is not None)
         if not self.yes:
             say("Spend this? Type y or n.")
@@ -53,5 +53,5 @@ class Purchase:
             seconds = self._whole_run.seconds * left / self._whole_run.jobs
         if self._shown != (done, left):
             self._shown = done, left
-            rest = f"{left:,} left, about {wording.duration(seconds)} on the chip" if left else "none left"
+            rest = f"{left:,} left, about {messages.duration(seconds)} on the chip" if left else "none left"
             say(f"{counted(done, 'job')} done, {rest}.")

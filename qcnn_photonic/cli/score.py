@@ -7,7 +7,7 @@ import typer
 
 from .._support.files import csv_bytes, write_files
 from ..errors import InputError, counted
-from . import wording
+from . import messages
 from .inputs import Device, Force, Limit, ModelPath, Reading, Source, check_output, load_model
 from .output import Report, progress, say
 from .target import Target
@@ -39,10 +39,10 @@ def evaluate(
     with progress("Evaluating", None, live=target.platform is None):
         score = workflows.score(model, selection.data)
 
-    notes = wording.caveats(selection)
+    notes = messages.caveats(selection)
     balancing = None if cloud is None else cloud.balancing
     if balancing is not None:
-        notes.append(wording.BALANCING[balancing])
+        notes.append(messages.BALANCING[balancing])
     trained_for = model.trained_for
     misfit = workflows.misfit(model, target.hardware) if target.names_chip and backend.hardware is None else None
     if misfit:
@@ -66,13 +66,13 @@ def evaluate(
             "url": target.url,
             "samples": backend.samples,
             "balancing": balancing,
-            "trained_for": wording.trained_for(model),
+            "trained_for": messages.trained_for(model),
             "notes": notes,
         },
         [
-            f"Accuracy {wording.accuracy(score)} on {wording.images(selection)}, "
-            f"on {wording.place(backend, target.server)}.",
-            wording.balance(score),
+            f"Accuracy {messages.accuracy(score)} on {messages.images(selection)}, "
+            f"on {messages.place(backend, target.server)}.",
+            messages.balance(score),
             *notes,
         ],
         ["true \\ predicted", *model.class_names],

@@ -13,7 +13,7 @@ import typer
 from .._support import limits
 from .._support.files import csv_bytes, write_files
 from ..errors import InputError, brief, counted
-from . import wording
+from . import messages
 from .inputs import Device, Force, Limit, ModelPath, Reading, Source, check_output, load_model, parse_sides
 from .output import Report, progress, say
 from .target import HardwareName, Lowering
@@ -97,13 +97,13 @@ def design(
     lines = [
         *(["The images' colour was turned to grey."] if found.greyed else []),
         f"Ranked on {counted(found.validation_images, 'validation image')}. The winner: {model.summary()}",
-        f"Test accuracy {wording.accuracy(test)} on {counted(test.images, 'held-out image')}, on the ideal simulator.",
-        wording.balance(test),
+        f"Test accuracy {messages.accuracy(test)} on {counted(test.images, 'held-out image')}, on the ideal simulator.",
+        messages.balance(test),
     ]
     if on_chip is not None and model.trained_for is not None:
         facts |= {"chip_accuracy": on_chip.accuracy, "chip_interval": on_chip.interval}
         lines.append(
-            f"Accuracy {wording.accuracy(on_chip)} on the virtual {model.trained_for.hardware.name} "
+            f"Accuracy {messages.accuracy(on_chip)} on the virtual {model.trained_for.hardware.name} "
             f"({model.trained_for.lowering})."
         )
     lines += [
@@ -123,7 +123,7 @@ def design(
             "greyed": found.greyed,
             "test_images": test.images,
             "class_names": model.class_names,
-            "trained_for": wording.trained_for(model),
+            "trained_for": messages.trained_for(model),
             "model": str(out),
         },
         lines,
@@ -174,7 +174,7 @@ def study(
     model = load_model(path, device)
     data, keep = reading.load(source, model, labelled=kind not in ("gradients", "features")), out / f"{kind}.runs"
     if not knows_its_images(model) and "limit" in takes:
-        say(f"This model {wording.NO_RECORD}, so some may be among those that are scored.")
+        say(f"This model {messages.NO_RECORD}, so some may be among those that are scored.")
     with _running("Runs", workers, device) as advance:
         table = function(
             model, data, seed=seed, **options, **({"keep": keep, "progress": advance} if "keep" in takes else {})

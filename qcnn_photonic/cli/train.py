@@ -12,7 +12,7 @@ from .._support import limits
 from .._support.files import write_files
 from ..errors import InputError, counted, whole_number
 from ..network.stages import parse_stages
-from . import wording
+from . import messages
 from .inputs import Device, Force, Preset, Reading, Source, Stages, check_different, check_output, is_model, load_model
 from .output import Report, progress, say
 from .purchase import Purchase
@@ -116,7 +116,7 @@ def train(
         files[confusion] = pictures.confusion_picture(matrix, model.class_names)
     write_files(files)
     if not parts.unseen:
-        lines.append(f"{start.init} {wording.NO_RECORD}, so some may be among these test images.")
+        lines.append(f"{start.init} {messages.NO_RECORD}, so some may be among these test images.")
     if history.validation:
         result["validation_accuracy"] = history.validation[-1].accuracy
     return Report(
@@ -134,7 +134,7 @@ def train(
             "resumed_at": history.resumed_at,
             "lowering": backend.lowering,
             "indistinguishability": backend.indistinguishability,
-            "trained_for": wording.trained_for(model),
+            "trained_for": messages.trained_for(model),
             "pictures": [str(file) for file in files],
         },
         [
@@ -176,7 +176,7 @@ def _announce(model: "QCNNClassifier", parts: "Split", target: Target) -> None:
         return
     chip, lowering = model.trained_for
     aim = f" for {chip.name} ({lowering})," if model.backend.hardware is None else ""
-    say(f"Training{aim} on {wording.place(model.backend, target.server)}.")
+    say(f"Training{aim} on {messages.place(model.backend, target.server)}.")
     if reason := misfit(model):
         say(f"The model does not fit that chip. {reason}")
 
@@ -200,8 +200,8 @@ def _test(model: "QCNNClassifier", test: "Dataset", seed: int) -> tuple[dict[str
         "majority_share": ideal.majority_share,
     }
     lines = [
-        f"Test accuracy {wording.accuracy(ideal)} on {counted(len(test), 'held-out image')}, on the ideal simulator.",
-        wording.balance(ideal),
+        f"Test accuracy {messages.accuracy(ideal)} on {counted(len(test), 'held-out image')}, on the ideal simulator.",
+        messages.balance(ideal),
     ]
     if model.trained_for is not None:
         with progress("Scoring for the chip", None):
@@ -215,5 +215,5 @@ def _test(model: "QCNNClassifier", test: "Dataset", seed: int) -> tuple[dict[str
         }
         excuse = f", since the model does not fit {model.trained_for.hardware.name}" if misfit(model) else ""
         part = f" on {on_chip.images:,} of them," if on_chip.images < len(test) else ""
-        lines.append(f"Accuracy {wording.accuracy(on_chip)}{part} on {wording.place(model.backend)}{excuse}.")
+        lines.append(f"Accuracy {messages.accuracy(on_chip)}{part} on {messages.place(model.backend)}{excuse}.")
     return result, lines, ideal.confusion_matrix

@@ -2,7 +2,7 @@
 
 from ..chip.cost import Plan
 from ..chip.hardware import Hardware
-from ..chip.sampling import FEWEST_SAMPLES
+from ..chip.shots import FEWEST_SAMPLES
 from ..errors import counted
 from ..lowerings import LOWERINGS
 from ..lowerings.probed import PROBED

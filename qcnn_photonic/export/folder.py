@@ -14,7 +14,7 @@ from torch import Tensor
 from .._support import limits
 from .._support.files import refuse_overwrite, write_files
 from ..backends import Simulator
-from ..backends.local import PercevalBackend
+from ..backends.perceval import PercevalBackend
 from ..chip.circuit import Circuit
 from ..chip.drawing import draw
 from ..chip.hardware import Hardware, load_hardware
@@ -23,7 +23,7 @@ from ..errors import InputError, counted
 from ..lowerings import LOWERINGS, fitted_circuit, remembered_lowering
 from ..model import QCNNClassifier
 from ..network.program import Shape
-from .tables import angle_table, readout_arrays, setting_arrays
+from .contents import angle_table, readout_arrays, setting_arrays
 
 FORMAT_VERSION = 2
 _FORMAT = "qcnn_photonic export"
@@ -91,19 +91,19 @@ def export(
     with torch.no_grad():
         state = model.final_state(x)
         _check_size(LOWERINGS[backend.lowering].total(state), circuit, state.images)
-        work = backend.prepare(state)
+        chip_pass = backend.prepare(state)
         probabilities = Simulator().probabilities(state)
         logits = model.readout(probabilities)
-    arrays = setting_arrays(work, chip) | readout_arrays(model.readout, probabilities)
+    arrays = setting_arrays(chip_pass, chip) | readout_arrays(model.readout, probabilities)
     np.savez(archive := io.BytesIO(), allow_pickle=False, **arrays)
 
     angles = model.angles()
     on_chip = {name: angles[name] for name in circuit.parameters if name in angles}
     experiments = {
         f"experiment{f'_{i}' if i else ''}.pcvl": serialize(build_experiment(circuit, sweep.image, on_chip)).encode()
-        for i, sweep in enumerate(work.sweeps())
+        for i, sweep in enumerate(chip_pass.sweeps())
     }
-    title = None if bare else f"The {work.lowering} circuit on {circuit.modes} modes"
+    title = None if bare else f"The {chip_pass.lowering} circuit on {circuit.modes} modes"
     drawing = draw(circuit, {} if symbols else on_chip, title)
     table = angle_table(model.program, circuit, angles)
     files = experiments | {
@@ -118,13 +118,13 @@ def export(
         "format_version": FORMAT_VERSION,
         "model": model.export_config(),
         "class_names": model.class_names,
-        "lowering": work.lowering,
+        "lowering": chip_pass.lowering,
         "hardware": chip.model_dump(),
         "modes": circuit.modes,
         "photons": model.program.photons,
         "bunching": circuit.bunching,
         "conditional": circuit.conditional,
-        "settings": len(work.lowered),
+        "settings": len(chip_pass.lowered),
         "parameters": circuit.parameters,
         "input_state": [int(mode in circuit.photons) for mode in range(circuit.modes)],
         "ports": circuit.ports,

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..backends import Backend
-from ..chip.measurement import Balancing
+from ..counts.measurement import Balancing
 from ..errors import InputError
 from ..simulator import State
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from .._support import limits
 from ..backends import Backend, Simulator, VirtualChip
 from ..chip.hardware import Hardware, load_hardware
-from ..chip.sampling import FEWEST_SAMPLES, shots_needed
+from ..chip.shots import FEWEST_SAMPLES, shots_needed
 from ..errors import InputError
 from ..lowerings import LOWERINGS, choose_lowering, fitted_circuit
 from ..network.program import Program

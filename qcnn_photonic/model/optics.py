@@ -1,7 +1,8 @@
 """The stages without a readout: all that `QCNNLayer` and `QCNNClassifier` share."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -174,6 +175,16 @@ class Optics(nn.Module):
     def _repr_svg_(self) -> str | None:
         """A notebook shows the circuit, unless it is too large to read."""
         return views.network_svg(self.program, self.angles())
+
+
+@contextmanager
+def running_on(model: Optics, backend: Backend) -> Iterator[None]:
+    """Run `model` on `backend` inside this context, and give it its own back end afterwards."""
+    own, model.backend = model.backend, backend
+    try:
+        yield
+    finally:
+        model.backend = own
 
 
 class QCNNLayer(Optics):

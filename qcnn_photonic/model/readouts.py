@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError, brief, whole_number
 from ..network.program import Dense
-from ..simulator.arrays import Array, Constants
+from ..simulator.libraries import Array, Constants
 
 
 class ScaledLinear(nn.Linear):

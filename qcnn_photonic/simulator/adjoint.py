@@ -7,11 +7,11 @@ in the amplitudes, so for an amplitude it is half of the gradient: the shared fa
 
 from collections.abc import Sequence
 
-from . import closed_form, third_line
-from .arrays import Array, Library
+from . import closed_form, double_click
 from .closed_form import Features, ImageSteps, Steps, Tables, TableSteps
 from .layout import Front, Layout
-from .paths import Paths
+from .libraries import Array, Library
+from .single_photon import Paths
 
 
 def evaluate(
@@ -36,7 +36,7 @@ def evaluate(
     d_row_exits = xp.bmm(pushed[:, m:], on.exchange.reshape(n, m, m)).sum(0)
     d_column_exits = xp.mm(given.chances.reshape(n * p, p)[:, m:].T, pulled.reshape(n * p, m))
     clicks = closed_form.both_clicked(tables, given)
-    d_alpha, d_beta, more = third_line.gradients(
+    d_alpha, d_beta, more = double_click.gradients(
         xp, tables.alpha, tables.beta, clicks, on_outcomes, weights is not None
     )
     d_rows, d_columns, d_branches, d_branch_weights, d_columns_done = _features(

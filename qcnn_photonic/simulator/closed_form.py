@@ -22,10 +22,10 @@ results that `adjoint` reads.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from . import third_line
-from .arrays import Array, Library, abs2, like
+from . import double_click
 from .layout import Layout, Pairs
-from .paths import Paths, click_chains, follow
+from .libraries import Array, Library, abs2, like
+from .single_photon import Paths, click_chains, follow
 
 
 class Tables(NamedTuple):
@@ -151,7 +151,7 @@ def first_two_lines(xp: Library, layout: Layout, tables: Tables, given: Features
 def outcomes(xp: Library, layout: Layout, tables: Tables, given: Features) -> tuple[Array, Array]:
     """(n, O) probabilities, and the intermediate result of `first_two_lines`."""
     found, halfway = first_two_lines(xp, layout, tables, given)
-    return found + third_line.by_outcome(xp, tables.alpha, tables.beta, both_clicked(tables, given)), halfway
+    return found + double_click.by_outcome(xp, tables.alpha, tables.beta, both_clicked(tables, given)), halfway
 
 
 def pull_back(xp: Library, layout: Layout, tables: Tables, weights: Array) -> tuple[Features, Array]:
@@ -164,7 +164,7 @@ def pull_back(xp: Library, layout: Layout, tables: Tables, weights: Array) -> tu
     halfway = xp.bmm(tables.row_exits, on_pairs.reshape(n, m, m))
     on = Features(xp.mm(halfway.reshape(n * p, m), tables.column_exits.T).reshape(n, p * p), on_pairs)
     on_both_clicked = both_clicked(tables, on)
-    on_both_clicked += third_line.by_click(xp, tables.alpha, tables.beta, weights)
+    on_both_clicked += double_click.by_click(xp, tables.alpha, tables.beta, weights)
     return on, halfway
 
 

@@ -9,12 +9,12 @@ from torch import Tensor
 from .._support.torch_private import any_autocast, transformed
 from ..errors import InputError
 from ..network.program import Program
-from .arrays import Array, Constants
 from .factors import Factors
-from .general import ManyPhotons
 from .layout import Front, kept_outcomes, lay_out_front, stage_meshes
+from .libraries import Array, Constants
+from .many_photons import ManyPhotons
 from .meshes import matrices
-from .paths import Register, registers_after
+from .single_photon import Register, registers_after
 from .two_photons import TwoPhotons
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, assert_never
 import numpy as np
 
 from ..network.program import Conv, Gate, Load, Merge, Pool, Program, Reduction, Shape
-from .arrays import Array
+from .libraries import Array
 from .meshes import Interferometer, Mesh
 from .windows import Windows
 

@@ -20,7 +20,7 @@ from .._support import limits
 from .._support.torch_private import transformed, unrecorded
 from ..errors import InputError
 from ..network.program import Convention, Gate, splitter_matrix
-from .arrays import NUMPY, TORCH, Array, Constants, Library, by_autograd, needs_autograd
+from .libraries import NUMPY, TORCH, Array, Constants, Library, by_autograd, needs_autograd
 
 
 class Interferometer(ABC):

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from ..network.program import Program, Shape
-from .arrays import abs2, like
 from .engine import Engine
 from .factors import Factors
-from .paths import Register
+from .libraries import abs2, like
+from .single_photon import Register
 
 
 @dataclass(eq=False, slots=True)

@@ -10,12 +10,12 @@ from torch import Tensor
 from .._support.torch_private import transformed, unrecorded
 from ..network.program import Program
 from . import adjoint, closed_form
-from .arrays import NUMPY, TORCH, Array, Constants, Library, abs2, by_autograd, like, needs_autograd
 from .closed_form import Steps, Tables, TableSteps
 from .factors import Factors
 from .layout import Layout, lay_out
+from .libraries import NUMPY, TORCH, Array, Constants, Library, abs2, by_autograd, like, needs_autograd
 from .meshes import Interferometer, matrices, mesh_library
-from .paths import follow
+from .single_photon import follow
 
 NUMPY_VALUES = 150_000
 """The size of the largest array in a step that is left to numpy. Past it, torch's threads win."""

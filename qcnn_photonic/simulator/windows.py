@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from ..network.program import Conv, Gate
-from .arrays import Array, Constants, Library
+from .libraries import Array, Constants, Library
 from .meshes import Interferometer, Mesh
 
 

@@ -8,7 +8,7 @@ import torch
 
 from ..backends import Backend, Simulator, VirtualChip
 from ..chip.hardware import SHIPPED, Hardware, Noise, load_hardware
-from ..chip.sampling import FEWEST_SAMPLES
+from ..chip.shots import FEWEST_SAMPLES
 from ..data import Dataset
 from ..errors import InputError, counted
 from ..lowerings import LOWERINGS, fitted_circuit

@@ -15,7 +15,7 @@ from torch import Tensor
 from .._support.files import write_files
 from ..errors import InputError
 from .history import History, Validation
-from .team import Adam
+from .step import Adam
 
 FORMAT_VERSION = "2"
 EVERY_SECONDS = 2.0

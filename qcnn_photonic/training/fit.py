@@ -16,12 +16,12 @@ from ..data import fingerprints
 from ..errors import InputError, InputTypeError, brief, counted
 from ..model import QCNNClassifier
 from . import devices
+from .batches import Examples, as_tensor
 from .checkpoint import Checkpoint, digest
-from .examples import Examples, as_tensor
+from .gradients import trainable
 from .history import History
-from .passes import trainable
+from .loop import Run
 from .recipe import Recipe, classifier
-from .run import Run
 from .scores import evaluating
 
 

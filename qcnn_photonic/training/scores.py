@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from .._support.threads import useful_threads
 from ..model import QCNNClassifier
 from ..simulator import encode
+from .batches import as_tensor
 from .devices import device_of, images_at_once, pass_bytes
-from .examples import as_tensor
 from .recipe import classifier
 
 

@@ -12,9 +12,9 @@ from torch import Tensor
 from ..backends import Simulator
 from ..data import Dataset
 from ..model import Estimate, QCNNClassifier
+from ..model.optics import running_on
 from ..training.devices import device_of, images_at_once
 from .images import fair_targets
-from .outlook import running_on
 from .scoring import Score
 
 _MOST_DOTS = 20_000

@@ -1,7 +1,5 @@
 """What a chip should answer for a data set, before anything is bought."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +7,13 @@ import numpy as np
 import torch
 
 from .._support import limits
-from ..backends import Backend, Simulator
+from ..backends import Simulator
 from ..chip.hardware import Hardware
 from ..data import Dataset, fingerprints
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
 from ..model.forecast import forecast
+from ..model.optics import running_on
 from ..training import logits
 from ..training.devices import device_of
 from .images import fair_targets
@@ -82,13 +81,3 @@ def foresee(
     with running_on(model, Simulator(hardware.noise.indistinguishability)):
         simulated = np.mean(logits(model, part.batch()).argmax(1).numpy() == targets)
     return Outlook(len(data), found.samples, found.agreement, float(np.clip(simulated - loss, 0, 1)))
-
-
-@contextmanager
-def running_on(model: QCNNClassifier, backend: Backend) -> Iterator[None]:
-    """A context in which `model` runs on `backend`, and after which it has its own again."""
-    own, model.backend = model.backend, backend
-    try:
-        yield
-    finally:
-        model.backend = own

@@ -1,6 +1,6 @@
 """A circuit as a picture, with each feed-forward branch drawn out. Perceval shows those as a closed box."""
 
-from .layout import draw, symbols
+from .placement import draw, symbols
 from .shapes import Drawing
 
 __all__ = ["Drawing", "draw", "symbols"]

@@ -19,7 +19,7 @@ _BELENOS_INPUTS = [0, 2, 4, 6, 8, 9, 12, 13, 16, 18, 20, 22]
 
 
 @dataclass(frozen=True)
-class Request:
+class JobRequest:
     experiment: pcvl.Experiment
     command: str
     defaults: dict[str, Any]
@@ -85,7 +85,7 @@ def _specs(hardware: Hardware, payload_version: int, balanced: bool) -> dict[str
     return serialize_specs_backward_compatibility(specs)
 
 
-def read_request(payload: dict[str, Any], hardware: Hardware, payload_version: int) -> Request:
+def read_request(payload: dict[str, Any], hardware: Hardware, payload_version: int) -> JobRequest:
     """Raises if a QPU like `hardware` would refuse the job. One that speaks version 2 reads version 1 too."""
     if payload_version == 2 and "computation" in payload:
         work = deserialize(payload["computation"])
@@ -121,7 +121,7 @@ def read_request(payload: dict[str, Any], hardware: Hardware, payload_version: i
         if "input_state" in iteration:
             ConstraintChecker.verify_experiment(_constraints(hardware), variant(experiment, iteration))
     context = payload.get("job_context")
-    return Request(experiment, payload["command"], defaults, sweep or [{}], bool(sweep), context, raw)
+    return JobRequest(experiment, payload["command"], defaults, sweep or [{}], bool(sweep), context, raw)
 
 
 _SETTERS = {

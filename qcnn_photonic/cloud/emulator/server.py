@@ -18,8 +18,8 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 from ...chip.cost import JOB_SECONDS
 from ...chip.hardware import Hardware, load_hardware
 from ...errors import InputError
-from .qpu import Request, own_payload_version, platform_details, read_request
-from .runs import Chip
+from .execution import Chip
+from .qpu import JobRequest, own_payload_version, platform_details, read_request
 
 _ENDED = ("completed", "error", "canceled")
 _TAKES_JOBS = ("running", "available")
@@ -29,7 +29,7 @@ _LONGEST_NAME = 50
 @dataclass
 class EmulatedJob:
     name: str
-    request: Request
+    request: JobRequest
     status: str = "waiting"
     message: str = ""
     created: float = field(default_factory=time.time)

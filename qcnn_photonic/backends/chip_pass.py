@@ -1,0 +1,98 @@
+"""One pass over a batch on a chip: its settings, their samples, and what the closed form expects of them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..chip.circuit import Circuit, Sweep
+from ..chip.coincidences import perturbed
+from ..chip.hardware import Noise
+from ..chip.shift_rules import ShiftRule
+from ..chip.transfer import Transfer
+from ..counts.readings import Cells
+from ..counts.tally import divided
+from ..lowerings import Lowered
+
+_BLOCK = 2**20
+"""Entries in the coincidence tables that are held at once."""
+
+
+@dataclass(frozen=True, eq=False)
+class ChipPass:
+    """One forward pass, and the backward pass that may follow it.
+
+    Attributes:
+        lowering: The lowering's name.
+        lowered: The settings and their weights.
+        samples: (settings,), the two-photon events wanted from each. None asks for exact probabilities.
+        rule: The shifts of the angles that the backward pass runs.
+        draw: The training step, or 0 for inference. Equal settings of different draws get independent samples.
+        trains: Whether a backward pass may follow.
+        cells: What the circuit's counts are kept by.
+        transfer: The circuit in closed form. None if it has feed-forward.
+        mesh_rng: Gives a simulated chip the mesh error of each setting in turn, and then of each shifted one.
+    """
+
+    lowering: str
+    lowered: Lowered
+    samples: np.ndarray | None
+    rule: ShiftRule
+    draw: int
+    trains: bool
+    cells: Cells
+    transfer: Transfer | None
+    mesh_rng: np.random.Generator
+
+    @property
+    def circuit(self) -> Circuit:
+        return self.lowered.circuit
+
+    @property
+    def images(self) -> int:
+        return len(self.lowered.state.images)
+
+    @property
+    def angles(self) -> Tensor:
+        """The model's, in float64 on the host and without gradients."""
+        return torch.cat(self.lowered.state.angles).detach().cpu().double()
+
+    def sweeps(self, shifted: bool = False) -> list[Sweep]:
+        """The settings of the forward pass with their samples, or else those of the backward pass."""
+        sweeps = list(self.lowered.sweeps)
+        if self.samples is not None:
+            parts = np.split(self.samples, np.cumsum([len(sweep) for sweep in sweeps])[:-1])
+            sweeps = [replace(sweep, samples=part) for sweep, part in zip(sweeps, parts, strict=True)]
+        if not shifted:
+            return sweeps
+        names = [self.lowered.state.program.angle_names[angle] for angle in self.rule.angles]
+        return [sweep.shifted(names, self.rule.shifts) for sweep in sweeps] if len(self.rule.shifts) else []
+
+    def probabilities(self, results: Tensor) -> Tensor:
+        """(images, outcomes), from the (settings, outcomes) results: mixed first, and divided last."""
+        mixed = self.lowered.mix(results)
+        return divided(mixed) if self.circuit.conditional else mixed
+
+    def blocks(self, settings: slice = slice(None), draws: int = 1) -> tuple[Tensor, ...]:
+        """The positions of those settings, in runs small enough for the closed form to take `draws` times."""
+        rows = torch.arange(*settings.indices(len(self.lowered)))
+        return rows.split(max(1, _BLOCK // (draws * self.circuit.modes**2)))
+
+    def columns(self, rows: Tensor, angles: Tensor) -> Tensor:
+        """(rows, 2, modes): where each of those settings sends its two photons, at these angles of the model."""
+        assert self.transfer is not None
+        lowered = self.lowered
+        products = rows if lowered.product_of is None else lowered.product_of[rows]
+        patterns = None if lowered.pattern_of is None else lowered.pattern_of[rows].cpu()
+        phases = {name: torch.from_numpy(values)[patterns] for name, values in lowered.patterns.items()}
+        return self.transfer.columns([each[products] for each in lowered.products], phases, angles)
+
+    def rates(self, columns: Tensor, noise: Noise, mesh_noise: Tensor | None = None) -> Tensor:
+        """(..., cells): the closed form for (..., 2, modes) columns and even outputs."""
+        return self.cells.rates(columns if mesh_noise is None else perturbed(columns, mesh_noise), noise)
+
+    def results(self, rates: Tensor) -> Tensor:
+        """(..., outcomes): what unlimited samples at those (..., cells) rates would give."""
+        sums = self.cells.by_column(rates * self.cells.multiplicity.to(rates))
+        return sums[..., :-1] if self.circuit.conditional else sums[..., :-1] / sums.sum(-1, keepdim=True)

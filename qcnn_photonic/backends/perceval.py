@@ -1,0 +1,124 @@
+"""Runs real circuits on this machine, with Perceval. It is the independent check of the closed form."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import perceval as pcvl
+import torch
+
+from ..chip.circuit import Circuit, Sweep
+from ..chip.coincidences import mesh_noise, perturbed, push
+from ..chip.hardware import Hardware
+from ..chip.to_perceval import add_detectors, build_experiment, slos
+from ..counts.readings import Cells, Readings
+from .chip_pass import ChipPass
+from .simulated import SimulatedChip
+
+
+class PercevalBackend(SimulatedChip):
+    """Perceval's SLOS, with the hardware's detectors and all of its errors.
+
+    It gives what `VirtualChip` gives, hundreds of times more slowly, and it alone runs "adaptive".
+
+    Args:
+        hardware: "ascella", "belenos", "ideal", the path of a config, or a `Hardware`.
+        lowering: "adaptive", "routed", "probed" or "folded". The default is the first that the chip can run.
+        samples: The two-photon events for each image, or for the whole batch under "probed". None leaves shot noise
+            out, but not the other errors.
+        gradient: "shift", "spsa" or "simulator".
+        seed: Of the mesh error and the shot noise. If None, it is drawn from torch's generator.
+    """
+
+    def __init__(
+        self,
+        hardware: str | Path | Hardware,
+        lowering: str | None = None,
+        samples: int | None = None,
+        gradient: str = "shift",
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(hardware, lowering, samples, gradient, seed)
+
+    def _read(self, chip_pass: ChipPass, shifted: bool) -> Iterator[Readings]:
+        for sweep in chip_pass.sweeps(shifted):
+            yield self._detect(chip_pass, self._rates(chip_pass, sweep), sweep.samples, shifted)
+
+    def _rates(self, chip_pass: ChipPass, sweep: Sweep) -> np.ndarray:
+        """(settings, cells), for even outputs."""
+        noise, reader = self.hardware.noise, _reader(chip_pass.cells)
+        probs, rows = slos(noise), []
+        experiments = self._erring(chip_pass, sweep) if noise.mesh_error else _experiments(sweep, select=noise.g2 > 0)
+        for experiment in experiments:
+            found = probs(experiment)
+            rows.append(reader.tally(found["results"]) * found["global_perf"])
+        return np.stack(rows) / noise.transmittance**sweep.circuit.photon_count
+
+    def _erring(self, chip_pass: ChipPass, sweep: Sweep) -> Iterator[pcvl.Experiment]:
+        """For each setting, an experiment whose unitary has the two columns that the mesh gets wrong."""
+        circuit = sweep.circuit
+        exact = [each.unitary_circuit().compute_unitary()[:, circuit.photons].T for each in _experiments(sweep, False)]
+        columns = torch.from_numpy(np.stack(exact) * _lost_phases(chip_pass, sweep))
+        errors = mesh_noise(self.hardware.noise.mesh_error, self.hardware.modes, len(sweep), chip_pass.mesh_rng)
+        for wrong in perturbed(columns, errors).mT.numpy():
+            # The light that leaks spans two idle modes at most, which keeps the Fock space small.
+            leaked = np.linalg.qr(wrong[circuit.modes :], mode="r")
+            unitary = np.linalg.qr(np.vstack([wrong[: circuit.modes], leaked]), mode="complete").Q
+            experiment = pcvl.Experiment(len(unitary)).add(0, pcvl.Unitary(pcvl.Matrix(unitary)))
+            experiment.with_input(pcvl.FockState([1, 1] + [0] * (len(unitary) - 2)))
+            experiment.min_detected_photons_filter(2)
+            _add_detection(experiment, circuit, select=True)
+            yield experiment
+
+
+def _experiments(sweep: Sweep, select: bool) -> Iterator[pcvl.Experiment]:
+    """One experiment, with the values of each setting in turn."""
+    experiment = build_experiment(sweep.circuit, sweep.image)
+    _add_detection(experiment, sweep.circuit, select)
+    by_name = experiment.get_circuit_parameters()
+    parameters = [by_name[name] for name in sweep.circuit.parameters]
+    for setting in sweep.values.tolist():
+        for parameter, value in zip(parameters, setting, strict=True):
+            parameter.set_value(value)
+        yield experiment
+
+
+def _add_detection(experiment: pcvl.Experiment, circuit: Circuit, select: bool) -> None:
+    add_detectors(experiment, circuit.threshold)
+    if select:  # Extra photons and leaks make many more patterns, all unusable, and each is slow to read.
+        experiment.set_postselection(pcvl.PostSelect(f"{list(range(circuit.modes))} == {circuit.photon_count}"))
+
+
+def _lost_phases(chip_pass: ChipPass, sweep: Sweep) -> np.ndarray:
+    """(settings, 2, 1): a loader prepares its state only up to a phase, which no detector sees.
+
+    It matters once noise is added, so it is put back. One seed then gives this chip and the virtual one equal errors.
+    """
+    circuit, phases = sweep.circuit, []
+    values = dict(zip(circuit.parameters, sweep.values.T, strict=True))
+    for photon, modes, loads in zip(circuit.photons, circuit.loaded, chip_pass.lowered.loads, strict=True):
+        start = np.repeat(np.eye(circuit.modes)[photon][:, None], len(sweep), axis=1)
+        prepared = push(circuit.components[: circuit.loaders], start, values)[list(modes)].T
+        phases.append(np.vecdot(prepared, np.resize(loads.detach().cpu().resolve_conj().numpy(), prepared.shape)))
+    return np.exp(1j * np.angle(np.stack(phases, 1)))[..., None]
+
+
+class _Reader:
+    """Sums a distribution by cell. Perceval's states are slow to read, so each is read only once."""
+
+    def __init__(self, cells: Cells) -> None:
+        self.cells = cells
+        self.known: dict[Any, int] = {}
+
+    def tally(self, distribution: Any) -> np.ndarray:
+        states = list(distribution.keys())
+        if new := [state for state in states if state not in self.known]:
+            patterns = np.array([list(state) for state in new])[:, : self.cells.circuit.modes]
+            self.known.update(zip(new, (self.cells.find(patterns) + 1).tolist(), strict=True))
+        places = np.array([self.known[state] for state in states], dtype=int)
+        return np.bincount(places, list(distribution.values()), len(self.cells) + 1)[1:]
+
+
+_reader = lru_cache(maxsize=4)(_Reader)

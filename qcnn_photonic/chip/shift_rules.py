@@ -1,0 +1,95 @@
+"""Gradients from a chip, as shifts of the angles to run and the coefficients that combine the results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import assert_never
+
+import numpy as np
+
+from ..network.program import Conv, Gate, Load, Merge, Pool, Program
+
+SPSA_STEP = 0.15
+"""Radians. The bias grows with its square, and the shot noise with its inverse."""
+
+
+@dataclass(frozen=True, eq=False)
+class ShiftRule:
+    """The derivatives with respect to `angles` are `coefficients @ [f(θ + shift) for shift in shifts]`."""
+
+    angles: tuple[int, ...]
+    shifts: np.ndarray
+    coefficients: np.ndarray
+
+
+def general_shift_rule(program: Program, angles: Sequence[int]) -> ShiftRule:
+    """The general shift rule (Wierichs et al., Quantum 6, 677), which is exact."""
+    spectra = _spectra(program, tuple(angles))
+    shifts = np.zeros((sum(2 * n for _, n in spectra), len(angles)))
+    coefficients = np.zeros_like(shifts.T)
+    start = 0
+    for i, (base, n) in enumerate(spectra):
+        mu = np.arange(2 * n)
+        x = (2 * mu + 1) * np.pi / (2 * n)
+        shifts[start + mu, i] = x / base
+        coefficients[i, start + mu] = base * (-1.0) ** mu / (4 * n * np.sin(x / 2) ** 2)
+        start += 2 * n
+    return ShiftRule(tuple(angles), shifts, coefficients)
+
+
+@lru_cache(maxsize=4)
+def _spectra(program: Program, angles: tuple[int, ...]) -> list[tuple[float, int]]:
+    return [frequencies(program, angle) for angle in angles]
+
+
+def spsa_rule(angles: Sequence[int], rng: np.random.Generator) -> ShiftRule:
+    """One central difference along a random direction."""
+    direction = rng.choice([-1.0, 1.0], len(angles))
+    both_ways = np.stack([direction, -direction])[: 2 if angles else 0]
+    return ShiftRule(tuple(angles), both_ways * SPSA_STEP, both_ways.T / (2 * SPSA_STEP))
+
+
+def frequencies(program: Program, angle: int) -> tuple[float, int]:
+    """(ω, n): the probabilities depend on this angle through the frequencies ω, 2ω, …, nω alone.
+
+    Each pass of a photon through one of the angle's gates gives a factor cos θ/2 or sin θ/2. So two paths with
+    a and b passes interfere at (a + b)/2 at most, and at whole numbers if a and b are both odd or both even.
+    For a conditional Program this holds before the last division, so it is the rates that must be shifted.
+    """
+    photons = [_passes(program, angle, register) for register in range(program.photons)]
+    most = sum(max(counts) for counts in photons)
+    same_parity = all(len({count % 2 for count in counts}) == 1 for counts in photons)
+    return (1.0, most) if same_parity or _is_last(program.dense.gates, angle) else (0.5, 2 * most)
+
+
+def _passes(program: Program, angle: int, register: int) -> set[int]:
+    """How many of the angle's gates a register's photon can pass through."""
+    passed = [{0}] * program.registers[register]  # For each mode, the counts of the paths that reach it.
+
+    def cross(gates: Sequence[Gate]) -> None:
+        for gate in gates:
+            counts = passed[gate.mode] | passed[gate.mode + 1]
+            passed[gate.mode] = passed[gate.mode + 1] = {n + 1 for n in counts} if gate.angle == angle else counts
+
+    for step in program.front:
+        match step:
+            case Load():
+                pass
+            case Conv():
+                cross(step.gates[register])
+            case Pool() | Merge():
+                for measured, slot in zip(step.measured[register], step.refilled[register], strict=True):
+                    passed[slot] = passed[slot] | passed[measured]
+                passed = [passed[mode] for mode in step.kept[register]]
+            case _:
+                assert_never(step)
+    entering = dict(zip(program.dense.inputs[register], passed, strict=True))
+    passed = [entering.get(mode, set()) for mode in range(program.dense.modes)]
+    cross(program.dense.gates)
+    return set().union(*passed)
+
+
+def _is_last(gates: Sequence[Gate], angle: int) -> bool:
+    # If nothing later mixes a gate's two modes with others, the outcome tells how many photons passed it.
+    own = [i for i, gate in enumerate(gates) if gate.angle == angle]
+    return len(own) == 1 and all(abs(gate.mode - gates[own[0]].mode) != 1 for gate in gates[own[0] :])

@@ -1,0 +1,139 @@
+"""Probabilities with their errors, to first order. All of it is float64 numpy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+
+from .tally import Tally
+
+Balancing = Literal["server", "client", "unknown"]
+"""Who evened out a chip's outputs: its server did, we did, or the counts cannot tell and we went half way."""
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """Of K outcomes: diag(`diagonal`) plus the symmetric part of `left`ᵀ `right`.
+
+    The shapes are (K,), (rows, K) and (rows, K). With one more axis in front, it holds one for each setting.
+    """
+
+    diagonal: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+
+    @classmethod
+    def of(cls, deviations: np.ndarray) -> "Covariance":
+        """Of independent errors, each of which is a standard normal times one of the (..., rows, K) `deviations`."""
+        return cls(np.zeros(deviations.shape[:-2] + deviations.shape[-1:]), deviations, deviations)
+
+    def __add__(self, other: "Covariance") -> "Covariance":
+        left, right = np.concatenate([self.left, other.left], -2), np.concatenate([self.right, other.right], -2)
+        return Covariance(self.diagonal + other.diagonal, left, right)
+
+    def mixed(self, settings: slice, weights: np.ndarray) -> "Covariance":
+        """That of a weighted sum of independent settings."""
+        squares, shape = weights**2, (-1, self.diagonal.shape[-1])
+        left = self.left[settings] * squares[:, None, None]
+        return Covariance(squares @ self.diagonal[settings], left.reshape(shape), self.right[settings].reshape(shape))
+
+    def divided(self, shares: np.ndarray, total: float) -> "Covariance":
+        """That of `shares` = x / `total`, where this is the covariance of x and `total` is its sum."""
+        left, right = ((rows - rows.sum(1, keepdims=True) * shares) / total for rows in (self.left, self.right))
+        diagonal = self.diagonal / total**2
+        return Covariance(
+            diagonal, np.vstack([left, diagonal.sum() * shares - 2 * diagonal]), np.vstack([right, shares])
+        )
+
+    def variances(self, maps: np.ndarray | None = None) -> np.ndarray:
+        """Of each outcome, or of each of (C, K) linear `maps` of them."""
+        if maps is None:
+            return (self.diagonal + (self.left * self.right).sum(0)).clip(min=0)
+        parts = np.array_split(maps, 1 + len(maps) * len(self.left) // 2**22)
+        rest = np.concatenate([((part @ self.left.T) * (part @ self.right.T)).sum(1) for part in parts])
+        return (maps**2 @ self.diagonal + rest).clip(min=0)
+
+    def matrix(self, maps: np.ndarray) -> np.ndarray:
+        """(C, C), for (C, K) linear `maps` of the outcomes."""
+        rest = (maps @ self.left.T) @ (self.right @ maps.T)
+        return (maps * self.diagonal) @ maps.T + (rest + rest.T) / 2
+
+
+def shot_noise(tally: Tally, conditional: bool, sampled: bool) -> Covariance:
+    """That of each setting's `Tally.results`.
+
+    With d for `squares`, a rate has the variance d / pairs². Shares R of the total X have the covariance
+    (diag d - d Rᵀ - R dᵀ + Σd R Rᵀ) / X², in which Σd counts the events with no outcome too.
+    """
+    sums, squares, events, pairs = (each.numpy() for each in (tally.sums, tally.squares, tally.events, tally.pairs))
+    nothing = np.zeros((len(sums), 0, sums.shape[1] - 1))
+    if not sampled:
+        return Covariance.of(nothing)
+    # An imagined event, spread evenly, keeps an outcome that was never seen from looking certain. Rates take only
+    # half of one, since at the fewest samples an image keeps just two or three real ones.
+    imagined = 1 / sums.shape[1]
+    if conditional:
+        return Covariance((squares[:, :-1] + imagined / 2) / pairs**2, nothing, nothing)
+    sums, squares = sums + imagined, squares + imagined
+    totals = sums.sum(1, keepdims=True)
+    spread = squares / totals**2 * (events + 1) / np.maximum(events - 1, 1)
+    shares, own = sums[:, :-1] / totals, spread[:, :-1]
+    return Covariance(own, (spread.sum(1, keepdims=True) * shares - 2 * own)[:, None], shares[:, None])
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """What a back end found for some images.
+
+    Attributes:
+        lowering: The name of the lowering that ran.
+        probabilities: (images, K).
+        terms: For each image, its settings and their weights.
+        shots: The shot noise of each setting.
+        mesh: What the mesh error may have done to each setting.
+        bias: (images, K), how far g2 and the mesh error move the probabilities on average.
+        doubt: (images, K), how far they are off if `balancing` is "unknown", in one direction or the other.
+        totals: (images,), what conditional probabilities were divided by.
+        balancing: None where the outputs are even.
+        mesh_error: The one that fits the counts. None where they are too few, or there is no mesh.
+        indistinguishability: The chip's when it took the counts. None for the simulator, which has only its own.
+    """
+
+    lowering: str
+    probabilities: np.ndarray
+    terms: Sequence[tuple[slice, np.ndarray]]
+    shots: Covariance
+    mesh: Covariance
+    bias: np.ndarray
+    doubt: np.ndarray
+    totals: np.ndarray | None = None
+    balancing: Balancing | None = None
+    mesh_error: float | None = None
+    indistinguishability: float | None = None
+
+    @classmethod
+    def of_counts(cls, counts: np.ndarray, sampled: bool) -> "Measurement":
+        """The simulator's, from (images, K) counts of events, or from probabilities if they are not `sampled`."""
+        sums = torch.from_numpy(np.pad(counts.astype(float), ((0, 0), (0, 1))))
+        events = sums.sum(1, keepdim=True)
+        shots = shot_noise(Tally(sums, sums, events, events), False, sampled)
+        terms = [(slice(image, image + 1), np.ones(1)) for image in range(len(counts))]
+        zeros = np.zeros(counts.shape)
+        found = counts / events.numpy() if sampled else counts
+        return cls("simulator", found, terms, shots, Covariance.of(zeros[:, None][:, :0]), zeros, zeros)
+
+    def random_errors(self, image: int) -> tuple[Covariance, Covariance]:
+        """The covariance of one image's probabilities that is due to shot noise, and that due to the mesh error."""
+        shots, mesh = (each.mixed(*self.terms[image]) for each in (self.shots, self.mesh))
+        if self.totals is None:
+            return shots, mesh
+        # Where next to no light was seen, the total may well have been as large as its own noise.
+        total = max(self.totals[image], np.sqrt(shots.diagonal.sum())) or 1.0
+        return shots.divided(self.probabilities[image], total), mesh.divided(self.probabilities[image], total)
+
+    def errors(self, image: int) -> Covariance:
+        """The mean square of all that parts one image's probabilities from the simulator's."""
+        shots, mesh = self.random_errors(image)
+        return shots + mesh + Covariance.of(np.stack([self.bias[image], self.doubt[image]]))

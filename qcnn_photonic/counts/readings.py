@@ -1,0 +1,97 @@
+"""What a chip's detectors counted, and the correction for its uneven outputs."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..chip.circuit import UNUSABLE, Circuit
+from ..chip.coincidences import coincidences
+from ..chip.hardware import Noise
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """The raw result of running settings, sweep after sweep.
+
+    Attributes:
+        counts: (settings, cells), by the circuit's `Cells`. Exact rates, where no samples were asked for.
+        pairs: (settings,), how often both photons got through: the shots times T / (2 - T), at transmittance T.
+            It is used only for a conditional circuit.
+        efficiencies: Of the circuit's outputs, (modes,) or (settings, modes).
+        maybe_balanced: (settings,), true where a server may have evened out the outputs already.
+        noise: The chip's when these were taken, or its mean if it changed. `efficiencies` stand in for its own.
+    """
+
+    counts: np.ndarray
+    pairs: np.ndarray
+    efficiencies: np.ndarray
+    maybe_balanced: np.ndarray
+    noise: Noise
+
+
+class Cells:
+    """The kinds of usable event that a circuit's counts are kept by.
+
+    A cell is a pair of detectors, since each pair has an efficiency of its own. A circuit with a superposed
+    input runs only on a chip without errors, so its cells are just its outcomes. Without `dumps`, pairs
+    that are no outcome are left out.
+
+    Attributes:
+        column: (cells,), each one's outcome. Those with no outcome share one more column.
+        multiplicity: (cells,), the events that one count stands for.
+        detectors: (2, cells), each one's pair of modes.
+    """
+
+    def __init__(self, circuit: Circuit, dumps: bool) -> None:
+        self.circuit, self.outcomes = circuit, len(circuit.multiplicity) - 1
+        if circuit.registers:
+            column = np.arange(self.outcomes + 1)
+            detectors = np.zeros((2, len(column)), dtype=int)
+        else:
+            detectors = np.stack(np.triu_indices(circuit.modes, int(circuit.threshold)))
+            column = circuit.columns(np.eye(circuit.modes, dtype=np.int8)[detectors].sum(0, dtype=np.int8))
+            counted = (column != UNUSABLE) & (dumps | (column < self.outcomes))
+            detectors, column = detectors[:, counted], column[counted]
+        self.column, self.detectors = torch.from_numpy(column), torch.from_numpy(detectors)
+        self.multiplicity = torch.from_numpy(circuit.multiplicity[column])
+        watched, (first, second) = np.unique(detectors), np.searchsorted(np.unique(detectors), detectors)
+        self._watched, self._flat = torch.from_numpy(watched), torch.from_numpy(first * len(watched) + second)
+        self._once = torch.from_numpy(np.where(detectors[0] == detectors[1], 0.5, 1.0))
+        self._place = np.full((circuit.modes, circuit.modes), UNUSABLE)
+        self._place[tuple(detectors)] = np.arange(len(column))
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+    def find(self, patterns: np.ndarray) -> np.ndarray:
+        """The cell for each row of photon numbers by mode, or UNUSABLE."""
+        columns = self.circuit.columns(patterns)
+        if self.circuit.registers:
+            return columns
+        lit = patterns > 0
+        first, last = lit.argmax(1), self.circuit.modes - 1 - lit[:, ::-1].argmax(1)
+        return np.where(columns == UNUSABLE, UNUSABLE, self._place[first, last])
+
+    def rates(self, columns: Tensor, noise: Noise) -> Tensor:
+        """(..., cells): the closed form for even outputs. The (..., 2, modes) columns may be wider than the circuit."""
+        table = coincidences(columns.index_select(-1, self._watched.to(columns.device)), noise).flatten(-2)
+        rates = table.gather(-1, self._flat.to(table.device).expand(*table.shape[:-1], -1))
+        return rates if self.circuit.threshold else rates * self._once.to(rates)
+
+    def efficiency(self, outputs: np.ndarray) -> Tensor:
+        """(..., cells), from the efficiencies of the (..., modes) outputs."""
+        return torch.tensor(outputs, dtype=torch.float64)[..., self.detectors].prod(-2)
+
+    def by_column(self, values: Tensor) -> Tensor:
+        """(..., cells) summed to (..., outcomes + 1)."""
+        column = self.column.to(values.device).expand_as(values)
+        return values.new_zeros(*values.shape[:-1], self.outcomes + 1).scatter_add(-1, column, values)
+
+
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)
+def cells_of(circuit: Circuit, dumps: bool = True) -> Cells:
+    return Cells(circuit, dumps)

@@ -1,0 +1,62 @@
+"""Training on images that hardly differ, such as faint marks on a bright background.
+
+Their probabilities are one large common part plus small differences. The readout needs huge weights to see the
+differences, and then every move of the angles shifts the common part by more than the bias can follow. So these
+runs take the common part out: the logits are W (p - mean p) + c, with the mean of the batch, and c is trained in
+the place of the bias. The model is given the bias c - W mean p, so it stays an ordinary one.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from ..model import QCNNClassifier
+from .batches import Examples
+from .devices import images_at_once
+from .gradients import BIAS, PullBack, named_views
+
+USUAL_SPREAD = 0.75
+"""The distance between two images for which the readout's rate was chosen."""
+
+_FAINT_SPREADS = 1e-5, 0.3  # Below the first, the differences are float32's rounding.
+_FEWEST_FOR_A_MEAN = 16
+_MEAN_SAMPLE = 2048
+
+
+@dataclass(frozen=True)
+class Centring:
+    """`gain` is the factor on the rate of the readout's weights."""
+
+    examples: Examples
+    gain: float
+
+    @classmethod
+    def where_needed(cls, model: QCNNClassifier, examples: Examples, batch: int) -> Self | None:
+        """For faint differences, exact probabilities and a linear readout that is being trained."""
+        readout = model.layers[-1]
+        linear = readout is model.layers.Readout and isinstance(readout, nn.Linear) and readout.bias is not None
+        trained = linear and all(parameter.requires_grad for parameter in readout.parameters())
+        averaged = min(batch, images_at_once(model)) >= _FEWEST_FOR_A_MEAN
+        if trained and averaged and model.backend.pure and _FAINT_SPREADS[0] < examples.spread < _FAINT_SPREADS[1]:
+            return cls(examples, USUAL_SPREAD / examples.spread)
+        return None
+
+    @staticmethod
+    def centred(model: QCNNClassifier, weights: Tensor, logits: Tensor, pull_back: PullBack) -> tuple[Tensor, PullBack]:
+        """A pass's results with the batch's mean taken out, for (members, parameters) `weights` that hold c."""
+
+        def centred_pull_back(d_logits: Tensor) -> Tensor:
+            gradients = pull_back(d_logits - d_logits.mean(1, keepdim=True))
+            named_views(model, gradients)[BIAS].copy_(d_logits.sum(1))
+            return gradients
+
+        return logits - logits.mean(1, keepdim=True) + named_views(model, weights)[BIAS][:, None], centred_pull_back
+
+    @torch.no_grad()
+    def common_part(self, model: QCNNClassifier) -> Tensor:
+        """(classes,): W mean p, over a sample of the images."""
+        pieces = self.examples.sample(_MEAN_SAMPLE).split(images_at_once(model))
+        logits = torch.cat([model(self.examples.batch(piece).inputs) for piece in pieces])
+        return logits.mean(0) - model.get_parameter(BIAS)
