@@ -31,15 +31,15 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
 
 
 def refuse_overwrite(path: Path, *, allowed: bool) -> None:
-    """Stop a command from replacing `path`, unless it is the command's own file or --force was given."""
+    """Raise an error if `path` is a folder, or is a file that the caller is not `allowed` to replace."""
     if path.is_dir():
         raise InputError(f"{path} is a folder; expected the name of a file to write.")
     if path.exists() and not allowed:
-        raise InputError(f"{path} already exists. Choose another name, or pass --force to replace it.")
+        raise InputError(f"{path} already exists. Choose another name, or pass `force=True` to replace it.")
 
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
-    """A CSV table in which no text cell can run as a spreadsheet formula."""
+    """Encode a CSV table in which no text cell can run as a spreadsheet formula."""
     text = io.StringIO()
     csv.writer(text).writerows([_inert(cell) for cell in row] for row in (header, *rows))
     return text.getvalue().encode(errors="backslashreplace")

@@ -1,0 +1,55 @@
+"""The library's messages name Python arguments, and the command line turns those into flags."""
+
+import json
+from typing import Annotated
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from qcnn_photonic.cli.command import command, with_flags
+from qcnn_photonic.cli.output import Report
+from qcnn_photonic.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+@command
+def relay(
+    source: Annotated[str, typer.Argument()],
+    fail: bool = False,
+    job_seconds: int = 1,
+    size: str = "",
+    classes: str = "",
+    label: str = "",
+    force: bool = False,
+    wait: bool = True,
+):
+    if fail:
+        raise InputError(source)
+    return Report({}, [with_flags(source)])
+
+
+@pytest.mark.parametrize(
+    ("library", "shown"),
+    [
+        ("Raise `job_seconds`.", "Raise --job-seconds."),
+        ("job_seconds must be a whole number.", "--job-seconds must be a whole number."),
+        ("Pass `size=8` or `size=(8, 6)` or `size=(H, W)`.", "Pass --size 8 or --size 8x6 or --size HxW."),
+        ('Pass `classes=["a", "b"]`.', "Pass --classes a,b."),
+        ('Pass `label="digit"` or `label="the digit"`.', "Pass --label digit or --label 'the digit'."),
+        ("Pass `force=True` and `wait=False`.", "Pass --force and --no-wait."),
+        ('Try `preset="belenos"`.', "Try train --preset belenos."),
+        ("Call `to_sympy`, with another `source`.", None),
+        ("label is a folder.", None),
+        ("channels must be 1.", None),
+        ("Run `qcnn-photonic jobs list --journal size`.", None),
+    ],
+)
+def test_errors_and_notes_name_the_commands_flags(library, shown):
+    shown = shown or library
+    failed = CliRunner().invoke(app, [library, "--fail", "--json"])
+    assert failed.stderr == f"Error: {shown}\n"
+    assert json.loads(failed.stdout)["error"] == shown
+    assert CliRunner().invoke(app, [library]).stdout == f"{shown}\n"
