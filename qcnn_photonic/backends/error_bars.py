@@ -1,4 +1,4 @@
-"""From a chip's raw readings to probabilities and their errors, for every chip back end alike."""
+"""Takes the readings of one pass through the steps in `counts`, to probabilities with error bars."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -23,14 +23,14 @@ _UNEVENNESS: dict[Balancing | None, float] = {"client": 1.0, "unknown": 0.5, "se
 """The power of the efficiencies that is taken to be left in counts that a server may have balanced."""
 
 _DRAWS_FOR_AN_IMAGE, _MOST_DRAWS = 256, 32
-"""Of the mesh error, to find its spread: in all of an image's settings, and for any one of them."""
+"""The mesh error's spread comes from random draws: this many per image, and at most this many per setting."""
 
 _SHARED_DRAWS = 1024
-"""In all the settings that images share. They are drawn only once, and a poor spread would hold for every image."""
+"""The draws over all settings that images share. There are more, since a poor spread would hold for every image."""
 
 _FITTED_SETTINGS = 256
 _PIECE = 2**22
-"""Entries in the errors of one Measurement."""
+"""The most numbers that the errors of one Measurement may hold."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +38,8 @@ class PassResults:
     """The readings of one pass, corrected for uneven outputs.
 
     Attributes:
-        chip_pass: What was run.
-        tally: A row for each setting.
+        chip_pass: The settings that were run.
+        tally: The corrected counts, with a row for each setting.
         hardware: The chip, with the noise that it had then.
         balancing: Who evened out the outputs.
         if_raw: Where that is "unknown", the tally on the view that the server had not.
@@ -66,7 +66,7 @@ class PassResults:
         return cls(chip_pass, Tally.joined(tallies), hardware, balancing, if_raw)
 
     def results(self) -> Tensor:
-        """R, (settings, outcomes)."""
+        """Return R, the (settings, outcomes) results."""
         return self._results(self.tally)
 
     def _results(self, tally: Tally) -> Tensor:
@@ -74,7 +74,7 @@ class PassResults:
 
     @torch.no_grad()
     def measurements(self) -> Iterator[Measurement]:
-        """For one run of images after another, so that the memory is bounded."""
+        """Yield a Measurement for each slice of the images in turn, which bounds the memory."""
         chip_pass = self.chip_pass
         mixed = chip_pass.lowered.mix(self.results())
         probabilities = divided(mixed) if chip_pass.circuit.conditional else mixed
@@ -103,7 +103,7 @@ class PassResults:
         return divided(torch.from_numpy(mixed)).numpy() if self.chip_pass.circuit.conditional else mixed
 
     def _modelled(self, settings: slice, draws: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        """For those settings: R without g2 or mesh error, its mean with them, and its deviations from that mean."""
+        """Return R without g2 or mesh error, its mean with them, and its deviations from that mean."""
         chip_pass, noise = self.chip_pass, self.hardware.noise
         if not (noise.g2 or noise.mesh_error):
             zeros = np.zeros((settings.stop - settings.start, chip_pass.cells.outcomes))
@@ -119,7 +119,7 @@ class PassResults:
         return tuple(torch.cat(each).numpy() for each in zip(*parts, strict=True))
 
     def _drawn(self, columns: Tensor, draws: int, rng: np.random.Generator, mesh_error: float) -> Tensor:
-        """(2 · draws, settings, outcomes): R under that mesh error, or the one R under none.
+        """Draw (2 · draws, settings, outcomes) results under that mesh error. With no error there is just one draw.
 
         Each draw is also taken negated. That cancels the first order from their mean, which is then near the true one.
         """
@@ -143,12 +143,12 @@ class PassResults:
 
 
 class _Piece(NamedTuple):
+    """Some images, their settings, each image's share of those with its weights, and the draws per setting."""
+
     images: slice
     settings: slice
     terms: list[tuple[slice, np.ndarray]]
-    """For each of those images, its part of those settings and their weights."""
     draws: int
-    """Of the mesh error, for each setting."""
 
 
 def _pieces(chip_pass: ChipPass) -> Iterator[_Piece]:

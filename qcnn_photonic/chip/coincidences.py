@@ -16,13 +16,13 @@ from .hardware import Hardware, Noise
 
 
 def mesh_noise(mesh_error: float, modes: int, settings: int, rng: np.random.Generator) -> Tensor:
-    """(settings, 2, modes): complex Gaussian vectors whose mean squared norm is `mesh_error`²."""
+    """Draw (settings, 2, modes) complex Gaussian vectors whose mean squared norm is `mesh_error`²."""
     parts = torch.from_numpy(rng.standard_normal((settings, 2, modes, 2), dtype=np.float32))
     return torch.view_as_complex(parts * (mesh_error / (2 * modes) ** 0.5))
 
 
 def perturbed(columns: Tensor, noise: Tensor) -> Tensor:
-    """The columns with `noise` added, and orthonormal again. They grow to the chip's width, which is the noise's."""
+    """Add `noise` to the columns and make them orthonormal again. They grow to the noise's width, the chip's."""
     padded = torch.nn.functional.pad(columns, (0, noise.shape[-1] - columns.shape[-1]))
     a, b = (padded + noise.to(columns)).unbind(-2)
     a = _unit(a)
@@ -34,7 +34,7 @@ def _unit(vectors: Tensor) -> Tensor:
 
 
 def coincidences(columns: Tensor, noise: Noise) -> Tensor:
-    """(settings, modes, modes): r, the rate for each pair of even outputs when both photons arrive.
+    """Return r, (settings, modes, modes): the rate for each pair of even outputs when both photons arrive.
 
     With p = |a|², q = |b|², c = a b* and the indistinguishability V,
 
@@ -53,11 +53,11 @@ def coincidences(columns: Tensor, noise: Noise) -> Tensor:
 def pair_chances(
     a: np.ndarray, b: np.ndarray, hardware: Hardware, rng: np.random.Generator, balanced: bool = False
 ) -> np.ndarray:
-    """The chance that a shot is each coincidence, with all of the chip's errors.
+    """Return the chance that a shot is each coincidence, with all of the chip's errors.
 
     Args:
         a: (settings, modes), the first photon's column. The circuit may be narrower than the chip.
-        b: The second photon's.
+        b: The second photon's column.
         hardware: The chip.
         rng: Draws the mesh error.
         balanced: Whether a server evens out the outputs. The number of events stays that of the uneven chip.
@@ -77,7 +77,7 @@ def pair_chances(
 
 
 def push(components: Iterable[Component], amplitudes: np.ndarray, values: Mapping[str, Any]) -> np.ndarray:
-    """One photon's (modes, ...) amplitudes after passive `components`. From the identity, that is their unitary.
+    """Send one photon's (modes, ...) amplitudes through passive `components`. The identity gives their unitary.
 
     Each of the angles in `values` is a number, or an array that broadcasts against one mode's amplitudes.
     """

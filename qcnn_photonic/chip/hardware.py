@@ -25,7 +25,7 @@ Shots = TypeVar("Shots", float, np.ndarray)
 class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
     _place: ClassVar[tuple[str, ...]] = ()
-    """Where its keys stand in a config."""
+    """The TOML table that holds this section's keys."""
 
     def __init__(self, /, **values: Any) -> None:
         try:
@@ -39,7 +39,7 @@ class Noise(_Section):
     """A chip's errors. The defaults are none.
 
     Attributes:
-        indistinguishability: Of two photons, from 0 to 1. `indistinguishability_from` gives it from a raw HOM figure.
+        indistinguishability: How alike two photons are, from 0 to 1. `indistinguishability_from` converts a raw HOM.
         g2: The source's second-order correlation, which measures its extra photons.
         transmittance: The chance that a photon is detected.
         mesh_error: How far a photon's output amplitudes lie from those asked for, as a norm.
@@ -59,7 +59,7 @@ class Noise(_Section):
         return self.model_dump(include={"indistinguishability", "g2", "transmittance"})
 
     def efficiencies(self, modes: int) -> np.ndarray:
-        """(modes,): those of a circuit that wide, which is taken to use the chip's first outputs."""
+        """The output efficiencies for a circuit of that many modes, which is taken to use the chip's first outputs."""
         return np.array((self.output_efficiencies or (1.0,) * modes)[:modes])
 
 
@@ -102,7 +102,7 @@ class Hardware(_Section):
 
     @property
     def shots_per_second(self) -> float:
-        """A tick of the clock is a shot if either of its two photons is detected."""
+        """The rate of shots. A tick of the clock is a shot if either of its two photons is detected."""
         transmittance = self.noise.transmittance
         return math.inf if self.clock_mhz is None else 1e6 * self.clock_mhz * transmittance * (2 - transmittance)
 

@@ -10,7 +10,7 @@ import numpy as np
 from ..network.program import Conv, Gate, Load, Merge, Pool, Program
 
 SPSA_STEP = 0.15
-"""Radians. The bias grows with its square, and the shot noise with its inverse."""
+"""SPSA's step in radians. The bias grows with its square, and the shot noise with its inverse."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class ShiftRule:
 
 
 def general_shift_rule(program: Program, angles: Sequence[int]) -> ShiftRule:
-    """The general shift rule (Wierichs et al., Quantum 6, 677), which is exact."""
+    """Build the general shift rule (Wierichs et al., Quantum 6, 677), which is exact."""
     spectra = _spectra(program, tuple(angles))
     shifts = np.zeros((sum(2 * n for _, n in spectra), len(angles)))
     coefficients = np.zeros_like(shifts.T)
@@ -43,14 +43,14 @@ def _spectra(program: Program, angles: tuple[int, ...]) -> list[tuple[float, int
 
 
 def spsa_rule(angles: Sequence[int], rng: np.random.Generator) -> ShiftRule:
-    """One central difference along a random direction."""
+    """Build SPSA's rule, which is one central difference along a random direction."""
     direction = rng.choice([-1.0, 1.0], len(angles))
     both_ways = np.stack([direction, -direction])[: 2 if angles else 0]
     return ShiftRule(tuple(angles), both_ways * SPSA_STEP, both_ways.T / (2 * SPSA_STEP))
 
 
 def frequencies(program: Program, angle: int) -> tuple[float, int]:
-    """(ω, n): the probabilities depend on this angle through the frequencies ω, 2ω, …, nω alone.
+    """Return (ω, n), where the probabilities depend on this angle through the frequencies ω, 2ω, …, nω alone.
 
     Each pass of a photon through one of the angle's gates gives a factor cos θ/2 or sin θ/2. So two paths with
     a and b passes interfere at (a + b)/2 at most, and at whole numbers if a and b are both odd or both even.
@@ -63,7 +63,7 @@ def frequencies(program: Program, angle: int) -> tuple[float, int]:
 
 
 def _passes(program: Program, angle: int, register: int) -> set[int]:
-    """How many of the angle's gates a register's photon can pass through."""
+    """Return each number of the angle's gates that a path of the register's photon can pass through."""
     passed = [{0}] * program.registers[register]  # For each mode, the counts of the paths that reach it.
 
     def cross(gates: Sequence[Gate]) -> None:
@@ -90,6 +90,6 @@ def _passes(program: Program, angle: int, register: int) -> set[int]:
 
 
 def _is_last(gates: Sequence[Gate], angle: int) -> bool:
-    # If nothing later mixes a gate's two modes with others, the outcome tells how many photons passed it.
+    """Whether the angle has one gate and nothing later mixes its modes, so the outcome shows what passed it."""
     own = [i for i, gate in enumerate(gates) if gate.angle == angle]
     return len(own) == 1 and all(abs(gate.mode - gates[own[0]].mode) != 1 for gate in gates[own[0] :])

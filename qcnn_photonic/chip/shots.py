@@ -1,4 +1,4 @@
-"""From samples wanted to shots needed."""
+"""Shares samples among settings, and converts samples to shots."""
 
 import numpy as np
 
@@ -6,11 +6,11 @@ from ..errors import SamplingError, counted
 from .circuit import Circuit
 
 FEWEST_SAMPLES = 8
-"""For one setting. Fewer would leave its error bar, and the bias of its result, out of control."""
+"""The fewest samples per setting. Fewer would leave its error bar, and the bias of its result, out of control."""
 
 
 def shots_needed(samples: np.ndarray, circuit: Circuit, transmittance: float) -> np.ndarray:
-    """The shots to buy for `samples` two-photon events. A shot is an event with any click.
+    """Return the shots to buy for `samples` two-photon events. A shot is an event with any click.
 
     A conditional circuit takes exactly these shots, in which both photons get through `samples` times on average.
     Any other stops at its samples, and these shots are nearly sure to yield them.
@@ -30,19 +30,19 @@ def check_samples(samples: int, settings: int, circuit: Circuit, transmittance: 
         shots = settings * shots_needed(np.array(FEWEST_SAMPLES), circuit, transmittance)
         raise SamplingError(
             f"With {counted(samples, 'sample')}, {counted(settings, 'setting')} cannot each have usable events. "
-            f"samples={FEWEST_SAMPLES * settings} would do, which is about {shots:,.0f} shots."
+            f"`samples={FEWEST_SAMPLES * settings}` would do, which is about {shots:,.0f} shots."
         )
 
 
-def allocate(samples: int, claims: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """Divide `samples` among the settings of each owner: the fewest to each, and the rest by its claim.
+def allocate(samples: int, weights: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Divide `samples` among the settings of each owner: the fewest to each, and the rest by weight.
 
     Args:
-        samples: For each owner.
-        claims: (settings,), positive.
-        owners: (settings,), ascending from 0 without a gap.
+        samples: The total for each owner, which is an image or a whole batch.
+        weights: (settings,), positive.
+        owners: (settings,), each setting's owner, ascending from 0 without a gap.
     """
     spare = samples - FEWEST_SAMPLES * np.bincount(owners)[owners]
-    marks = np.rint((np.cumsum(claims / np.bincount(owners, claims)[owners]) - owners) * spare)
+    marks = np.rint((np.cumsum(weights / np.bincount(owners, weights)[owners]) - owners) * spare)
     first = np.diff(owners, prepend=-1) > 0
     return FEWEST_SAMPLES + np.where(first, marks, np.diff(marks, prepend=0)).astype(np.int64)

@@ -1,4 +1,4 @@
-"""From what the loaders prepare to the two columns that reach the detectors, with gradients."""
+"""Carries the two photons' amplitudes from the loaders to the detectors, with gradients."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -13,7 +13,7 @@ from .circuit import Circuit, Component, Phase, Splitter
 from .coincidences import push
 
 _Step = Mesh | Tensor | list[Phase]
-"""Splitters with the model's angles, a fixed (input, output) matrix, or phases that differ between settings."""
+"""A step is a mesh with the model's angles, a fixed (input, output) matrix, or phases that vary by setting."""
 
 
 class Transfer:
@@ -33,12 +33,12 @@ class Transfer:
                 self._steps.append(torch.from_numpy(push(parts, np.eye(circuit.modes), {}).T.copy()))
 
     def columns(self, loads: Sequence[Tensor], phases: dict[str, Tensor], angles: Tensor) -> Tensor:
-        """(settings, 2, modes), complex, in the precision and on the device of `angles`.
+        """Return the (settings, 2, modes) complex columns, in the precision and on the device of `angles`.
 
         Args:
             loads: For each photon, the (settings, modes of its register) amplitudes that its loader prepares.
             phases: (settings,) radians, for each of the pools' phases.
-            angles: The model's, in the order of `Program.angle_names`.
+            angles: The model's angles, in the order of `Program.angle_names`.
         """
         modes, kind = self.circuit.modes, angles.dtype.to_complex()
         placed = [
@@ -58,5 +58,5 @@ class Transfer:
 
 
 def _kind(part: Component) -> type | None:
-    """Splitter or Phase for one with an angle, and None for a part that is fixed."""
+    """Return the type of a part that has an angle, and None for a part that is fixed."""
     return type(part) if isinstance(part, Splitter | Phase) and part.angle is not None else None

@@ -1,9 +1,9 @@
-"""What a chip's counts mean. They pass through these modules in order.
+"""From a chip's raw counts to probabilities with error bars. The counts pass through these modules in order.
 
-1. `readings` holds the raw counts of each pair of detectors.
-2. `diagnosis` finds what they say about the chip.
-3. `tally` corrects them, and gives each setting's result.
-4. `measurement` holds the probabilities with their covariance.
+1. `readings` holds how often each pair of detectors clicked together, in each setting.
+2. `diagnosis` compares those counts with the closed form, to learn the chip's errors.
+3. `tally` corrects the counts for uneven outputs, and sums them into each setting's outcomes.
+4. `measurement` holds each image's probabilities, which are a weighted sum over settings, with their covariance.
 
-`backends.error_bars` takes one pass through these steps, and `model.estimate` carries the errors on to the logits.
+`backends.error_bars` runs these steps for every chip back end. `model.estimate` carries the errors on to the logits.
 """

@@ -46,15 +46,19 @@ def who_balanced(counts: Tensor, rates: Tensor, efficiency: Tensor, mesh_varianc
 
 
 def fitted_mesh_error(tally: Tally, sampled: bool, results: Callable[[float], Tensor]) -> float | None:
-    """The mesh error that moves settings as far from the closed form as these counts lie, or None if they are few.
+    """Find the mesh error δ that explains how far the counts lie from the closed form. None if they are too few.
 
-    The distance is the squared one between two distributions over the outcomes. Leaving out the product of each count
-    with itself takes the shot noise out of it, however few the counts are.
+    A setting has the outcome sums x, their total X, the expected shares p, and the sums d of each count's squared
+    weight, with the total D. Leaving out each count's product with itself removes shot noise from its distance:
+
+        E[Σ (x - X p)² - Σ (d (1 - 2p) + D p²)] = (X² - D) ‖p(δ) - p‖²
+
+    Both sides are summed over the settings, and δ is chosen to make them equal.
 
     Args:
-        tally: Of some settings.
-        sampled: False if it holds exact rates.
-        results: From a mesh error, (draws, settings, outcomes) of the closed form's results.
+        tally: The counts of the settings to fit.
+        sampled: False if the tally holds exact rates.
+        results: Maps a mesh error to (draws, settings, outcomes) random results of the closed form.
     """
 
     def shares(mesh_error: float) -> Tensor:
@@ -66,11 +70,11 @@ def fitted_mesh_error(tally: Tally, sampled: bool, results: Callable[[float], Te
     distances = ((sums - total * expected).square() - own).sum(1)
     # Up to about a thousand counts, more of them tell more. Past that, the one draw of the mesh error is the limit.
     weights = (total[:, 0] + (1000 if sampled else 1e-9)) ** -2
-    observed, claims = float(weights @ distances), weights * (total.square() - total_square)[:, 0]
+    observed, count_pairs = float(weights @ distances), weights * (total.square() - total_square)[:, 0]
     noise = float((2 * (weights * total_square[:, 0]).square() @ expected.square().sum(1)).sqrt())
 
     def modelled(mesh_error: float) -> float:
-        return float(claims @ (shares(mesh_error) - expected).square().sum(2).mean(0))
+        return float(count_pairs @ (shares(mesh_error) - expected).square().sum(2).mean(0))
 
     smallest = modelled(_COARSEST_FIT)
     if noise >= smallest:

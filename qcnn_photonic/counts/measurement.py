@@ -15,7 +15,7 @@ Balancing = Literal["server", "client", "unknown"]
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    """Of K outcomes: diag(`diagonal`) plus the symmetric part of `left`ᵀ `right`.
+    """The covariance matrix of K outcomes, kept as diag(`diagonal`) plus the symmetric part of `left`ᵀ `right`.
 
     The shapes are (K,), (rows, K) and (rows, K). With one more axis in front, it holds one for each setting.
     """
@@ -26,7 +26,7 @@ class Covariance:
 
     @classmethod
     def of(cls, deviations: np.ndarray) -> "Covariance":
-        """Of independent errors, each of which is a standard normal times one of the (..., rows, K) `deviations`."""
+        """Return the covariance of a sum of independent errors: a standard normal times each row of `deviations`."""
         return cls(np.zeros(deviations.shape[:-2] + deviations.shape[-1:]), deviations, deviations)
 
     def __add__(self, other: "Covariance") -> "Covariance":
@@ -34,13 +34,13 @@ class Covariance:
         return Covariance(self.diagonal + other.diagonal, left, right)
 
     def mixed(self, settings: slice, weights: np.ndarray) -> "Covariance":
-        """That of a weighted sum of independent settings."""
+        """Return the covariance of a weighted sum of independent settings."""
         squares, shape = weights**2, (-1, self.diagonal.shape[-1])
         left = self.left[settings] * squares[:, None, None]
         return Covariance(squares @ self.diagonal[settings], left.reshape(shape), self.right[settings].reshape(shape))
 
     def divided(self, shares: np.ndarray, total: float) -> "Covariance":
-        """That of `shares` = x / `total`, where this is the covariance of x and `total` is its sum."""
+        """Return the covariance of `shares` = x / `total`, where this is the covariance of x and `total` is Σ x."""
         left, right = ((rows - rows.sum(1, keepdims=True) * shares) / total for rows in (self.left, self.right))
         diagonal = self.diagonal / total**2
         return Covariance(
@@ -48,7 +48,7 @@ class Covariance:
         )
 
     def variances(self, maps: np.ndarray | None = None) -> np.ndarray:
-        """Of each outcome, or of each of (C, K) linear `maps` of them."""
+        """Return the variance of each outcome, or of each of the (C, K) linear `maps` of the outcomes."""
         if maps is None:
             return (self.diagonal + (self.left * self.right).sum(0)).clip(min=0)
         parts = np.array_split(maps, 1 + len(maps) * len(self.left) // 2**22)
@@ -56,13 +56,13 @@ class Covariance:
         return (maps**2 @ self.diagonal + rest).clip(min=0)
 
     def matrix(self, maps: np.ndarray) -> np.ndarray:
-        """(C, C), for (C, K) linear `maps` of the outcomes."""
+        """Return the (C, C) covariance matrix of the (C, K) linear `maps` of the outcomes."""
         rest = (maps @ self.left.T) @ (self.right @ maps.T)
         return (maps * self.diagonal) @ maps.T + (rest + rest.T) / 2
 
 
 def shot_noise(tally: Tally, conditional: bool, sampled: bool) -> Covariance:
-    """That of each setting's `Tally.results`.
+    """Return the covariance that shot noise gives each setting's `Tally.results`.
 
     With d for `squares`, a rate has the variance d / pairs². Shares R of the total X have the covariance
     (diag d - d Rᵀ - R dᵀ + Σd R Rᵀ) / X², in which Σd counts the events with no outcome too.
@@ -71,12 +71,12 @@ def shot_noise(tally: Tally, conditional: bool, sampled: bool) -> Covariance:
     nothing = np.zeros((len(sums), 0, sums.shape[1] - 1))
     if not sampled:
         return Covariance.of(nothing)
-    # An imagined event, spread evenly, keeps an outcome that was never seen from looking certain. Rates take only
+    # One pseudocount, spread evenly, keeps an outcome that was never seen from looking certain. Rates take only
     # half of one, since at the fewest samples an image keeps just two or three real ones.
-    imagined = 1 / sums.shape[1]
+    pseudocount = 1 / sums.shape[1]
     if conditional:
-        return Covariance((squares[:, :-1] + imagined / 2) / pairs**2, nothing, nothing)
-    sums, squares = sums + imagined, squares + imagined
+        return Covariance((squares[:, :-1] + pseudocount / 2) / pairs**2, nothing, nothing)
+    sums, squares = sums + pseudocount, squares + pseudocount
     totals = sums.sum(1, keepdims=True)
     spread = squares / totals**2 * (events + 1) / np.maximum(events - 1, 1)
     shares, own = sums[:, :-1] / totals, spread[:, :-1]
@@ -85,19 +85,19 @@ def shot_noise(tally: Tally, conditional: bool, sampled: bool) -> Covariance:
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
-    """What a back end found for some images.
+    """The probabilities that a back end found for some images, with their errors.
 
     Attributes:
         lowering: The name of the lowering that ran.
         probabilities: (images, K).
         terms: For each image, its settings and their weights.
-        shots: The shot noise of each setting.
-        mesh: What the mesh error may have done to each setting.
+        shots: The covariance of each setting's results that is due to shot noise.
+        mesh: The covariance of each setting's results that is due to the mesh error.
         bias: (images, K), how far g2 and the mesh error move the probabilities on average.
         doubt: (images, K), how far they are off if `balancing` is "unknown", in one direction or the other.
         totals: (images,), what conditional probabilities were divided by.
         balancing: None where the outputs are even.
-        mesh_error: The one that fits the counts. None where they are too few, or there is no mesh.
+        mesh_error: The mesh error that fits the counts. None where they are too few, or there is no mesh.
         indistinguishability: The chip's when it took the counts. None for the simulator, which has only its own.
     """
 
@@ -115,7 +115,7 @@ class Measurement:
 
     @classmethod
     def of_counts(cls, counts: np.ndarray, sampled: bool) -> "Measurement":
-        """The simulator's, from (images, K) counts of events, or from probabilities if they are not `sampled`."""
+        """Build the simulator's measurement from (images, K) counts, or from probabilities if not `sampled`."""
         sums = torch.from_numpy(np.pad(counts.astype(float), ((0, 0), (0, 1))))
         events = sums.sum(1, keepdim=True)
         shots = shot_noise(Tally(sums, sums, events, events), False, sampled)
@@ -125,7 +125,7 @@ class Measurement:
         return cls("simulator", found, terms, shots, Covariance.of(zeros[:, None][:, :0]), zeros, zeros)
 
     def random_errors(self, image: int) -> tuple[Covariance, Covariance]:
-        """The covariance of one image's probabilities that is due to shot noise, and that due to the mesh error."""
+        """Return the covariances of one image's probabilities that shot noise and the mesh error cause."""
         shots, mesh = (each.mixed(*self.terms[image]) for each in (self.shots, self.mesh))
         if self.totals is None:
             return shots, mesh
@@ -134,6 +134,6 @@ class Measurement:
         return shots.divided(self.probabilities[image], total), mesh.divided(self.probabilities[image], total)
 
     def errors(self, image: int) -> Covariance:
-        """The mean square of all that parts one image's probabilities from the simulator's."""
+        """Return the mean square error of one image's probabilities against the simulator's, biases included."""
         shots, mesh = self.random_errors(image)
         return shots + mesh + Covariance.of(np.stack([self.bias[image], self.doubt[image]]))

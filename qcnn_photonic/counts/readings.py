@@ -1,4 +1,4 @@
-"""What a chip's detectors counted, and the correction for its uneven outputs."""
+"""What a chip's detectors counted, for each setting and each pair of detectors."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -33,16 +33,16 @@ class Readings:
 
 
 class Cells:
-    """The kinds of usable event that a circuit's counts are kept by.
+    """The histogram bins of a circuit's counts.
 
     A cell is a pair of detectors, since each pair has an efficiency of its own. A circuit with a superposed
     input runs only on a chip without errors, so its cells are just its outcomes. Without `dumps`, pairs
     that are no outcome are left out.
 
     Attributes:
-        column: (cells,), each one's outcome. Those with no outcome share one more column.
+        column: (cells,), each cell's outcome. Cells with no outcome share one more column.
         multiplicity: (cells,), the events that one count stands for.
-        detectors: (2, cells), each one's pair of modes.
+        detectors: (2, cells), each cell's pair of modes.
     """
 
     def __init__(self, circuit: Circuit, dumps: bool) -> None:
@@ -67,7 +67,7 @@ class Cells:
         return len(self.column)
 
     def find(self, patterns: np.ndarray) -> np.ndarray:
-        """The cell for each row of photon numbers by mode, or UNUSABLE."""
+        """Return the cell for each row of photon numbers by mode, or UNUSABLE."""
         columns = self.circuit.columns(patterns)
         if self.circuit.registers:
             return columns
@@ -76,17 +76,17 @@ class Cells:
         return np.where(columns == UNUSABLE, UNUSABLE, self._place[first, last])
 
     def rates(self, columns: Tensor, noise: Noise) -> Tensor:
-        """(..., cells): the closed form for even outputs. The (..., 2, modes) columns may be wider than the circuit."""
+        """Return the (..., cells) rates at even outputs, for (..., 2, modes) columns of the circuit or the chip."""
         table = coincidences(columns.index_select(-1, self._watched.to(columns.device)), noise).flatten(-2)
         rates = table.gather(-1, self._flat.to(table.device).expand(*table.shape[:-1], -1))
         return rates if self.circuit.threshold else rates * self._once.to(rates)
 
     def efficiency(self, outputs: np.ndarray) -> Tensor:
-        """(..., cells), from the efficiencies of the (..., modes) outputs."""
+        """Return the (..., cells) efficiencies: each is the product of two of the (..., modes) `outputs`."""
         return torch.tensor(outputs, dtype=torch.float64)[..., self.detectors].prod(-2)
 
     def by_column(self, values: Tensor) -> Tensor:
-        """(..., cells) summed to (..., outcomes + 1)."""
+        """Sum (..., cells) values into the (..., outcomes + 1) columns."""
         column = self.column.to(values.device).expand_as(values)
         return values.new_zeros(*values.shape[:-1], self.outcomes + 1).scatter_add(-1, column, values)
 

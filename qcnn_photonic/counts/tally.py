@@ -1,4 +1,4 @@
-"""From counts to each setting's result."""
+"""Corrects counts for uneven outputs, and sums them into each setting's outcomes."""
 
 from dataclasses import dataclass, fields
 
@@ -26,7 +26,7 @@ class Tally:
 
     @classmethod
     def of(cls, cells: Cells, counts: Tensor, pairs: Tensor, efficiency: Tensor) -> "Tally":
-        """From (settings, cells) `counts`, (settings,) `pairs` and the cells' `efficiency`."""
+        """Tally (settings, cells) `counts`, given the (settings,) `pairs` and the cells' `efficiency`."""
         weight = cells.multiplicity / efficiency
         sums = counts * weight
         return cls(cells.by_column(sums), cells.by_column(sums * weight), counts.sum(1, keepdim=True), pairs[:, None])
@@ -39,7 +39,7 @@ class Tally:
         return Tally(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     def results(self, conditional: bool, sampled: bool) -> Tensor:
-        """R, (settings, outcomes): each outcome's rate for each pair, or else its share of all two-photon events.
+        """Return R, (settings, outcomes): each outcome's rate per photon pair if `conditional`, or else its share.
 
         A share x / X of n counts has a bias of order 1/n, which a signed sum of many settings would pile up. Beale's
         ratio estimator removes it: (x X + cov(x, X)) / (X² + var X), where, with d for `squares` and D for their sum,
@@ -54,7 +54,7 @@ class Tally:
 
 
 def divided(mixed: Tensor) -> Tensor:
-    """Conditional probabilities from (images, outcomes) mixed rates. An image that kept no light gets even ones."""
+    """Normalise (images, outcomes) rates to probabilities. An image that kept no light gets uniform ones."""
     totals = mixed.sum(1, keepdim=True)
     dark = totals <= 0
     return mixed.masked_fill(dark, 1) / totals.masked_fill(dark, mixed.shape[1])

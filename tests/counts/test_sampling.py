@@ -35,13 +35,13 @@ class Served(ChipBackend):
         self.hardware, self.seed, self.balances, self.real = hardware, seed, balances, real or hardware
         super().__init__(lowering, samples, "shift")
 
-    def _read(self, work, shifted):
-        [sweep], circuit, rng = work.sweeps(shifted), work.circuit, np.random.default_rng(self.seed)
+    def _read(self, chip_pass, shifted):
+        [sweep], circuit, rng = chip_pass.sweeps(shifted), chip_pass.circuit, np.random.default_rng(self.seed)
         inputs = np.repeat(np.eye(circuit.modes)[:, circuit.photons, None], len(sweep), 2)
         a, b = push(circuit.components, inputs, dict(zip(circuit.parameters, sweep.values.T, strict=True))).transpose(
             1, 2, 0
         )
-        first, second = work.cells.detectors.numpy()
+        first, second = chip_pass.cells.detectors.numpy()
         chances, t = pair_chances(a, b, self.real, rng, self.balances)[:, first, second], self.real.noise.transmittance
         counts = rng.poisson(chances * sweep.samples[:, None] * (2 - t) / t)
         outputs = self.hardware.noise.efficiencies(circuit.modes)
@@ -53,10 +53,10 @@ class Remembering(PercevalBackend):
 
     known = None
 
-    def _rates(self, work, sweep):
+    def _rates(self, chip_pass, sweep):
         self.known, key = self.known or {}, sweep.image.tobytes()
         if key not in self.known:
-            self.known[key] = super()._rates(work, sweep)
+            self.known[key] = super()._rates(chip_pass, sweep)
         return self.known[key]
 
 
@@ -287,7 +287,7 @@ def test_too_few_samples_say_how_many_would_do():
     model = seeded((4, 4), 2)
     model.backend = VirtualChip(UNEVEN, samples=50)
     for call in (model, lambda x: model.backend.plan(model, x)):
-        with pytest.raises(SamplingError, match=r"samples=952 would do, which is about [\d,]+ shots"):
+        with pytest.raises(SamplingError, match=r"`samples=952` would do, which is about [\d,]+ shots"):
             call(images(model))
 
 
@@ -296,8 +296,8 @@ def test_a_chip_that_gives_no_events_is_an_error_and_not_nan(stages, empty, mess
     model = seeded((4, 4), 2, stages)
     model.backend = backend = Served(UNEVEN, "probed", 10**4, 0)
 
-    def read(work, shifted):
-        [readings] = Served._read(backend, work, shifted)
+    def read(chip_pass, shifted):
+        [readings] = Served._read(backend, chip_pass, shifted)
         return [replace(readings, counts=readings.counts * (np.arange(10) >= empty)[:, None])]
 
     monkeypatch.setattr(backend, "_read", read)
