@@ -1,4 +1,4 @@
-"""The steps that readers share between their raw arrays and a Dataset."""
+"""The steps that turn a reader's raw arrays into a Dataset."""
 
 import math
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class Request:
         return 3 if self.colour else 1
 
     def hint(self, count: int) -> Shape | None:
-        """For a flat row of `count` values: `shape`, unless the row does not fit that and is at `size` already."""
+        """The expected shape of a flat row of `count` values. It is `shape`, unless only `size` fits the row."""
         if self.shape and self.size and math.prod(self.shape) != count == math.prod(self.size):
             return self.size
         return self.shape
@@ -43,12 +43,13 @@ def assemble(
     request: Request,
     origins: Sequence[str] | None = None,
 ) -> Dataset:
-    """Check and convert one array of images. Without `origins`, rows of `what` count from 0."""
+    """Check and convert one array of images. By default their origins are the rows of `what`, counted from 0."""
     flat = pixels.ndim == 2
     hint = request.hint(pixels.shape[1]) if flat else request.shape
     stack = as_stack(what, pixels, hint, request.colour)
-    check_sides(what, request.size or stack.shape[2:])
-    check_room(what, len(stack), request.size or stack.shape[2:], request.channels)
+    size = request.size or stack.shape[2:]
+    check_sides(what, size)
+    check_room(what, len(stack), size, request.channels)
     origins = origins or [f"{what}, row {row}" for row in range(len(stack))]
     images = prepare(stack, origins, request.size, request.channels)
     texts = [] if labels is None else [label_text(label) for label in labels]
@@ -72,31 +73,27 @@ def check_same_size(first: Dataset, other: Dataset) -> None:
     """Refuse images of two sizes, since a model takes only one."""
     if first.size != other.size:
         a, b = (f"{d.origins[0]} is {d.size[0]}×{d.size[1]}" for d in (first, other))
-        raise InputError(f"The images differ in size: {a} and {b}. Pass --size N to resample them all.")
+        raise InputError(f"The images differ in size: {a} and {b}. Pass `size` to resample them all.")
 
 
 def join(pieces: Sequence[Dataset], parts: Sequence[str | None]) -> Dataset:
-    """One Dataset from several, split as their `parts` say.
-
-    The "test" part is the test set, or failing that the "val" part. All else is for training.
-    """
+    """Concatenate the pieces. Those of the "test" part are the test set, or else those of the "val" part."""
     if len(pieces) == 1:
         return pieces[0]
     for piece in pieces:
         check_same_size(pieces[0], piece)
     check_room("The data set", sum(map(len, pieces)), pieces[0].size, pieces[0].channels)
     labels = np.concatenate([np.full(len(p), "") if p.labels is None else p.labels for p in pieces])
-    data = Dataset(
-        np.concatenate([piece.images for piece in pieces]),
-        labels if (labels != "").any() else None,
-        np.concatenate([piece.origins for piece in pieces]),
-        greyed=any(piece.greyed for piece in pieces),
-        row_shape=pieces[0].row_shape,
-        stored_size=pieces[0].stored_size,
-    )
     held = "test" if "test" in parts else "val"
     part_of = np.repeat([str(part) for part in parts], [len(piece) for piece in pieces])
     if held == "test" and {"train", "val"} <= set(parts) and (labels != "").all():
         check_trained_on(labels[part_of == "train"], labels[part_of == "val"], "validation")
     test = part_of == held
-    return replace(data, test=test) if test.any() and not test.all() else data
+    return replace(
+        pieces[0],
+        images=np.concatenate([piece.images for piece in pieces]),
+        labels=labels if (labels != "").any() else None,
+        origins=np.concatenate([piece.origins for piece in pieces]),
+        test=test if test.any() and not test.all() else None,
+        greyed=any(piece.greyed for piece in pieces),
+    )

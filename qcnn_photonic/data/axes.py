@@ -20,12 +20,12 @@ def row_shape(what: object, count: int, hint: Shape | None) -> Shape:
     if side * side == count:
         return side, side
     nor = "" if hint is None else f" nor {'×'.join(map(str, hint))}"
-    advice = "Remove any column that is not a pixel, or pass --shape HxW."
+    advice = "Remove any column that is not a pixel, or pass `shape`."
     for height, width in ((hint or (0, 0))[:2], (math.isqrt(count // 3),) * 2):
         if 3 * height * width == count > 3:
             advice = (
-                f"For colour, pass --shape {height}x{width}x3 if each pixel's red, green and blue stand together, "
-                f"or --shape 3x{height}x{width} if all the red comes first. For grey, pass --shape HxW."
+                f"For colour, pass `shape={height, width, 3}` if each pixel's red, green and blue stand together, "
+                f"or `shape={3, height, width}` if all the red comes first. For grey, pass another `shape`."
             )
     raise InputError(f"{what}: a row has {counted(count, 'pixel')}, which is not a square number{nor}. {advice}")
 
@@ -48,17 +48,16 @@ def as_stack(what: object, array: np.ndarray, hint: Shape | None, colour: bool) 
     stored = array.shape[1:]
     last = channels_last(stored, hint, colour)
     if last is None:
-        sides = "x".join(map(str, stored))
-        otherwise = "move them there" if stored == (3, 3, 3) else f"pass --shape {stored[1]}x{stored[2]}"
+        otherwise = "move them there" if stored == (3, 3, 3) else f"pass `shape={stored[1:]}`"
         raise InputError(
             f"{what} has images of shape {stored}, so the channels could be the first axis or the last. "
-            f"Pass --shape {sides} if they are last, or {otherwise} if they are first."
+            f"Pass `shape={stored}` if they are last, or {otherwise} if they are first."
         )
     return np.moveaxis(array, 3, 1) if last else array
 
 
 def channels_last(stored: Shape, hint: Shape | None, colour: bool) -> bool | None:
-    """Whether the last axis of one stored image is its channels, and not the first. None if it could be either.
+    """Whether an image's channels are its last axis and not its first. The answer is None if either could be.
 
     Where both ends have the length of a channel axis, `hint` decides: it is the sides without the channels, or the
     whole shape with the channels last. Failing that an axis of 1 wins over one of 3, unless `colour` is wanted.

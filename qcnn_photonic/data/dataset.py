@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..errors import InputError, InputTypeError, brief, whole_number
-from .identity import lots
+from .identity import sampling_keys
 from .labels import label_text, listed, natural_key
 from .pixels import check_room, checked_size, prepare
 
@@ -85,7 +85,7 @@ class Dataset:
         """
         if count is None or whole_number("The number of images", count, 1, sys.maxsize) >= len(self):
             return self
-        drawn = np.argsort(lots(self.images), kind="stable")
+        drawn = np.argsort(sampling_keys(self.images), kind="stable")
         labels = np.zeros(len(self)) if self.labels is None else self.labels[drawn]
         # Spread each class evenly from 0 to 1. Then every stretch from 0 holds the classes in proportion.
         places = np.empty(len(self))
@@ -147,7 +147,7 @@ class Dataset:
         for label, origin in zip(labels, self.origins, strict=True):
             if label not in positions:
                 raise InputError(
-                    f"{origin} has the label {label!r}, but the model's classes are "
-                    f"{listed(class_names)}. Correct the label, leave it out with --classes, or train with this class."
+                    f"{origin} has the label {label!r}, but the model's classes are {listed(class_names)}. "
+                    "Correct the label, keep only the model's classes, or train with this class."
                 )
         return np.array([positions[label] for label in labels], dtype=np.int64)

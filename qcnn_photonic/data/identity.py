@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 _DIRECTIONS = 8
-_CELLS = 512  # to one unit of length, so images that differ by more than about 0.1% part ways
-_MEAN_KEPT = 1 / 64  # so that images on one bright background do not all point the same way
+_CELLS = 512  # Per unit of length. Images that differ by more than about 0.1% fall in different cells.
+_MEAN_KEPT = 1 / 64  # Removing most of the mean tells apart images that share a bright background.
 _BLOCK_PIXELS = 2**20
 # RandomState, because numpy never changes its stream.
 _MULTIPLIERS = np.random.RandomState(1).randint(2**63, size=_DIRECTIONS, dtype=np.int64) | 1
@@ -35,7 +35,7 @@ def fingerprints(images: ArrayLike) -> np.ndarray:
         >>> len(set(fingerprints(x)))
         2
     """
-    return _name(np.rint(_coordinates(images)))
+    return _hash(np.rint(_coordinates(images)))
 
 
 def recognised(images: ArrayLike, seen: ArrayLike) -> np.ndarray:
@@ -58,16 +58,16 @@ def recognised(images: ArrayLike, seen: ArrayLike) -> np.ndarray:
     # Rounding may have pushed the image over the nearest wall of its cell, so look behind that too.
     offsets = coordinates - cells
     nearest = np.arange(_DIRECTIONS) == np.abs(offsets).argmax(axis=1, keepdims=True)
-    return np.isin(_name(cells), seen) | np.isin(_name(cells + nearest * np.sign(offsets)), seen)
+    return np.isin(_hash(cells), seen) | np.isin(_hash(cells + nearest * np.sign(offsets)), seen)
 
 
-def lots(images: ArrayLike) -> np.ndarray:
-    """(N,) numbers from 0 to 1 that are as good as random, and that rescaling an image hardly moves."""
+def sampling_keys(images: ArrayLike) -> np.ndarray:
+    """Give each image a pseudo-random number from 0 to 1, which rescaling the image hardly changes."""
     return _coordinates(images)[:, 0] / 32 % 1
 
 
 def _coordinates(images: ArrayLike) -> np.ndarray:
-    """(N, directions) positions on the grid."""
+    """Project each image at unit norm on the directions. The (N, directions) result is in units of one cell."""
     images = np.asarray(images)
     pixels = math.prod(images.shape[1:])
     directions = np.random.RandomState(0).standard_normal((pixels, _DIRECTIONS))
@@ -81,6 +81,6 @@ def _coordinates(images: ArrayLike) -> np.ndarray:
     return coordinates * _CELLS
 
 
-def _name(cells: np.ndarray) -> np.ndarray:
-    """The sum wraps round on purpose."""
+def _hash(cells: np.ndarray) -> np.ndarray:
+    """Hash each row of cell indices to 64 bits. The sum overflows on purpose."""
     return (cells.astype(np.int64) @ _MULTIPLIERS).view(np.uint64)

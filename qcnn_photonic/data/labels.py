@@ -24,7 +24,7 @@ def label_text(value: object) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    """Names for a message: all of a few, or the first of many."""
+    """List the first twelve names for a message, and count the rest."""
     shown = ", ".join(map(brief, names[:12]))
     return shown if len(names) <= 12 else f"{shown} and {len(names) - 12:,} more"
 
@@ -40,7 +40,7 @@ def check_trained_on(train: Iterable[str], other: Iterable[str], part: str) -> N
 
 
 def look_alikes(names: list[str]) -> tuple[str, str] | None:
-    """Two names such as "cat" and "Cat." that may be one class typed twice. "a" and "A" are two."""
+    """Find two names that may be one class typed twice, such as "cat" and "Cat.". Letters such as "a" and "A" pass."""
     seen: dict[str, str] = {}
     for name in names:
         loose = unicodedata.normalize("NFKC", name).casefold().rstrip(".")

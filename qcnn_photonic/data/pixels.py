@@ -14,15 +14,15 @@ from .guards import check_bytes
 
 Size = tuple[int, int]
 
-_BLOCK_PIXELS = 2**16  # what stays in the processor's cache
+_BLOCK_PIXELS = 2**16  # A block of this size stays in the processor's cache.
 _FLOAT32 = np.finfo(np.float32)
 
 
 def checked_size(size: Size) -> Size:
-    """A size to resample to, as two plain ints."""
+    """Check a size to resample to, and return it as two plain ints."""
     if not isinstance(size, tuple | list) or len(size) != 2:
-        raise InputTypeError(f"size must be (height, width); got {brief(size)}.")
-    height, width = (whole_number("Each side of size", side, 1, limits.SIDE) for side in size)
+        raise InputTypeError(f"`size` must be (height, width); got {brief(size)}.")
+    height, width = (whole_number("Each side of `size`", side, 1, limits.SIDE) for side in size)
     return height, width
 
 
@@ -31,7 +31,7 @@ def check_sides(what: object, size: Sequence[int]) -> None:
     if max(size) > limits.SIDE:
         raise InputError(
             f"{what}: a model takes images of up to {limits.SIDE} pixels a side; got {size[0]:,}×{size[1]:,}. "
-            "Pass --size N to resample them, such as --size 16."
+            "Resample them, such as with `size=(16, 16)`."
         )
 
 
@@ -40,12 +40,14 @@ def check_room(what: object, count: int, size: Sequence[int], channels: int) -> 
     check_bytes(
         f"{what} ({counted(count, 'image')} of {size[0]:,}×{size[1]:,})",
         count * (4 * channels * math.prod(size) + 256),
-        "Pass a smaller --size N, or use fewer images.",
+        "Pass a smaller `size`, or use fewer images.",
     )
 
 
-def grey(stack: np.ndarray) -> np.ndarray:
-    """(N, 1, H, W) ITU-R 601 luma of (N, 3, H, W) red, green and blue. Whole weights keep a grey pixel exact."""
+def _with_channels(stack: np.ndarray, channels: int) -> np.ndarray:
+    """Turn (N, 3, H, W) colour into ITU-R 601 luma if one channel is wanted. Whole weights keep a grey pixel exact."""
+    if stack.shape[1] <= channels:
+        return stack
     exact = np.dtype(np.float32 if stack.dtype == np.uint8 else np.float64)
     red, green, blue = (np.asarray(stack[:, i : i + 1], exact, order="C") for i in range(3))
     return (299 * red + 587 * green + 114 * blue) / 1000
@@ -67,7 +69,7 @@ def prepare(stack: np.ndarray, origins: Sequence[str], size: Size | None, channe
         rows = slice(start, start + step)
         with np.errstate(all="ignore"):  # _check reports what overflowed
             if overlaps is None:
-                block = _toned(stack[rows], channels)
+                block = _with_channels(stack[rows], channels)
                 _check(_peaks(block), origins[rows])
             else:
                 block = _resampled(stack[rows], channels, *overlaps, origins[rows])
@@ -76,19 +78,15 @@ def prepare(stack: np.ndarray, origins: Sequence[str], size: Size | None, channe
     return images
 
 
-def _toned(stack: np.ndarray, channels: int) -> np.ndarray:
-    return grey(stack) if stack.shape[1] > channels else stack
-
-
 def _resampled(
     stack: np.ndarray, channels: int, down: np.ndarray, across: np.ndarray, origins: Sequence[str]
 ) -> np.ndarray:
-    """Area means, taken a strip of rows at a time so that a photo is never held in floats."""
+    """Resample by area means. Rows are taken a strip at a time, so that a whole photo is never held in floats."""
     height, width = stack.shape[2:]
     step = max(1, _BLOCK_PIXELS // width)
     narrowed, peaks = [], []
     for top in range(0, height, step):
-        strip = _toned(stack[:, :, top : top + step], channels)
+        strip = _with_channels(stack[:, :, top : top + step], channels)
         peaks.append(_peaks(strip))
         # Rounding first makes float32 and float64 copies of an image resample alike.
         narrowed.append(strip.astype(np.float32, copy=False).astype(np.float64) @ across.T)
@@ -99,7 +97,7 @@ def _resampled(
 
 
 def _overlaps(old: int, new: int) -> np.ndarray:
-    """(new, old) lengths that new and old pixels share. Whole numbers keep sums of whole pixels exact."""
+    """The (new, old) matrix of how far each new pixel overlaps each old one, in whole numbers to keep sums exact."""
     check_bytes(f"Resampling a side of {old:,} pixels to {new}", 32 * old * new)
     new_starts, old_starts = np.arange(new)[:, None] * float(old), np.arange(old) * float(new)
     return (np.minimum(new_starts + old, old_starts + new) - np.maximum(new_starts, old_starts)).clip(0)
@@ -110,6 +108,7 @@ def _peaks(block: np.ndarray) -> np.ndarray:
 
 
 def _check(peaks: np.ndarray, origins: Sequence[str], when: str = "") -> None:
+    """Refuse the first image whose largest magnitude is zero, NaN or outside the range of float32."""
     usable = (peaks >= _FLOAT32.tiny) & (peaks <= _FLOAT32.max)
     if usable.all():
         return

@@ -81,10 +81,10 @@ def _check_classes(source: object, data: Dataset) -> None:
 def _shape(shape: Shape | None) -> Shape | None:
     if shape is None:
         return None
-    expected = f"shape must be (height, width), with or without 1 or 3 channels first or last; got {brief(shape)}."
+    expected = f"`shape` must be (height, width), with or without 1 or 3 channels first or last; got {brief(shape)}."
     if not isinstance(shape, tuple | list) or len(shape) not in (2, 3):
         raise InputTypeError(expected)
-    sides = tuple(whole_number("Each side of shape", side, 1, 2**31) for side in shape)
+    sides = tuple(whole_number("Each side of `shape`", side, 1, 2**31) for side in shape)
     if len(sides) == 3 and sides[0] not in CHANNELS and sides[2] not in CHANNELS:
         raise InputError(expected)
     return sides

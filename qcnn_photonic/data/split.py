@@ -72,7 +72,7 @@ def held_out(data: Dataset, memo: dict[str, Any]) -> Dataset | None:
 
 
 def _canonical(data: Dataset) -> tuple[np.ndarray, str]:
-    """The rows in order of their hashes, and a hash of them all. Saved models rely on this recipe."""
+    """Order the rows by their hashes, and hash the whole set. Saved models rely on this recipe."""
     images = np.ascontiguousarray(data.images, dtype="<f4")
     hashes = [
         hashlib.sha256(image.tobytes() + label.encode(errors="surrogatepass")).digest()
@@ -84,7 +84,7 @@ def _canonical(data: Dataset) -> tuple[np.ndarray, str]:
 
 
 def _draw(labels: np.ndarray, seed: int, fraction: float) -> np.ndarray:
-    """A stratified mask. scikit-learn's splitters refuse a class of one image."""
+    """Draw a stratified mask of test images. scikit-learn's splitters would refuse a class of one image."""
     shuffled = np.random.RandomState(seed).permutation(len(labels))
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
     counts = np.unique(labels, return_counts=True)[1]

@@ -56,7 +56,7 @@ def test_pictures_are_read_as_a_viewer_shows_them(tmp_path):
 
 def test_bad_pictures_name_the_file(tmp_path):
     odd = picture(pictures(tmp_path) / "1" / "odd.png", np.ones((8, 6), np.uint8))
-    with pytest.raises(InputError, match=r"odd.png is 8×6. Pass --size N"):
+    with pytest.raises(InputError, match=r"odd.png is 8×6. Pass `size`"):
         load(tmp_path)
     assert load(tmp_path, size=(4, 4)).images.shape == (7, 4, 4)
     picture(odd, X[0] * 0)
@@ -141,9 +141,9 @@ def test_photos_are_refused_from_their_headers(tmp_path):
     photo = picture(tmp_path / "cats" / "a.jpg", np.full((300, 4000), 9, np.uint8))
     assert load(tmp_path, size=(2, 2)).images.tolist() == [[[9, 9], [9, 9]]]
     photo.write_bytes(photo.read_bytes()[:1000])  # Decoding it would now fail.
-    with pytest.raises(InputError, match=r"a\.jpg.* 300×4,000. Pass --size N"):
+    with pytest.raises(InputError, match=r"a\.jpg.* 300×4,000. Resample them"):
         load(tmp_path)
-    with pytest.raises(InputError, match=r"1×600\. Pass --size N"):
+    with pytest.raises(InputError, match=r"1×600\. Resample them"):
         load(npz(tmp_path, x=np.ones((6, 1, 600)), y=Y))
 
 

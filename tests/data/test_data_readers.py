@@ -84,7 +84,7 @@ def with_row_2(value):
         ({"x": X, "y": ["cat"] * 5 + ["Cat"]}, r"'Cat' \(.*row 5\) and 'cat'"),
         ({"x": X * 1j, "y": Y}, "real numbers"),
         ({"x": X[:0], "y": Y[:0]}, "no images"),
-        ({"x": FLAT[:, :12], "y": Y}, "12 pixels.*--shape"),
+        ({"x": FLAT[:, :12], "y": Y}, "12 pixels.*`shape`"),
         ({"x": X}, "has no labels"),
         ({"x": X, "labels": Y, "target": Y}, "both labels and target"),
         ({"foo": X, "bar": Y}, "got 'bar', 'foo'"),
@@ -221,7 +221,7 @@ def test_table_without_labels(tmp_path, header):
         ("label,a,b,c,d\n1,5,6,7,8\n1,5,n/a,7,8\n", "row 3, column 'b': expected a number; got 'n/a'"),
         ("label,a,b,c,d\n1,5,6,7,8\n1,0,0,0,0\n", "row 3 is blank"),
         ("label,a,b,c,d\n1,5,6,7,8\n,5,6,7,8\n", "row 3 has no label"),
-        ("digit,a,b,c,d\n1,5,6,7,8\n", "no column called label, class or target.*--label"),
+        ("digit,a,b,c,d\n1,5,6,7,8\n", "no column called label, class or target.*`label`"),
         ("label,class,a,b,c,d\n1,1,5,6,7,8\n", "both column 1 .* and column 2"),
         ("label,weight,a,b,c,d\n1,1,5,6,7,8\n", "'weight' to 'd': a row has 5 pixels"),
         ("label;a;b;c;d\n1;1,234;6;7;8\n", "row 2 has '1,234'.*decimals or thousands"),
@@ -348,13 +348,13 @@ def test_one_colour_image_in_an_array(tmp_path, stored):
 def test_ambiguous_axes_get_a_message_whose_advice_works(tmp_path):
     both = RGB[..., :3]
     path = npz(tmp_path, x=both, y=Y)
-    with pytest.raises(InputError, match="--shape 3x4x3 if they are last, or pass --shape 4x3 if they are first"):
+    with pytest.raises(InputError, match=r"`shape=\(3, 4, 3\)` if they are last, or pass `shape=\(4, 3\)` if"):
         load(path)
     np.testing.assert_array_equal(load(path, shape=(4, 3), colour=True).images, both)
     np.testing.assert_array_equal(load(path, shape=(3, 4, 3), colour=True).images, np.moveaxis(both, 3, 1))
     with pytest.raises(InputError, match="first axis or the last"):
         load(npz(tmp_path, x=both[:, :1], y=Y), colour=True)
-    with pytest.raises(InputError, match=r"--shape 4x5x3 if .* --shape 3x4x5 if"):
+    with pytest.raises(InputError, match=r"`shape=\(4, 5, 3\)` if .* `shape=\(3, 4, 5\)` if"):
         load(npz(tmp_path, x=RGB.reshape(6, 60), y=Y), shape=(4, 5), colour=True)
     with pytest.raises(InputError, match="1 or 3 channels"):
         load(path, shape=(4, 4, 4))

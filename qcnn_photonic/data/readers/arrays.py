@@ -46,15 +46,14 @@ def read_npz(path: Path, request: Request) -> Dataset:
 
 def read_array_file(path: Path, request: Request) -> Dataset:
     """Read a .npy or IDX file of images, with the labels from the file beside it."""
-    with reading(path, "an array of images"):
-        pixels = _read(path)
-        if pixels.ndim == 1 and names_labels(path.name):
-            raise InputError(f"{path} holds labels. Give the file of images; its labels are found beside it.")
-        sibling = labels_for(path.parent, path.name, _array_files(path.parent))
-        labels = _read(path.with_name(sibling)) if sibling else None
-        if labels is not None and not request.labelled and len(pixels) not in labels.shape:
-            labels = None  # They belong to other images, as labels.npy does beside a new image.npy.
-        return _assemble(str(path), pixels, labels, request)
+    pixels = _read(path)
+    if pixels.ndim == 1 and names_labels(path.name):
+        raise InputError(f"{path} holds labels. Give the file of images; its labels are found beside it.")
+    sibling = labels_for(path.parent, path.name, _array_files(path.parent))
+    labels = _read(path.with_name(sibling)) if sibling else None
+    if labels is not None and not request.labelled and len(pixels) not in labels.shape:
+        labels = None  # They belong to other images, as labels.npy does beside a new image.npy.
+    return _assemble(str(path), pixels, labels, request)
 
 
 def read_array_folder(folder: Path, request: Request) -> Dataset:
@@ -128,7 +127,7 @@ def _is_one_image(shape: tuple[int, ...], request: Request) -> bool:
 
 
 def _label_list(what: str, labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """One label for each image, from a column, a row or one-hot rows."""
+    """Read one label per image from a column, a row or one-hot rows."""
     count = shape[0] if shape else 0
     if labels.dtype.kind in "biufSU" and labels.shape in ((count,), (count, 1), (1, count)):
         return labels.ravel()

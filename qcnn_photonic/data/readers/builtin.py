@@ -10,7 +10,7 @@ import numpy as np
 from ..assemble import Request, assemble
 from ..dataset import Dataset
 
-# Images, labels, and how many of the last images are the test set.
+# A built-in set is its images, its labels, and the number of images at its end that are the test set.
 _Made = tuple[np.ndarray, np.ndarray, int]
 
 

@@ -14,15 +14,15 @@ _NOT_PIXELS = re.compile(r"|#|unnamed: \d+|row|sample|((image|img|sample|row)[ _
 
 
 def count_numbers(row: list[str]) -> int:
-    """How many of the cells are numbers."""
+    """Count the cells that are numbers."""
     return sum(NUMBER.fullmatch(cell) is not None for cell in row)
 
 
 def find_header(path: Path, head: list[list[str]], label: str | None) -> tuple[list[str], int]:
-    """The column names, and where in `head` the images start. Without a header, columns are 1, 2, 3..."""
+    """Find the column names, and the first row of `head` that is an image. Without a header, the names are 1, 2..."""
     counts = [count_numbers(row) for row in head]
     if not any(counts):
-        raise InputError(f"{path}: expected rows of numbers, one column a pixel; found none.")
+        raise InputError(f"{path}: expected rows of numbers, with one column per pixel; found none.")
     first = next(i for i, count in enumerate(counts) if 2 * count > max(counts))
     wanted = {name for name in _wanted(label) if not NUMBER.fullmatch(name)}
 
@@ -47,25 +47,22 @@ def find_header(path: Path, head: list[list[str]], label: str | None) -> tuple[l
 
 
 def label_column(path: Path, names: list[str], request: Request) -> int | None:
-    """The position of the label column, if there is one."""
+    """Find the position of the label column, if there is one."""
     found = [i for i, name in enumerate(names) if _plain(name) in _wanted(request.label)]
     if len(found) > 1:
         first, second = (f"column {i + 1} ({names[i]!r})" for i in found[:2])
-        raise InputError(
-            f"{path}: both {first} and {second} could hold the labels. Remove one, or choose with --label NAME."
-        )
+        raise InputError(f"{path}: both {first} and {second} could hold the labels. Remove one, or pass `label`.")
     if not found and (request.labelled or request.label is not None):
         called = "label, class or target" if request.label is None else repr(request.label)
         raise InputError(
             f"{path} has no column called {called}; its columns run from {brief(names[0])} to "
-            f"{brief(names[-1])}. Pass --label with the label column's name, "
-            "or its number if the file has no header."
+            f"{brief(names[-1])}. Pass `label` with the column's name, or its number if there is no header."
         )
     return found[0] if found else None
 
 
 def pixel_columns(path: Path, names: list[str], label: int | None, rows: list[list[str]]) -> list[int]:
-    """The positions of the pixels in reading order, judged by the names and the first `rows`."""
+    """Find the pixel columns from their names and the first `rows`, and return their positions in reading order."""
     plain = {i: _plain(name) for i, name in enumerate(names) if i != label}
     plain = {i: name for i, name in plain.items() if name not in _LABELS and not _NOT_PIXELS.fullmatch(name)}
     numbers = {i: [float(n) for n in _DIGITS.findall(name)] for i, name in plain.items()}

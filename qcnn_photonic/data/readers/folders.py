@@ -19,7 +19,7 @@ _STRAY_FOLDERS = ("__MACOSX", "@eaDir")
 
 
 def pictures_in(folder: Path) -> list[Path]:
-    """Every image file at any depth, in natural order, without hidden files and system folders."""
+    """List the image files at any depth in natural order, leaving out hidden files and system folders."""
 
     def fail(error: OSError) -> None:
         raise InputError(f"Cannot read the folder {error.filename}: {error.strerror}.") from error
@@ -61,7 +61,7 @@ def read_picture_folder(folder: Path, paths: list[Path], request: Request) -> Da
 
 
 def _parts_and_labels(folder: Path, routes: list[Route]) -> tuple[list[str | None], list[str]]:
-    """Each image's part and class, from part/class, class/part or class alone. Deeper folders say nothing."""
+    """Read each image's part and class from part/class, class/part or class alone. Deeper folders are ignored."""
     while all(len(route) > 1 and route[0] == routes[0][0] for route in routes):  # an archive's wrapper
         routes = [route[1:] for route in routes]
     parts: list[str | None] = [None] * len(routes)

@@ -31,7 +31,7 @@ def _words(name: str) -> list[str]:
 
 
 def _subject(name: str) -> list[str]:
-    """What x_train.npy and train_labels.npy have in common."""
+    """The words of a name that do not mean images or labels. x_train.npy and train_labels.npy have the same."""
     return sorted(word for word in _words(name) if word not in _IMAGES + _LABELS)
 
 
@@ -51,7 +51,7 @@ def labels_for(where: object, images: str, names: Collection[str]) -> str | None
 
 
 def image_arrays(where: object, names: Collection[str]) -> dict[str | None, str]:
-    """The name that holds the images of each part. The key None stands for an unsplit set."""
+    """Find the name of each part's array of images. The key None stands for a set that is not split."""
     found: dict[str | None, str] = {}
     for word in _IMAGES:
         for name in sorted(names, key=lambda name: (len(name), name)):

@@ -51,7 +51,7 @@ def _open(path: Path) -> "ImageFile":
 
 
 def _decode(path: Path, request: Request) -> np.ndarray:
-    """(H, W, 1 or 3) levels. What the header rules out is refused before any pixel is decoded."""
+    """Decode a file to (H, W, 1 or 3) levels. An image that is too large is refused from its header."""
     with _open(path) as image:
         check_bytes(f"{path} ({image.height:,}×{image.width:,} pixels)", 24 * image.height * image.width)
         check_sides(path, request.size or (image.height, image.width))
@@ -87,12 +87,12 @@ def _tag(image: "ImageFile", number: int) -> Any:
 
 
 def _decoder_arguments(tile: Any) -> tuple[Any, ...]:
-    """The first is the "raw mode", which says how the file's bytes become pixels."""
+    """The arguments of a tile's decoder. The first is Pillow's "raw mode", which says how bytes become pixels."""
     return tile.args if isinstance(tile.args, tuple) else (tile.args,)
 
 
 def _deep_grey(path: Path, image: "ImageFile") -> np.ndarray:
-    """(H, W) levels that `convert` would clip. Pillow hands a TIFF's over without heeding its tags."""
+    """Read (H, W) grey levels that `convert` would clip, and apply the TIFF tags that Pillow ignores for them."""
     inverted = _tag(image, _PHOTOMETRIC) == _WHITE_IS_ZERO
     signed = _tag(image, _SAMPLE_FORMAT) == _SIGNED
     if inverted and image.mode == "F":
@@ -119,7 +119,7 @@ def _has_deep_channels(image: "ImageFile") -> bool:
 
 
 def _deep_colour(path: Path, image: "ImageFile") -> np.ndarray:
-    """(H, W, 3 or 4) uint16. Pillow reads each value's high byte. Told the other byte order, it reads the low one."""
+    """Read 16-bit colour in two passes. Pillow keeps each value's high byte, or its low one in the other byte order."""
     raw_mode = _decoder_arguments(image.tile[0])[0]
     if not re.fullmatch("RGB[AX]?;16[BLN]", raw_mode) or _tag(image, _PLANES) == _SEPARATE:
         raise InputError(

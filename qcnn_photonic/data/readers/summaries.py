@@ -19,7 +19,7 @@ def summary_word(cells: Iterable[str]) -> str:
 
 
 def image_rows(pixels: np.ndarray, labels: Sequence[str], words: Sequence[str], origins: Sequence[str]) -> slice:
-    """The rows of (N, pixels) that are images, given each row's `summary_word`.
+    """Select the rows of an (N, pixels) table that are images, given each row's `summary_word`.
 
     A first or last row that is called a total and is one is left out. A row with only one of those signs is
     refused, unless it belongs to a class that has other images.
@@ -40,6 +40,6 @@ def image_rows(pixels: np.ndarray, labels: Sequence[str], words: Sequence[str], 
 
 
 def _is_sum_of_the_rest(pixels: np.ndarray, row: int) -> bool:
-    """To within the rounding of what a spreadsheet shows."""
+    """Whether a row is the sum of all the others, to within the rounding that a spreadsheet shows."""
     with np.errstate(all="ignore"):
         return bool(np.abs(pixels.sum(axis=0) - 2 * pixels[row]).max() < 0.02 * np.abs(pixels[row]).max())

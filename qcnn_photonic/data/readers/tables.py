@@ -1,4 +1,4 @@
-"""CSV files with one image a row and one column a pixel."""
+"""CSV files with one row per image and one column per pixel."""
 
 import csv
 import itertools
@@ -34,7 +34,7 @@ def read_table(path: Path, request: Request) -> Dataset:
 
 
 def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not empty, with their numbers."""
+    """Yield the number and the cells of each row that is not empty."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     return ((number, row) for number, row in enumerate(reader, 1) if any(map(str.strip, row)))
 
@@ -87,7 +87,7 @@ def _read(path: Path, file: TextIO, request: Request) -> Dataset:
 
 
 class _DecimalMarks:
-    """Accepts decimal commas, unless the file leaves open whether 1,234 is about one or a thousand."""
+    """A parser of decimal commas. It refuses a file that leaves open whether 1,234 is about one or a thousand."""
 
     def __init__(self, separator: str) -> None:
         self.first: dict[str, str] = {}
