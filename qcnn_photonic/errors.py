@@ -29,7 +29,7 @@ class GradientError(QCNNError, RuntimeError):
 
 
 def brief(value: object) -> str:
-    """A short repr for a message."""
+    """Return a repr of `value` that is short enough for a message."""
     try:
         return reprlib.repr(value)
     except ValueError:  # Python refuses to print a number of thousands of digits.
@@ -37,7 +37,7 @@ def brief(value: object) -> str:
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    """A count with its noun, for a message.
+    """Write a count with its noun, in the singular or the plural.
 
     >>> counted(1, "job"), counted(1200, "job"), counted(2, "class", "classes")
     ('1 job', '1,200 jobs', '2 classes')

@@ -143,7 +143,7 @@ class QCNNEstimator(ClassifierMixin, BaseEstimator):
         return model
 
     def _weights(self, targets: np.ndarray, sample_weight: ArrayLike | None) -> np.ndarray | None:
-        """(n,) factors on the losses, or None if there are none."""
+        """Return each image's factor on the loss, or None if no weights were given."""
         if self.class_weight is None and sample_weight is None:
             return None
         by_class = self._class_weights(targets)
@@ -151,13 +151,13 @@ class QCNNEstimator(ClassifierMixin, BaseEstimator):
             weights = np.asarray(by_class, float)[targets]
             given = np.asarray(1.0 if sample_weight is None else sample_weight, float)
         except (TypeError, ValueError) as error:
-            raise InputTypeError(f"Expected numbers in class_weight and sample_weight: {error}.") from None
+            raise InputTypeError(f"Expected numbers in `class_weight` and `sample_weight`: {error}.") from None
         if given.shape not in ((), weights.shape):
-            raise InputError(f"Expected sample_weight of shape {weights.shape}, one for each image; got {given.shape}.")
+            raise InputError(f"Expected `sample_weight` of shape {weights.shape}, one per image; got {given.shape}.")
         return weights * given
 
     def _class_weights(self, targets: np.ndarray) -> list[float]:
-        """One for each class. scikit-learn's own function looks the label "7" up as the number 7."""
+        """Return each class's weight. scikit-learn's own function would look the label "7" up as the number 7."""
         wanted, labels = {} if self.class_weight is None else self.class_weight, self.classes_.tolist()
         if isinstance(wanted, str) and wanted == "balanced":
             return (len(targets) / len(labels) / np.bincount(targets)).tolist()
@@ -165,13 +165,13 @@ class QCNNEstimator(ClassifierMixin, BaseEstimator):
         if isinstance(wanted, Mapping) and (set(wanted) <= set(labels) or set(labels) <= set(wanted)):
             return [wanted.get(label, 1.0) for label in labels]
         raise InputError(
-            f'Expected "balanced" or a dict of weights by label as class_weight; got {brief(self.class_weight)} '
+            f'Expected "balanced" or a dict of weights by label as `class_weight`; got {brief(self.class_weight)} '
             f"for the labels {brief(labels)}."
         )
 
 
 def _batch(pixels: np.ndarray, image_shape: Sequence[int] | None) -> np.ndarray:
-    """X as (n, channels, *input_shape)."""
+    """Reshape X to (n, channels, *input_shape)."""
     hint = _checked_shape(image_shape)
     if pixels.ndim == 2:
         count = pixels.shape[1]
@@ -179,7 +179,7 @@ def _batch(pixels: np.ndarray, image_shape: Sequence[int] | None) -> np.ndarray:
         shape = hint or ((side, side) if side**2 == count else (1, count))
         if math.prod(shape) != count:
             raise InputError(
-                f"Expected rows of {counted(math.prod(shape), 'pixel')}, for image_shape={shape}; got {count:,}."
+                f"Expected rows of {counted(math.prod(shape), 'pixel')}, for `image_shape={shape}`; got {count:,}."
             )
         pixels = pixels.reshape(len(pixels), *shape)
     stored = pixels.shape[1:]
@@ -189,7 +189,7 @@ def _batch(pixels: np.ndarray, image_shape: Sequence[int] | None) -> np.ndarray:
     if last is None:
         raise InputError(
             f"X has images of shape {stored}, so the channels could be the first axis or the last. "
-            f"Put them last, and pass image_shape as the shape of one image then, such as {(*stored[1:], 3)}."
+            f"Put them last, and pass `image_shape` as the shape of one image then, such as {(*stored[1:], 3)}."
         )
     return np.moveaxis(pixels, -1, 1) if last else pixels
 
@@ -198,11 +198,11 @@ def _checked_shape(image_shape: Sequence[int] | None) -> tuple[int, ...] | None:
     if image_shape is None:
         return None
     if np.ndim(image_shape) != 1 or not 2 <= len(image_shape) <= 4:
-        raise InputError(f"Expected an image_shape such as (8, 8), (32, 32, 3) or (8, 8, 8); got {brief(image_shape)}.")
+        raise InputError(f"Expected `image_shape` like (8, 8), (32, 32, 3) or (8, 8, 8); got {brief(image_shape)}.")
     return tuple(whole_number("Each side of image_shape", side, 1, 2**31) for side in image_shape)
 
 
 def _in_range(images: np.ndarray) -> np.ndarray:
-    """Each image over its peak, in float64. Its scale is not encoded, and might not fit in float32."""
+    """Divide each image by its peak, in float64. Its scale is not encoded, and might not fit in float32."""
     peaks = np.abs(images).max(axis=tuple(range(1, images.ndim)), keepdims=True)
     return images / np.where(peaks > 0, peaks, np.float64(1))

@@ -23,7 +23,7 @@ EXPERIMENTS = (
 
 
 def reproduce(seeds: int, progress: Callable[[int], None]) -> list[dict[str, Any]]:
-    """For each experiment, test accuracy as (mean, standard deviation) over the seeds."""
+    """Train each experiment, and return its test accuracy as (mean, standard deviation) over the seeds."""
     results, done = [], 0
     for name, circuit, paper, quandela in EXPERIMENTS:
         train, test, _ = data.hold_out(data.load(name), seed=0)

@@ -34,6 +34,13 @@ def members(cls):
     return {name: v for name, v in found.items() if isinstance(v, property) or (inspect.isroutine(v) and is_ours(v))}
 
 
+def explained(value, doc):
+    """The arguments that have an entry under Args or Attributes, and the fields that have their own docstring."""
+    sections = "".join(body for _, body in re.findall(r"^( *)(?:Args|Attributes):\n((?:\1 +\S.*\n?)+)", doc, re.M))
+    entries = re.findall(r"^ +\**(\w+)(?: \(.*?\))?: \S", sections, re.M)
+    return entries + re.findall(r'^    (\w+): .*\n    """', inspect.getsource(value), re.M)
+
+
 def gaps(name, value):
     """What the docstring of a public class or function lacks."""
     doc = inspect.getdoc(value) if inspect.isfunction(value) else value.__doc__
@@ -46,9 +53,8 @@ def gaps(name, value):
     else:
         arguments = {} if issubclass(value, Exception) else inspect.signature(value).parameters
         inside = members(value)
-        doc += inspect.getdoc(value.__init__) or ""
-        doc += " ".join(re.findall(r'^    (\w+): .*\n    """', inspect.getsource(value), re.M))  # fields with their own
-    return [f"{name} does not explain {a}" for a in arguments if not re.search(rf"\b{a}\b", doc)] + [
+        doc += "\n" + (inspect.getdoc(value.__init__) or "")
+    return [f"{name} does not explain {a}" for a in arguments if a not in explained(value, doc)] + [
         f"{name}.{member} has no docstring" for member, each in inside.items() if not inspect.getdoc(each)
     ]
 

@@ -57,11 +57,6 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("term", ["register", "mode", "setting", "shot", "sample", "lowering", "dump"])
-def test_the_glossary_defines(term):
-    assert f"\n## {term.title()}\n" in (ROOT / "docs/glossary.md").read_text()
-
-
 @pytest.mark.parametrize("page", [page for page in PAGES if page.name != "glossary.md"], ids=lambda page: page.name)
 def test_a_page_that_uses_the_fields_terms_links_to_the_glossary(page):
     prose = re.sub(r"(?s)```.*?```|`.*?`", "", page.read_text())

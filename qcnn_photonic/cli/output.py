@@ -15,20 +15,20 @@ def _plain(text: object) -> str:
 
 
 def say(message: str) -> None:
-    """A remark on stderr."""
+    """Print a remark on stderr."""
     print(_plain(message), file=sys.stderr, flush=True)
 
 
 @dataclass
 class Report:
-    """A command's result: `data` for --json, and else a table and some lines."""
+    """A command's result: `data` is printed under --json, and the table and the lines otherwise."""
 
     data: dict[str, Any]
     lines: Sequence[str]
     header: Sequence[str] = ()
     rows: Sequence[Sequence[object]] = ()
     then: Callable[[], None] = field(default=lambda: None)
-    """What the command goes on to do once this is shown."""
+    """The work that the command goes on to do once this report is shown."""
 
     def show(self, as_json: bool) -> None:
         if as_json:
@@ -55,7 +55,7 @@ class Report:
 
 @contextmanager
 def progress(description: str, total: int | None, live: bool = True) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with the amount done. Draws a bar on a terminal if `live`, and else logs tenths."""
+    """Yield a function to call with the amount done. It draws a bar on a terminal if `live`, or logs each tenth."""
     from rich.console import Console
     from rich.progress import Progress
 

@@ -1,4 +1,4 @@
-"""`reproduce`."""
+"""The `reproduce` command, which repeats the paper's experiments."""
 
 from typing import Annotated
 

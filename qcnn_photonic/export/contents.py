@@ -19,7 +19,7 @@ from ..network.program import Conv, Program
 
 
 def setting_arrays(chip_pass: ChipPass, hardware: Hardware) -> dict[str, np.ndarray]:
-    """What to run, and the weights that sum the results."""
+    """Return the settings to run, and the weights that sum their results, as the arrays of settings.npz."""
     sweeps = chip_pass.sweeps()
     arrays = {"values": np.concatenate([sweep.values for sweep in sweeps]), "weights": chip_pass.lowered.weights()}
     if not chip_pass.circuit.registers:
@@ -31,7 +31,7 @@ def setting_arrays(chip_pass: ChipPass, hardware: Hardware) -> dict[str, np.ndar
 
 
 def _unitaries(sweep: Sweep) -> np.ndarray:
-    """(settings, output, input). The components after the last one that changes are one matrix for all settings."""
+    """Return the settings' unitaries, (settings, output, input). The gates that they share are multiplied once."""
     circuit, identity = sweep.circuit, np.eye(sweep.circuit.modes)
     values = dict(zip(circuit.parameters, sweep.values.T, strict=True))
     changing = {name for name, column in values.items() if np.ptp(column)}
@@ -43,19 +43,19 @@ def _unitaries(sweep: Sweep) -> np.ndarray:
 
 
 def readout_arrays(readout: Callable[[Tensor], Tensor], probabilities: Tensor) -> dict[str, np.ndarray]:
-    """The readout as a matrix and an offset on plain probabilities, checked on these and on some others."""
+    """Return the readout as a matrix and an offset, after checking on these probabilities that it is linear."""
     origin = torch.zeros_like(probabilities[:1])
     with torch.inference_mode(False), torch.enable_grad():
         weight = torch.autograd.functional.jacobian(readout, origin.clone())[0, :, 0]
     with torch.no_grad():
         bias, probes = readout(origin)[0], torch.cat([probabilities, torch.eye(64, origin.shape[1]).to(origin)])
         if not torch.allclose(readout(probes), probes @ weight.T + bias, atol=1e-3, rtol=1e-4):
-            raise InputError("Only a linear readout can be exported. Use model.to_perceval for the circuit alone.")
+            raise InputError("Only a linear readout can be exported. Use `model.to_perceval` for the circuit alone.")
     return {"readout_weight": weight.cpu().double().numpy(), "readout_bias": bias.cpu().double().numpy()}
 
 
 def angle_table(program: Program, circuit: Circuit, values: Mapping[str, float]) -> list[dict[str, Any]]:
-    """Each angle with the mode pairs that it drives, numbered as its stage sees them, register after register."""
+    """List each angle with the mode pairs that it drives, numbered as its stage sees them, register by register."""
     meshes = [
         (step.name, offset, gates)
         for step in program.front

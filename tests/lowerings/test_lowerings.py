@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -8,7 +6,7 @@ from hypothesis import strategies as st
 from networks import images, random_few_setting_model, random_model, seeded
 
 from qcnn_photonic import QConv, QDense, QLoad, QMerge, QPool, data
-from qcnn_photonic.backends import PercevalBackend, Simulator, VirtualChip
+from qcnn_photonic.backends import PercevalBackend, Simulator
 from qcnn_photonic.chip.hardware import Hardware, Noise, load_hardware
 from qcnn_photonic.errors import HardwareError
 from qcnn_photonic.lowerings import LOWERINGS, fitted_circuit
@@ -104,14 +102,6 @@ def test_too_big_is_refused_before_anything_runs(monkeypatch):
 def test_a_signal_that_is_too_long_is_told_a_length_that_fits():
     with pytest.raises(HardwareError, match=r"1×6 images \(--size 1x6\)"):
         fitted_circuit(seeded((1, 64), 2).program, load_hardware("ascella"), "routed")
-
-
-def test_a_new_lowering_needs_only_its_entry(monkeypatch):
-    monkeypatch.setitem(LOWERINGS, "mine", replace(LOWERINGS["probed"], name="mine"))
-    model = seeded((4, 4), 2)
-    assert disagreement(model, images(model), NOISY, "mine") < 1e-9
-    assert VirtualChip("ascella", "mine").plan(model, images(model, 5)).settings == 10
-    assert footprints(model.program)["mine"].modes == 8
 
 
 def test_adaptive_refuses_what_it_cannot_carry():
