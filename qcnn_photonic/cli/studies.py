@@ -21,9 +21,9 @@ from .target import HardwareName, Lowering
 KINDS = ("noise", "samples", "seeds", "gradients", "features")
 
 Seed = Annotated[int, typer.Option(min=0, max=limits.SEED, help="Makes the result repeatable.")]
-Steps = Annotated[int | None, typer.Option(min=1, help="Of training. The default grows with the data.")]
+Steps = Annotated[int | None, typer.Option(min=1, help="Training steps. The default grows with the data.")]
 Workers = Annotated[
-    int | None, typer.Option(min=1, max=1024, help="Processes to run in. The default is one a core, or one on a GPU.")
+    int | None, typer.Option(min=1, max=1024, help="Processes to run in. The default is one per core, or one on a GPU.")
 ]
 
 
@@ -55,7 +55,7 @@ def design(
     reading: Reading,
     hardware: HardwareName = None,
     settings: Annotated[
-        int | None, typer.Option(min=1, help="The most for one image on that chip. By default 4.")
+        int | None, typer.Option(min=1, help="The most settings per image on that chip. By default 4.")
     ] = None,
     lowering: Lowering = None,
     steps: Steps = None,
@@ -155,7 +155,7 @@ def study(
     variance against the image's size, and features shows what each stage does.
     """
     from .. import studies
-    from ..studies.figures import picture
+    from ..charts.style import file_bytes
     from ..workflows.images import knows_its_images
 
     if (kind := kind.lower()) not in KINDS:
@@ -180,7 +180,7 @@ def study(
             model, data, seed=seed, **options, **({"keep": keep, "progress": advance} if "keep" in takes else {})
         )
     columns = list(table[0])
-    contents = {form: picture(kind, table, form) for form in ("pdf", "png")}
+    contents = {form: file_bytes(studies.figure(kind, table), form) for form in ("pdf", "png")}
     contents["csv"] = csv_bytes(columns, [list(row.values()) for row in table])
     write_files({files[form]: content for form, content in contents.items()})
     keep.unlink(missing_ok=True)

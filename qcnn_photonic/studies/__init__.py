@@ -3,10 +3,12 @@
 Each function spreads its runs with joblib, so `joblib.parallel_config` decides where they run.
 """
 
+from .feature_maps import features
 from .figures import figure
-from .inside import features, gradients
-from .on_chip import noise, samples
-from .repeats import seeds
+from .gradient_variance import gradients
+from .noise_sweep import noise
+from .sample_sweep import samples
 from .search import Design, design
+from .seed_repeats import seeds
 
 __all__ = ["Design", "design", "features", "figure", "gradients", "noise", "samples", "seeds"]

@@ -12,14 +12,14 @@ from ..network.compiler import compile_stages
 from ..network.stages import DEFAULT_STAGES, QConv, QDense, QLoad, QMerge, QPool, Stage
 
 _SIDES = {1: (8, 12, 16, 28), 3: (8, 12, 16)}
-"""For the simulator, by the number of channels."""
+"""The sides that are tried for the simulator, by the number of channels."""
 
 _LENGTHS = (32, 64, 128)
-"""The same for a signal."""
+"""The lengths that are tried for a signal."""
 
 _LARGEST_ON_A_CHIP = 28
 _RANKS = (4, 3, 2, 1)
-"""More gain nothing."""
+"""The ranks that are tried for `QLoad`. Higher ones gain nothing."""
 
 
 class Candidate(NamedTuple):
@@ -38,7 +38,7 @@ def _fronts(size: Size) -> list[tuple[QConv, QPool | QMerge]]:
 
 
 def _sizes(sides: Iterable[int], signal: Size | None) -> list[Size]:
-    """Squares. A `signal` of that size stays a line, and is only shortened, to a length that a pool divides."""
+    """Square sizes. A `signal` of that size stays a line, and is only shortened, to a length that a pool divides."""
     if signal is None:
         return [(side, side) for side in sides]
     lengths = sorted({min(side, max(signal) // 2 * 2) for side in sides})
@@ -46,7 +46,7 @@ def _sizes(sides: Iterable[int], signal: Size | None) -> list[Size]:
 
 
 def for_simulator(size: Size | None, channels: int, signal: Size | None = None) -> list[Candidate]:
-    """At `size`, or at several."""
+    """The candidates for the simulator, at `size` or at several sizes."""
     found = []
     for own in _sizes(_LENGTHS if signal else _SIDES[channels], signal) if size is None else [size]:
         lists: list[tuple[Stage, ...]] = [(QDense(),)] if max(own) <= 8 else []

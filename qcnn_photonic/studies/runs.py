@@ -1,4 +1,7 @@
-"""Spreads independent runs with joblib, and keeps each finished one, so that an interruption loses none."""
+"""Spreads independent runs with joblib, and keeps each finished one, so that an interruption loses none.
+
+The results are kept as JSON. joblib.Memory would keep pickles, and loading a pickle can run code.
+"""
 
 import hashlib
 import json
@@ -65,6 +68,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _described(value: Any) -> str:
+    """Text that holds all of a run, or of one argument, that can change its result."""
     if isinstance(value, Dataset):
         labels = None if value.labels is None else value.labels.tolist()
         return f"{value.images.shape} {joblib.hash(np.ascontiguousarray(value.images))} {labels}"

@@ -18,14 +18,14 @@ from ..data.pixels import Size
 from ..errors import InputError, counted, whole_number
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier, TrainedFor
-from ..training import Recipe, fit, logits, pick_device
-from ..workflows import Score, new_model, score, score_for_chip, split, training_backend
+from ..training import Recipe, Scores, confusion, fit, logits, pick_device
+from ..workflows import Score, new_model, running_on, score, score_for_chip, split, training_backend
 from ..workflows.images import split_three_ways
 from .candidates import Candidate, for_chip, for_simulator
 from .runs import Keep, Progress, Run, Table, spread
 
 _MOST_TRAINING, _MOST_VALIDATION = 8000, 2000
-"""Images for the short runs."""
+"""The short runs take at most this many images."""
 
 _SHORT_STEPS = 800
 _VALIDATION_SETTINGS, _MOST_CHIPS = 20_000, 8
@@ -144,21 +144,21 @@ def _candidates(
     chip: Hardware | None, settings: int, lowering: str | None, size: Size | None, channels: int, signal: Size | None
 ) -> list[Candidate]:
     if chip is None and lowering is not None:
-        raise InputError("A lowering is for a chip. Name the hardware too, or leave it out.")
+        raise InputError("`lowering` is for a chip. Pass `hardware` too, or leave it out.")
     if chip is not None and channels > 1:
-        raise InputError("The search for a chip takes grey images. Leave out the colour, or the hardware.")
+        raise InputError("The search for a chip takes grey images. Leave out the colour, or `hardware`.")
     settings = whole_number("settings", settings, 1, limits.SETTINGS)
     found = for_simulator(size, channels, signal) if chip is None else for_chip(chip, settings, lowering, size, signal)
     if not found:
         ways = {
-            "leave the size to the search": size is not None,
-            "leave the lowering to the search": lowering is not None,
-            "allow more settings": chip is not None,
+            "leave `size` to the search": size is not None,
+            "leave `lowering` to the search": lowering is not None,
+            "allow more `settings`": chip is not None,
         }
         where = (
             "these images"
             if chip is None
-            else f"{chip.name}'s {chip.modes} modes in {counted(settings, 'setting')} an image"
+            else f"{chip.name}'s {chip.modes} modes in {counted(settings, 'setting')} per image"
         )
         raise InputError(f"No candidate fits {where}. Try to {', or '.join(way for way in ways if ways[way])}.")
     return found
@@ -180,6 +180,7 @@ def _fit(model: QCNNClassifier, data: Dataset, steps: int | None, seed: int, res
 def _try(
     candidate: Candidate, chip: Hardware | None, train: Dataset, held: Dataset, steps: int, seed: int, device: str
 ) -> dict[str, object]:
+    """A candidate's row in the table, after a short training."""
     model = _untrained(candidate, chip, train, seed, device)
     _fit(model, train, steps, seed, restarts=1)
     resources, backends = model.resources(chip), [Simulator()]
@@ -191,9 +192,11 @@ def _try(
         if not lowering.feed_forward:  # Feed-forward needs a chip without noise, which the simulator is.
             backends = [VirtualChip(chip, lowering.name, seed=each) for each in range(count)]  # type: ignore[misc]
     answers = []
-    for model.backend in backends:
-        answers.append(logits(model, held.batch()))
+    for backend in backends:
+        with running_on(model, backend):
+            answers.append(logits(model, held.batch()))
     found, targets = torch.cat(answers), torch.from_numpy(held.targets(model.class_names)).repeat(len(backends))
+    matrix = confusion(targets.numpy(), found.argmax(1).numpy(), model.num_classes)
     return {
         "size": "×".join(map(str, candidate.size)),
         "stages": ", ".join(stage.short() for stage in candidate.stages),
@@ -201,7 +204,7 @@ def _try(
         "modes": modes,
         "settings": settings,
         "parameters": resources.parameters,
-        "validation_accuracy": (found.argmax(1) == targets).double().mean().item(),
+        "validation_accuracy": Scores.of(matrix).accuracy,
         "validation_loss": torch.nn.functional.cross_entropy(found, targets).item(),
     }
 
@@ -209,7 +212,7 @@ def _try(
 def _trained(
     candidate: Candidate, chip: Hardware | None, train: Dataset, steps: int | None, seed: int, device: str
 ) -> str:
-    """The model's file, as text."""
+    """The file of the fully trained model, in base 64, since a run's result is kept as JSON."""
     model = _untrained(candidate, chip, train, seed, device)
     _fit(model, train, steps, seed, restarts=None)
     with TemporaryDirectory() as folder:
@@ -236,7 +239,7 @@ def _logistic_regression(train: Dataset, test: Dataset) -> float:
     from sklearn.linear_model import LogisticRegression
 
     def pixels(data: Dataset) -> np.ndarray:
-        """Without each image's scale, which the photons do not encode either."""
+        """The pixels without each image's scale, which the photons do not encode either."""
         flat = data.images.reshape(len(data), -1).astype(float)
         return flat / np.sqrt(np.mean(flat**2, axis=1, keepdims=True))
 

@@ -101,6 +101,12 @@ def test_features_are_the_plain_models_chances(trained):
     assert shown("QDense")[np.triu_indices(4, 1)] == pytest.approx(reference.probabilities(trained, image), abs=1e-5)
 
 
+def test_features_show_only_the_classes_of_the_model():
+    digits = data.load("digits").sample(100)
+    table = studies.features(workflows.new_model(digits.only([3, 7])), digits)
+    assert {row["label"] for row in table} == {"3", "7"}
+
+
 @pytest.mark.parametrize(("name", "settings"), [("belenos", 2), ("ascella", 30)])
 def test_every_candidate_fits_its_chip_and_its_budget(name, settings):
     chip = load_hardware(name)

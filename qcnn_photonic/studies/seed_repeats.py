@@ -33,8 +33,8 @@ def seeds(
     Args:
         model: Gives the architecture, the device, the chip to train for and, on its own data, the test images.
         data: Labelled images. A fifth of the training part is set aside for validation.
-        runs: How many seeds.
-        steps: The default is `Recipe.choose`'s.
+        runs: The number of seeds.
+        steps: The training steps. The default is `Recipe.choose`'s.
         seed: Draws the split, and is the first run's seed.
         keep: A file for finished runs. The same call again takes them from it.
         progress: Called with the runs done and the runs in all.
@@ -47,7 +47,7 @@ def seeds(
     if not _rebuilt_from_config(model):
         raise InputError(
             "Expected a model with the layers that it was built with, and none frozen: each seed builds it afresh. "
-            "For any other, build one model a seed and pass them to training.fit_seeds."
+            "For any other, build one model per seed and pass them to training.fit_seeds."
         )
     model = copy.copy(model)
     model.seen = None  # The new models have seen nothing, so no test image is dropped for this one's sake.

@@ -1,6 +1,5 @@
-"""What goes on inside a network: the size of its gradients, and what each stage does to an image."""
+"""The variance of a network's gradient at random angles, against the size of its images."""
 
-import copy
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,7 +11,6 @@ import torch
 from .._support import limits
 from .._support.seeding import seeded
 from .._support.threads import useful_threads
-from ..backends import Simulator
 from ..data import Dataset
 from ..errors import InputError, whole_number
 from ..model import QCNNClassifier, QCNNLayer
@@ -44,7 +42,7 @@ def gradients(
         model: Gives the stages and the device. A conv that is as wide as its register grows with the image.
         data: Images, which are resampled to each size.
         sides: The sides to try. Those that the stages do not fit are left out.
-        draws: For each size.
+        draws: The number of draws at each size.
         seed: Draws the angles and the images.
         keep: A file for finished runs. The same call again takes them from it.
         progress: Called with the runs done and the runs in all.
@@ -65,11 +63,12 @@ def gradients(
             where = str(device_of(model))
             runs.append((_variances, stages, program.convention, data.resampled(shape), draws, seed, where))
     if not runs:
-        raise InputError(f"The model's stages fit none of the sides {list(sides)}. Name sides that its pools divide.")
+        raise InputError(f"The model's stages fit none of the sides {list(sides)}. Pass `sides` that its pools divide.")
     return [row for rows in spread(runs, keep, progress) for row in rows]
 
 
 def _grown(program: Program, shape: Shape) -> Iterator[Stage]:
+    """The stages for images of another shape. A conv that is as wide as its register stays so."""
     for step, stage in zip((*program.front, None), program.stages, strict=True):
         if isinstance(stage, QConv) and step and stage.kernel_size == stage.stride == max(step.shape[:2]) > 2:
             width = max(2, stage.kernel_size * max(shape) // max(program.input_shape))
@@ -79,6 +78,7 @@ def _grown(program: Program, shape: Shape) -> Iterator[Stage]:
 
 
 def _variances(stages: tuple[Stage, ...], convention: str, data: Dataset, draws: int, seed: int, device: str) -> Table:
+    """The rows for one size, one for each stage that has angles."""
     with seeded(seed):
         layer = QCNNLayer(data.size, stages, convention, channels=data.channels).to(device, torch.float64)  # type: ignore[arg-type]
     dense, rng = layer.program.dense, np.random.default_rng(seed)
@@ -94,43 +94,4 @@ def _variances(stages: tuple[Stage, ...], convention: str, data: Dataset, draws:
     return [
         sizes | {"stage": name.split(".")[1], "angles": len(own[0]), "variance": torch.stack(own).var(0).mean().item()}
         for name, own in zip(angles, zip(*found, strict=True), strict=True)
-    ]
-
-
-def features(model: QCNNClassifier, data: Dataset, *, images: int = 4, seed: int = 0) -> Table:
-    """What each stage does to a few images, on the ideal simulator.
-
-    Args:
-        model: For grey or colour images.
-        data: The images to draw from, each of another class as far as there are classes.
-        images: How many.
-        seed: Draws them.
-
-    Returns:
-        Rows of `image`, `label`, `stage`, `row`, `column` and `probability`. Before the dense stage, that is the
-        chance of finding the row and the column photon there, given that no light was dumped. After it, it is the
-        chance that the lowest mode with a photon is `row` and the highest is `column`.
-    """
-    images, rng = whole_number("images", images, 1, 64), np.random.default_rng(seed)
-    drawn = data.subset(rng.permutation(len(data)))
-    firsts = np.unique(drawn.labels, return_index=True)[1].tolist() if drawn.labels is not None else []
-    drawn = drawn.subset(list(dict.fromkeys([*sorted(firsts), *range(min(images, len(drawn)))]))[:images])
-    model = copy.deepcopy(model)
-    model.backend = Simulator()
-    x, dense = torch.from_numpy(drawn.batch()).to(device_of(model)), model.program.dense
-    with torch.no_grad():
-        outcomes = model.probabilities(x).cpu().double().numpy()
-        maps = {"input": x.double().square().sum(1)}
-        for depth, step in enumerate(model.program.front, 1):
-            chances = model.layers[:depth](x).probabilities()
-            maps[step.name] = chances.reshape(*chances.shape[:3], -1).sum(3)
-    tables = {name: (each / each.sum((1, 2), keepdim=True)).cpu().numpy() for name, each in maps.items()}
-    tables[dense.name], modes = np.zeros((len(x), dense.modes, dense.modes)), np.array(dense.outcomes)
-    np.add.at(tables[dense.name], (np.arange(len(x))[:, None], modes[:, 0], modes[:, -1]), outcomes)
-    labels = [""] * len(drawn) if drawn.labels is None else drawn.labels.tolist()
-    return [
-        {"image": origin, "label": label, "stage": name, "row": row, "column": column, "probability": float(chance)}
-        for i, (origin, label) in enumerate(zip(drawn.origins.tolist(), labels, strict=True))
-        for name, table in tables.items()
-        for (row, column), chance in np.ndenumerate(table[i])
     ]

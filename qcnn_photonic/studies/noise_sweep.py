@@ -1,0 +1,75 @@
+"""What each of a chip's errors does to a trained model's accuracy."""
+
+from pathlib import Path
+
+from ..backends import Backend, Simulator
+from ..chip.hardware import SHIPPED, Hardware, Noise, load_hardware
+from ..data import Dataset
+from ..lowerings import fitted_circuit
+from ..model import QCNNClassifier
+from ..workflows import misfit
+from .runs import Keep, Progress, Table
+from .sweeps import MOST_IMAGES, affordable_images, scored_points, studied_chip, unseen_images, virtual_chips
+
+_ERRORS = {
+    "indistinguishability": (0, 0.25, 0.5, 0.75, 1),
+    "g2": (0, 0.05, 0.1, 0.2),
+    "mesh_error": (0, 0.11, 0.24, 0.35),
+}
+"""The values that are tried for each error, beside those of the real chips."""
+
+
+def noise(
+    model: QCNNClassifier,
+    data: Dataset,
+    hardware: str | Path | Hardware | None = None,
+    lowering: str | None = None,
+    *,
+    limit: int | None = None,
+    seed: int = 0,
+    keep: Keep = None,
+    progress: Progress = None,
+) -> Table:
+    """Accuracy against indistinguishability, g2 and mesh error, each alone and without shot noise.
+
+    Args:
+        model: A trained model. One of more than two photons runs on no chip, so it gets the first error only.
+        data: Labelled images. Those that the model was trained on are left out.
+        hardware: Gives the detectors and the width. The default is the chip that the model was trained for, or
+            else Belenos, made wider if the model needs it.
+        lowering: The default is the one that it was trained for, or else "routed".
+        limit: The most images to score. The default is 1,000, or as many as take 100,000 settings.
+        seed: Draws the mesh errors.
+        keep: A file for finished runs. The same call again takes them from it.
+        progress: Called with the runs done and the runs in all.
+
+    Returns:
+        Rows of `error`, `value`, `chip`, `lowering`, `images`, `accuracy`, its `spread` over up to 8 virtual chips,
+        and the `low` and `high` ends of its 95% interval for so many images.
+        `chip` names a real one that has that value. The error "all" is a real chip with all its errors.
+    """
+    chips, points = [chip for chip in map(load_hardware, SHIPPED) if chip.noise != Noise()], []
+    if model.program.photons > 2 and hardware is None and lowering is None:
+        chip, test, draws = None, unseen_images(model, data, limit or MOST_IMAGES), 1
+    else:
+        chip = studied_chip(model, hardware, lowering)
+        room = chip.hardware if hardware else chip.hardware.model_copy(update={"modes": 4096})
+        wide = fitted_circuit(model.program, room, chip.lowering).modes
+        perfect = chip.hardware.model_copy(update={"modes": max(wide, chip.hardware.modes), "noise": Noise()})
+        test, draws = affordable_images(model, data, chip, limit)
+    for error, usual in _ERRORS.items():
+        named = {getattr(each.noise, error): each.name for each in chips}
+        for value in sorted({*map(float, usual), *named}):
+            backends: list[Backend]
+            if error == "indistinguishability" or not value:  # Every lowering is exact there.
+                backends = [Simulator(value if error == "indistinguishability" else 1)]
+            elif chip is not None:
+                erring = perfect.model_copy(update={"noise": Noise().model_copy(update={error: value})})
+                backends = virtual_chips(erring, chip.lowering, None, seed, draws if error == "mesh_error" else 1)
+            if chip is not None or error == "indistinguishability":
+                points.append(({"error": error, "value": value, "chip": named.get(value, "")}, backends))
+    for each in chips:
+        if chip is not None and not misfit(model, each, chip.lowering):
+            backends = virtual_chips(each, chip.lowering, None, seed, draws)
+            points.append(({"error": "all", "value": None, "chip": each.name}, backends))
+    return scored_points(model, test, points, "simulator" if chip is None else chip.lowering, keep, progress)
