@@ -17,25 +17,27 @@ _GAP_SAMPLE = 256
 
 
 class Batch(NamedTuple):
-    """`inputs` for the model, and (..., classes) `targets`: smoothed labels, times the (..., 1) `weights`."""
+    """The model's `inputs`, and (..., classes) `targets`, which are smoothed labels times the (..., 1) `weights`."""
 
     inputs: Tensor | Factors
     targets: Tensor
     weights: Tensor | None
 
 
-class Examples:
-    """(N, C, *input_shape) images `x`, (N,) classes `y` and (N,) `weights`, ready for a step that checks nothing.
+class LabelledImages:
+    """Labelled images that are checked once, so that a training step need check nothing.
+
+    `x` is (N, C, *input_shape), and the classes `y` and the `weights` are (N,).
 
     Attributes:
-        spread: The usual distance between two of the images, each scaled to a norm of 1.
-        noise: The norm of the noise that a batch adds to each. Zero unless they are `noisy`.
+        spread: The root-mean-square distance between two of the images, each scaled to a norm of 1.
+        noise: The norm of the noise that a batch adds to each image. It is zero unless `noisy` is set.
     """
 
     def __init__(self, model: QCNNClassifier, x: Any, y: Any, weights: Any = None, *, noisy: bool = False) -> None:
         like = next(model.parameters())
         x = as_tensor("images", x)
-        # All at once, so that a bad image is reported by its index in the whole set.
+        # The images are encoded all at once, so that a bad image is reported by its index in the whole set.
         images = encode(x.to(like.device), model.input_shape, like.dtype, model.channels).to(like.dtype)
         self.labels = _labels(y, len(x), model.num_classes).to(like.device)
         self.weights = None if weights is None else _weights(weights, len(x)).to(like)[:, None]
@@ -46,7 +48,7 @@ class Examples:
         gap, self.spread = _distances(images, self.labels, self.sample(len(self)))
         self.noise = self._tuning.noise * min(recipe.PIXEL_NOISE, recipe.NOISE_PER_GAP * gap) if noisy else 0.0
 
-        # Drawing at each step would take a tenth of it, and another device would draw other numbers.
+        # Drawing noise at each step would take a tenth of the step, and another device would draw other numbers.
         width = self._table.shape[1]
         normal = torch.from_numpy(np.random.default_rng(0).standard_normal(recipe.NOISE_OFFSETS + width))
         self._noises = (normal * self.noise / math.sqrt(x[0].numel())).to(like).unfold(0, width, 1)
@@ -55,30 +57,30 @@ class Examples:
         return len(self._table)
 
     def sample(self, count: int) -> Tensor:
-        """The indices of at most `count` images, which are random but always the same."""
+        """Return the indices of at most `count` images, which are random but always the same."""
         return torch.from_numpy(np.random.default_rng(0).permutation(len(self))[:count]).to(self.labels.device)
 
     def batch(self, rows: Tensor, offsets: Tensor | None = None) -> Batch:
-        """The images with these indices, and the noise at these offsets. Both are (images,) or (members, images)."""
+        """Return the images in `rows` with the noise at `offsets`. Both are (images,) or (replicas, images)."""
         table = embedding(rows, self._table)
         if offsets is not None and self.noise:
             table += embedding(offsets, self._noises)
         smoothing = self._tuning.label_smoothing
-        spread = smoothing / self._classes
-        targets = table.new_full((*rows.shape, self._classes), spread)
-        targets.scatter_(-1, embedding(rows, self._label_column), 1 - smoothing + spread)
+        floor = smoothing / self._classes
+        targets = table.new_full((*rows.shape, self._classes), floor)
+        targets.scatter_(-1, embedding(rows, self._label_column), 1 - smoothing + floor)
         weights = None if self.weights is None else embedding(rows, self.weights)
         return Batch(self._form.inputs(table), targets if weights is None else targets * weights, weights)
 
 
 class _Pixels:
-    """Each image as one row of a table, to which noise can be added."""
+    """Stores each image's pixels as one row of a table, to which noise can be added."""
 
     def __init__(self, model: QCNNClassifier) -> None:
         self._shape = (model.channels, *model.input_shape)
 
     def table(self, images: Tensor) -> Tensor:
-        """For (N, *registers) images of unit norm, whose channels come last."""
+        """Return the table for (N, *registers) images of unit norm, whose channels come last."""
         return images.reshape(len(images), -1, self._shape[0]).mT.reshape(len(images), -1)
 
     def inputs(self, table: Tensor) -> Tensor:
@@ -86,9 +88,9 @@ class _Pixels:
 
 
 class _Factored:
-    """The same under `QLoad`, whose SVD would take longer than a step. A row has s·u, s·v and s for each term.
+    """Stores each image's SVD as one row of a table, since `QLoad`'s own SVD would take longer than a step.
 
-    To first order, noise on the pixels moves each of those numbers by noise of the same size.
+    A row has s·u, s·v and s for each term. To first order, noise on the pixels adds noise of its own size to those.
     """
 
     _FAINTEST = 1e-6  # A term of no weight keeps its vectors.
@@ -109,7 +111,7 @@ class _Factored:
 
 
 def as_tensor(name: str, values: Any) -> Tensor:
-    """A tensor, an array or a list of numbers as a tensor that carries no gradient."""
+    """Convert a tensor, an array or a list of numbers to a tensor that carries no gradient."""
     if isinstance(values, Tensor):
         return values.detach()
     try:
@@ -141,10 +143,10 @@ def _labels(y: Any, images: int, classes: int) -> Tensor:
 
 
 def _weights(weights: Any, images: int) -> Tensor:
-    """Scaled to a mean of 1."""
+    """Check the images' weights, and scale them to a mean of 1."""
     weights = as_tensor("weights", weights).double()
     if weights.shape != (images,):
-        raise InputError(f"Expected weights of shape ({images},), one for each image; got {tuple(weights.shape)}.")
+        raise InputError(f"Expected `weights` of shape ({images},), one for each image; got {tuple(weights.shape)}.")
     if not (weights.isfinite().all() and weights.min() >= 0 and weights.max() > 0):
         raise InputError(
             "Expected finite weights, none negative and not all zero; "
@@ -154,7 +156,7 @@ def _weights(weights: Any, images: int) -> Tensor:
 
 
 def _distances(images: Tensor, labels: Tensor, order: Tensor) -> tuple[float, float]:
-    """In a sample: the median distance to the nearest image of another class, and the rms distance of two images.
+    """Estimate the median distance to the nearest image of another class, and the rms distance of two images.
 
     `images` is (N, ...), each of unit norm, and `order` shuffles them. An image and its negative are at no distance.
     """

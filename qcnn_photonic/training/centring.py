@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ..model import QCNNClassifier
-from .batches import Examples
+from .batches import LabelledImages
 from .devices import images_at_once
 from .gradients import BIAS, PullBack, named_views
 
@@ -27,25 +27,25 @@ _MEAN_SAMPLE = 2048
 
 @dataclass(frozen=True)
 class Centring:
-    """`gain` is the factor on the rate of the readout's weights."""
+    """The centring of one run. `gain` is its factor on the learning rate of the readout's weights."""
 
-    examples: Examples
+    images: LabelledImages
     gain: float
 
     @classmethod
-    def where_needed(cls, model: QCNNClassifier, examples: Examples, batch: int) -> Self | None:
-        """For faint differences, exact probabilities and a linear readout that is being trained."""
+    def where_needed(cls, model: QCNNClassifier, images: LabelledImages, batch: int) -> Self | None:
+        """Return a centring if the images hardly differ, probabilities are exact and a linear readout is trained."""
         readout = model.layers[-1]
         linear = readout is model.layers.Readout and isinstance(readout, nn.Linear) and readout.bias is not None
         trained = linear and all(parameter.requires_grad for parameter in readout.parameters())
         averaged = min(batch, images_at_once(model)) >= _FEWEST_FOR_A_MEAN
-        if trained and averaged and model.backend.pure and _FAINT_SPREADS[0] < examples.spread < _FAINT_SPREADS[1]:
-            return cls(examples, USUAL_SPREAD / examples.spread)
+        if trained and averaged and model.backend.pure and _FAINT_SPREADS[0] < images.spread < _FAINT_SPREADS[1]:
+            return cls(images, USUAL_SPREAD / images.spread)
         return None
 
     @staticmethod
     def centred(model: QCNNClassifier, weights: Tensor, logits: Tensor, pull_back: PullBack) -> tuple[Tensor, PullBack]:
-        """A pass's results with the batch's mean taken out, for (members, parameters) `weights` that hold c."""
+        """Take the batch's mean out of a pass's results. The (replicas, parameters) `weights` hold c."""
 
         def centred_pull_back(d_logits: Tensor) -> Tensor:
             gradients = pull_back(d_logits - d_logits.mean(1, keepdim=True))
@@ -56,7 +56,7 @@ class Centring:
 
     @torch.no_grad()
     def common_part(self, model: QCNNClassifier) -> Tensor:
-        """(classes,): W mean p, over a sample of the images."""
-        pieces = self.examples.sample(_MEAN_SAMPLE).split(images_at_once(model))
-        logits = torch.cat([model(self.examples.batch(piece).inputs) for piece in pieces])
+        """Return W mean p, of shape (classes,), with the mean taken over a sample of the images."""
+        pieces = self.images.sample(_MEAN_SAMPLE).split(images_at_once(model))
+        logits = torch.cat([model(self.images.batch(piece).inputs) for piece in pieces])
         return logits.mean(0) - model.get_parameter(BIAS)

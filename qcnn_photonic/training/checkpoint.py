@@ -25,7 +25,7 @@ _MODEL = "model/"
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A run between two steps. `model` is the state dict."""
+    """The state of a run between two steps. `model` is the model's state dict."""
 
     model: Mapping[str, Tensor]
     adam: Adam
@@ -33,7 +33,7 @@ class Snapshot:
 
 
 def digest(text: str, tensors: Iterable[Tensor]) -> str:
-    """Equal for equal values, whatever their device."""
+    """Hash a text and the values of tensors, whatever their device."""
     found = hashlib.sha256(text.encode())
     for tensor in tensors:
         found.update(tensor.detach().cpu().float().flatten().contiguous().numpy().data)
@@ -50,15 +50,15 @@ class Checkpoint:
         if path.is_dir():
             raise InputError(f"{path} is a folder; expected the name of a checkpoint file.")
         if path.exists():
-            self._adopt()
+            self._check_existing()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=path.parent).close()
         except OSError as error:
             raise InputError(f"Expected a checkpoint that can be written; got {path}: {error.strerror}.") from None
 
-    def _adopt(self) -> None:
-        """The model may be as the run found it, or as the interruption left it."""
+    def _check_existing(self) -> None:
+        """Refuse another run's file. The model may be as this run found it, or as the interruption left it."""
         try:
             with safetensors.safe_open(self.path, "pt") as file:
                 stored = file.metadata() or {}
@@ -74,7 +74,7 @@ class Checkpoint:
         self._metadata["start"] = stored["start"]
 
     def read(self) -> Snapshot | None:
-        """What the file holds, on the CPU, or None if nothing was written yet."""
+        """Return what the file holds, on the CPU, or None if nothing was written yet."""
         if not self.path.exists():
             return None
         tensors = safetensors.torch.load(self.path.read_bytes())

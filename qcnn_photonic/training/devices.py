@@ -7,7 +7,7 @@ from ..errors import InputError, brief
 from ..model import QCNNClassifier
 
 CPU_BYTES = 2**30
-"""The arrays of one pass on a CPU. A larger batch goes through in pieces."""
+"""The memory that one pass may use on a CPU. A larger batch goes through in pieces."""
 
 
 def pick_device(name: str | torch.device) -> torch.device:
@@ -34,27 +34,27 @@ def pick_device(name: str | torch.device) -> torch.device:
 
 
 def device_of(model: QCNNClassifier) -> torch.device:
-    """Where the model's parameters are."""
+    """Return the device of the model's parameters."""
     return next(model.parameters()).device
 
 
 def pass_bytes(model: QCNNClassifier, images: int) -> int:
-    """About the memory of a forward and backward pass."""
+    """Estimate the bytes that a forward and backward pass over so many images needs."""
     return images * model.engine.bytes_per_image * next(model.parameters()).element_size() // 4
 
 
 def images_at_once(model: QCNNClassifier) -> int:
-    """The largest piece of a batch that the model's device has room for."""
+    """Return how many images the model's device has room for in one pass."""
     device = device_of(model)
     room = torch.cuda.get_device_properties(device).total_memory // 4 if device.type == "cuda" else CPU_BYTES
     return max(1, room // pass_bytes(model, 1))
 
 
-def is_ours(model: QCNNClassifier) -> bool:
-    """Whether calling it runs no layer, hook or method of the user's, which a quicker way round would skip."""
+def is_unmodified(model: QCNNClassifier) -> bool:
+    """Whether the model is free of users' own layers, hooks and methods, which a fast path would skip."""
     return type(model).forward is QCNNClassifier.forward and model.plain and not is_watched(model)
 
 
 def runs_as_graph(model: QCNNClassifier) -> bool:
-    """Whether its step is replayed as a CUDA graph."""
-    return device_of(model).type == "cuda" and model.backend.pure and is_ours(model)
+    """Whether the model's training step is replayed as a CUDA graph."""
+    return device_of(model).type == "cuda" and model.backend.pure and is_unmodified(model)

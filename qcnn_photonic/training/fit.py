@@ -16,11 +16,11 @@ from ..data import fingerprints
 from ..errors import InputError, InputTypeError, brief, counted
 from ..model import QCNNClassifier
 from . import devices
-from .batches import Examples, as_tensor
+from .batches import LabelledImages, as_tensor
 from .checkpoint import Checkpoint, digest
 from .gradients import trainable
 from .history import History
-from .loop import Run
+from .loop import Loop
 from .recipe import Recipe, classifier
 from .scores import evaluating
 
@@ -66,7 +66,7 @@ def fit(
     """
     x = as_tensor("images", x)
     if not isinstance(checkpoint, str | PathLike | None):
-        raise InputTypeError(f"Expected the name of a file as checkpoint; got {brief(checkpoint)}.")
+        raise InputTypeError(f"Expected the name of a file as `checkpoint`; got {brief(checkpoint)}.")
     path = None if checkpoint is None else Path(checkpoint)
     return _fit([model], x, y, [_recipe(model, x, recipe, 0)], validation, weights, path, progress, callback)[0]
 
@@ -101,7 +101,7 @@ def fit_seeds(
     if not isinstance(models, list | tuple) or not models or len(set(map(id, models))) != len(models):
         raise InputError(f"Expected a list of different models; got {brief(models)}.")
     if recipes is not None and not (isinstance(recipes, list | tuple) and len(recipes) == len(models)):
-        raise InputError(f"Expected a list of {counted(len(models), 'recipe')}, one a model; got {brief(recipes)}.")
+        raise InputError(f"Expected a list of {counted(len(models), 'recipe')}, one per model; got {brief(recipes)}.")
     chosen = [_recipe(model, x, recipes[seed] if recipes else None, seed) for seed, model in enumerate(models)]
     size = len(models) if _share_a_graph(models, chosen) else 1
     histories: list[History] = []
@@ -124,7 +124,7 @@ def _recipe(model: object, x: torch.Tensor, recipe: object, seed: int) -> Recipe
 
 
 def _check_model(model: QCNNClassifier) -> None:
-    """What the first step would find, but only after paying for it."""
+    """Refuse a model that would fail in its first step, before that step is paid for."""
     if not trainable(model):
         raise InputError("Expected a model with something to train; all its parameters are frozen.")
     like = next(model.parameters())
@@ -143,16 +143,16 @@ def _check_model(model: QCNNClassifier) -> None:
         raise InputError(f"{expected}; it gives {tuple(shape)} for a batch of 2.")
 
 
-def _kind(model: QCNNClassifier, recipe: Recipe) -> str:
-    """All that decides a run, but the data and the first weights."""
+def _description(model: QCNNClassifier, recipe: Recipe) -> str:
+    """Describe everything that decides a run, except the data and the first weights."""
     backend = model.backend
     return repr((model.export_config(), str(model.layers), list(trainable(model)), backend.identity(), recipe))
 
 
 def _share_a_graph(models: Sequence[QCNNClassifier], recipes: list[Recipe]) -> bool:
-    kinds = {_kind(model, replace(recipe, seed=0)) for model, recipe in zip(models, recipes, strict=True)}
+    descriptions = {_description(model, replace(recipe, seed=0)) for model, recipe in zip(models, recipes, strict=True)}
     parameters = [parameter for model in models for parameter in model.parameters()]
-    alike = len(kinds) == 1 and len({(parameter.device, parameter.dtype) for parameter in parameters}) == 1
+    alike = len(descriptions) == 1 and len({(parameter.device, parameter.dtype) for parameter in parameters}) == 1
     # Under vmap, all would get the first one's frozen parameters.
     return alike and all(p.requires_grad for p in parameters) and all(map(devices.runs_as_graph, models))
 
@@ -171,36 +171,36 @@ def _fit(
     model, recipe = models[0], recipes[0]
     for role, function in (("progress", progress), ("callback", callback)):
         if function is not None and not callable(function):
-            raise InputTypeError(f"Expected a function as {role}; got {brief(function)}.")
+            raise InputTypeError(f"Expected a function as `{role}`; got {brief(function)}.")
     with _conditions(model, recipe):
-        examples = Examples(model, x, y, weights, noisy=not model.backend.costly)  # Noise would add settings.
-        recipe.check(model, len(examples))
+        images = LabelledImages(model, x, y, weights, noisy=not model.backend.costly)  # Noise would add settings.
+        recipe.check(model, len(images))
         held_out = None if validation is None else _validation(model, validation)
         prints = fingerprints(x.to("cpu", torch.float32 if x.dtype == torch.bfloat16 else x.dtype).numpy())
-        numbers = [examples.labels, *([] if examples.weights is None else [examples.weights])]
-        name = digest(f"{_kind(model, recipe)} {model.backend.step} {prints.tobytes().hex()}", numbers)
+        numbers = [images.labels, *([] if images.weights is None else [images.weights])]
+        name = digest(f"{_description(model, recipe)} {model.backend.step} {prints.tobytes().hex()}", numbers)
         checkpoint = None if path is None else Checkpoint(path, name, model.state_dict())
         for each in models:
             if each.seen is not None:  # A version-1 model stays unable to say what it was trained on.
                 each.seen = np.union1d(each.seen, prints)
-        run = Run(name, models, recipes, examples, held_out, checkpoint, progress, callback)
-        with _resumable(run):
-            run.train()
-    return run.histories
+        loop = Loop(name, models, recipes, images, held_out, checkpoint, progress, callback)
+        with _resumable(loop):
+            loop.train()
+    return loop.histories
 
 
-def _validation(model: QCNNClassifier, validation: object) -> Examples:
+def _validation(model: QCNNClassifier, validation: object) -> LabelledImages:
     if not isinstance(validation, tuple | list) or len(validation) != 2:
-        raise InputTypeError(f"Expected validation=(images, labels); got {type(validation).__name__}.")
+        raise InputTypeError(f"Expected `validation` as a pair of images and labels; got {type(validation).__name__}.")
     try:
-        return Examples(model, *validation)
+        return LabelledImages(model, *validation)
     except InputError as error:
         raise type(error)(f"In the validation data: {error}") from None
 
 
 @contextmanager
 def _conditions(model: QCNNClassifier, recipe: Recipe) -> Iterator[None]:
-    """The threads and the modes of a run, which are put back after it."""
+    """Set torch's threads and modes for a run, and restore them after it."""
     device = devices.device_of(model)
     on_cores = device.type == "cpu" and not model.backend.costly
     work = devices.pass_bytes(model, min(recipe.batch, devices.images_at_once(model))) if on_cores else 0
@@ -212,15 +212,15 @@ def _conditions(model: QCNNClassifier, recipe: Recipe) -> Iterator[None]:
 
 
 @contextmanager
-def _resumable(run: Run) -> Iterator[None]:
-    """After an interruption, the model is where the same call will take the run up: its checkpoint, or its start."""
-    start = copy.deepcopy(run.model.state_dict())
+def _resumable(loop: Loop) -> Iterator[None]:
+    """On an interruption, put the model where the same call will resume: at its checkpoint, or at its start."""
+    start = copy.deepcopy(loop.model.state_dict())
     try:
         yield
     except BaseException:
-        backend = run.model.backend
-        if run.checkpoint or backend.replays or not run.past_race:
-            saved = run.checkpoint.read() if run.checkpoint else None
-            run.model.load_state_dict(saved.model if saved else start)
-            backend.seek(run.first_step)
+        backend = loop.model.backend
+        if loop.checkpoint or backend.replays or not loop.past_race:
+            saved = loop.checkpoint.read() if loop.checkpoint else None
+            loop.model.load_state_dict(saved.model if saved else start)
+            backend.seek(loop.first_step)
         raise

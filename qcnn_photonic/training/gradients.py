@@ -17,28 +17,28 @@ from .batches import Batch
 BIAS, WEIGHT = "layers.Readout.bias", "layers.Readout.weight"
 
 PullBack = Callable[[Tensor], Tensor]
-"""From the gradient of the (members, images, classes) logits to that of the (members, parameters) weights."""
+"""Maps the gradient of the (replicas, images, classes) logits to that of the (replicas, parameters) weights."""
 
 
 def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
-    """The parameters that are not frozen, in the order of a row of weights."""
+    """Return the parameters that are not frozen, in the order of a row of weights."""
     return {name: p for name, p in model.named_parameters() if p.requires_grad and p.numel()}
 
 
 def weights_of(model: nn.Module) -> Tensor:
-    """A copy of them as one row."""
+    """Copy the model's trainable parameters into one row."""
     return torch.cat([p.detach().flatten() for p in trainable(model).values()])
 
 
 def named_views(model: nn.Module, weights: Tensor) -> dict[str, Tensor]:
-    """(..., parameters) weights, in the shapes of the model's parameters."""
+    """View (..., parameters) weights in the shapes of the model's trainable parameters."""
     own = trainable(model)
     parts = weights.split([p.numel() for p in own.values()], -1)
     return {name: part.view(*weights.shape[:-1], *p.shape) for (name, p), part in zip(own.items(), parts, strict=True)}
 
 
-class Recorded:
-    """One member, through autograd. It suits any model and back end."""
+class AutogradPass:
+    """Differentiates one replica with autograd. It suits any model and back end."""
 
     def __init__(self, model: QCNNClassifier, weights: Tensor) -> None:
         self.weights, self._model, self._parameters = weights, model, trainable(model)
@@ -52,8 +52,8 @@ class Recorded:
         return logits.detach()[None], partial(_by_autograd, logits, self._parameters)
 
 
-class Direct:
-    """One member, by the simulator's own derivative. Autograd and the model's checks are half of a small step."""
+class AdjointPass:
+    """Differentiates one replica with the simulator's own adjoint, in half of a small step's time under autograd."""
 
     def __init__(self, model: QCNNClassifier, weights: Tensor) -> None:
         views = named_views(model, weights[0])
@@ -71,7 +71,7 @@ class Direct:
     def suits(model: QCNNClassifier) -> bool:
         exact = type(model.backend) is Simulator and model.backend.pure
         untied = len(dict(model.named_parameters(remove_duplicate=False))) == len(dict(model.named_parameters()))
-        return exact and untied and model.engine.linearised is not None and devices.is_ours(model)
+        return exact and untied and model.engine.linearised is not None and devices.is_unmodified(model)
 
     def __call__(self, batch: Batch) -> tuple[Tensor, PullBack]:
         assert self._engine.linearised is not None
@@ -90,8 +90,8 @@ class Direct:
         return xp.tensor((sums * self._scale + self._bias)[None]), pull_back
 
 
-class Vectorised:
-    """All the members in one call, under vmap, which on a GPU costs little more than one."""
+class VmapPass:
+    """Differentiates all the replicas in one call under vmap, which on a GPU costs little more than one replica."""
 
     def __init__(self, model: QCNNClassifier, weights: Tensor) -> None:
         self.weights, self._model = weights, model
@@ -106,7 +106,7 @@ class Vectorised:
         return torch.func.functional_call(self._model, parameters, (inputs,))
 
 
-Pass = Recorded | Direct | Vectorised
+Pass = AutogradPass | AdjointPass | VmapPass
 
 
 def _by_autograd(logits: Tensor, parameters: Mapping[str, Tensor], d_logits: Tensor) -> Tensor:

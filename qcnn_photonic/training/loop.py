@@ -2,24 +2,24 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..backends import Simulator
+from ..backends import Backend, Simulator
 from ..errors import InputError
 from ..model import QCNNClassifier
+from ..model.optics import running_on
 from . import devices, graphs
-from .batches import Examples
+from .batches import LabelledImages
 from .checkpoint import Checkpoint, Snapshot
 from .gradients import named_views, weights_of
 from .history import History, Validation
 from .recipe import Recipe, schedule
 from .scores import evaluating
-from .step import Adam, Team, cross_entropy
+from .step import Adam, Stepper, cross_entropy
 
 REPORTS = 20
 """How often in a run the validation images are scored and the callback is called."""
@@ -29,7 +29,7 @@ _UNREAD_STEPS = 1000
 
 
 @dataclass
-class Run:
+class Loop:
     """Trains `models` in place, each by its recipe. Several must run as a graph, and differ only in their seeds.
 
     `name` is a digest of the data and the options, which is the same on any machine.
@@ -38,8 +38,8 @@ class Run:
     name: str
     models: list[QCNNClassifier]
     recipes: list[Recipe]
-    examples: Examples
-    validation: Examples | None
+    images: LabelledImages
+    validation: LabelledImages | None
     checkpoint: Checkpoint | None
     progress: Callable[[int], object] | None
     callback: Callable[[History], object] | None
@@ -57,75 +57,76 @@ class Run:
         if self._saved:
             self.model.load_state_dict(self._saved.model)
         if self.recipe.race_steps and not self.histories[0].final:
-            with _on_simulator(self.model):
+            with running_on(self.model, _exact(self.model.backend)):
                 self._race()
         self.past_race = True
-        team = self._team(torch.stack([weights_of(model) for model in self.models]))
+        stepper = self._stepper(torch.stack([weights_of(model) for model in self.models]))
         try:
-            self._descend(team, racing=False)
+            self._descend(stepper, racing=False)
         finally:
-            self._hand_over(team)
+            self._update_models(stepper)
         self.model.backend.seek(self.first_step + self.recipe.race_steps + self.recipe.steps)
 
     def _race(self) -> None:
         rivals = [_restarts(model, recipe) for model, recipe in zip(self.models, self.recipes, strict=True)]
-        team = self._team(torch.cat(rivals))
-        self._descend(team, racing=True)
-        losses = team.losses(self.examples.sample(_JUDGED_IMAGES)).view(len(self.models), -1)
+        stepper = self._stepper(torch.cat(rivals))
+        self._descend(stepper, racing=True)
+        losses = stepper.losses(self.images.sample(_JUDGED_IMAGES)).view(len(self.models), -1)
         for index, winner in enumerate(losses.argmin(1).tolist()):
-            team.hand_over(index * self.recipe.restarts + winner, self.models[index])
+            stepper.copy_to(index * self.recipe.restarts + winner, self.models[index])
 
-    def _team(self, weights: Tensor) -> Team:
-        """The first team of a resumed run is the one that was saved."""
-        team = Team(self.model, self.examples, self.recipe, weights)
+    def _stepper(self, weights: Tensor) -> Stepper:
+        """Build a stepper for these weights. The first one of a resumed run takes the saved state."""
+        stepper = Stepper(self.model, self.images, self.recipe, weights)
         if self._saved:
-            for tensor, saved in zip(team.adam, self._saved.adam, strict=True):
+            for tensor, saved in zip(stepper.adam, self._saved.adam, strict=True):
                 tensor.copy_(saved)
             self._saved = None
-        return team
+        return stepper
 
-    def _hand_over(self, team: Team) -> None:
-        for member, model in enumerate(self.models):
-            team.hand_over(member, model)
+    def _update_models(self, stepper: Stepper) -> None:
+        for replica, model in enumerate(self.models):
+            stepper.copy_to(replica, model)
 
-    def _descend(self, team: Team, racing: bool) -> None:
+    def _descend(self, stepper: Stepper, racing: bool) -> None:
         """Take the steps that are left of the race, or of the run after it."""
         history = self.histories[0]
         earlier = 0 if racing else self.recipe.race_steps
         done, steps = (len(history.race), self.recipe.race_steps) if racing else (len(history.final), self.recipe.steps)
-        paces = team.adam.weights.new_tensor([schedule(step, steps) * Adam.correction(step) for step in range(steps)])
-        take_step = graphs.Replayed(team.step, self.device) if devices.runs_as_graph(self.model) else team.step
+        paces = [schedule(step, steps) * Adam.correction(step) for step in range(steps)]
+        paces_on_device = stepper.adam.weights.new_tensor(paces)
+        take_step = graphs.Replayed(stepper.step, self.device) if devices.runs_as_graph(self.model) else stepper.step
         backend, watched = self.model.backend, not racing and (self.validation is not None or self.callback)
         stride = math.ceil(steps / REPORTS) if watched else _UNREAD_STEPS
         frozen = [p.detach() for p in self.model.parameters() if not p.requires_grad]
         losses: list[Tensor] = []  # They stay on the device until a report, since reading them stalls a GPU.
-        for step, draws in zip(range(done, steps), self._draws(earlier + done, team.members), strict=False):
+        for step, draws in zip(range(done, steps), self._draws(earlier + done, stepper.replicas), strict=False):
             if self.progress:
                 self.progress(earlier + step)
             backend.seek(self.first_step + earlier + step)
             if backend.replays:
-                backend.anchor(self.name, [*team.adam, *frozen])
-            losses.append(take_step(draws, paces[step]))
+                backend.anchor(self.name, [*stepper.adam, *frozen])
+            losses.append(take_step(draws, paces_on_device[step]))
             reporting = (step + 1) % stride == 0 or step + 1 == steps
             saving = self.checkpoint is not None and self.checkpoint.due()
             if reporting or saving:
-                self._record(team, losses, racing)
+                self._record(stepper, losses, racing)
                 losses = []
             if reporting and watched:
                 self._report()
             if saving and self.checkpoint:
-                self.checkpoint.write(Snapshot(self.model.state_dict(), team.adam, history))
+                self.checkpoint.write(Snapshot(self.model.state_dict(), stepper.adam, history))
 
-    def _draws(self, start: int, members: int) -> Iterator[Tensor]:
-        """The argument of `Team.step` for each step from `start` on."""
-        for epochs in zip(*(recipe.epochs(len(self.examples), start) for recipe in self.recipes), strict=True):
-            draws = epochs[0] if len(epochs) == 1 else np.stack(epochs, 2).repeat(members // len(epochs), 2)
+    def _draws(self, start: int, replicas: int) -> Iterator[Tensor]:
+        """Yield the `draws` of `Stepper.step` for each step from `start` on."""
+        for epochs in zip(*(recipe.epochs(len(self.images), start) for recipe in self.recipes), strict=True):
+            draws = epochs[0] if len(epochs) == 1 else np.stack(epochs, 2).repeat(replicas // len(epochs), 2)
             yield from torch.from_numpy(np.ascontiguousarray(draws)).to(self.device, non_blocking=True)
 
-    def _record(self, team: Team, losses: list[Tensor], racing: bool) -> None:
+    def _record(self, stepper: Stepper, losses: list[Tensor], racing: bool) -> None:
         """Bring the histories up to date, and after the race the models too."""
-        if not team.adam.weights.isfinite().all():
-            raise InputError("Training diverged: the weights reached NaN or infinity. Lower the recipe's pace.")
+        if not stepper.adam.weights.isfinite().all():
+            raise InputError("Training diverged: the weights reached NaN or infinity. Lower the recipe's `pace`.")
         by_model = torch.stack(losses).cpu().chunk(len(self.models), 1)
         for history, own in zip(self.histories, by_model, strict=True):
             if racing:
@@ -133,7 +134,7 @@ class Run:
             else:
                 history.final += own.flatten().tolist()
         if not racing:
-            self._hand_over(team)
+            self._update_models(stepper)
 
     def _report(self) -> None:
         for model, history in zip(self.models, self.histories, strict=True):
@@ -144,7 +145,7 @@ class Run:
 
 
 def _restarts(model: QCNNClassifier, recipe: Recipe) -> Tensor:
-    """(restarts, parameters): the model's own weights, and copies with random angles."""
+    """Return (restarts, parameters) weights: the model's own, and then copies with random angles."""
     rng = np.random.default_rng(np.random.SeedSequence(recipe.seed).spawn(1)[0])
     weights = weights_of(model).repeat(recipe.restarts, 1)
     for name, stack in named_views(model, weights).items():
@@ -155,25 +156,18 @@ def _restarts(model: QCNNClassifier, recipe: Recipe) -> Tensor:
 
 
 @torch.no_grad()
-def _score(model: QCNNClassifier, examples: Examples) -> tuple[float, float]:
-    """The mean loss and the accuracy. Nothing is bought for them."""
+def _score(model: QCNNClassifier, images: LabelledImages) -> tuple[float, float]:
+    """Return the model's mean loss and its accuracy, without buying any setting."""
     loss = right = 0.0
-    with evaluating(model), _on_simulator(model, model.backend.costly):
-        for rows in torch.arange(len(examples), device=devices.device_of(model)).split(devices.images_at_once(model)):
-            batch = examples.batch(rows)
+    with evaluating(model), running_on(model, _exact(model.backend) if model.backend.costly else model.backend):
+        for rows in torch.arange(len(images), device=devices.device_of(model)).split(devices.images_at_once(model)):
+            batch = images.batch(rows)
             logits = model(batch.inputs)
-            right += (logits.argmax(1) == examples.labels[rows]).sum().item()
+            right += (logits.argmax(1) == images.labels[rows]).sum().item()
             loss += cross_entropy(logits, batch)[0].item()
-    return loss / len(examples), right / len(examples)
+    return loss / len(images), right / len(images)
 
 
-@contextmanager
-def _on_simulator(model: QCNNClassifier, wanted: bool = True) -> Iterator[None]:
-    """If `wanted`, the exact simulator stands in for the model's back end, with the same photons."""
-    backend = model.backend
-    if wanted and not backend.pure:
-        model.backend = Simulator(backend.indistinguishability)
-    try:
-        yield
-    finally:
-        model.backend = backend
+def _exact(backend: Backend) -> Backend:
+    """Return a back end that gives exact probabilities, with the same photons as `backend`."""
+    return backend if backend.pure else Simulator(backend.indistinguishability)

@@ -32,10 +32,10 @@ RACE_STEPS = 200
 """Restarts are compared after this many steps, and only the best goes on."""
 
 FULL_RUN_SETTINGS = 100
-"""With more for each image, a full run takes hours even on the virtual chip, so it is as short as on a real one."""
+"""With more settings per image, a full run takes hours on the virtual chip, so it is as short as on a real one."""
 
 DEEP_READOUT_RATE = 0.01
-"""For any readout but a single linear layer."""
+"""The learning rate of any readout but a single linear layer."""
 
 _MOST = {"steps": 10**7, "batch": 10**6, "restarts": 256}
 
@@ -50,9 +50,10 @@ class Tuning(NamedTuple):
 
 
 def tuning(model: QCNNClassifier) -> Tuning:
-    """A network with `QLoad` is meant for a chip, whose mesh error keeps logits soft and punishes large weights.
+    """Return the constants for this kind of network.
 
-    Its constants were chosen on full-length runs, so the short ones that pay for their settings do not take them.
+    A network with `QLoad` is meant for a chip, whose mesh error keeps logits soft and punishes large weights. Its
+    constants were chosen on full-length runs, so the short ones that pay for their settings do not take them.
     """
     if model.program.rank is not None and not model.backend.costly:
         return Tuning(angle_rate=0.2, readout_rate=0.05, label_smoothing=0.003, noise=2.0)
@@ -82,7 +83,7 @@ class Recipe:
         for name, most in _MOST.items():
             object.__setattr__(self, name, whole_number(name, getattr(self, name), 1, most))
         if not (isinstance(self.pace, Real) and 0 < float(self.pace) < math.inf):
-            raise InputError(f"pace must be a finite number above 0; got {brief(self.pace)}.")
+            raise InputError(f"`pace` must be a finite number above 0; got {brief(self.pace)}.")
 
     @classmethod
     def choose(
@@ -125,16 +126,18 @@ class Recipe:
         batch = min(whole_number("batch", batch, 1, _MOST["batch"]), images)
         recipe = cls(seed, steps, batch, restarts, 0.2 if fine_tune else 1.0)
         if fine_tune and recipe.restarts > 1:
-            raise InputError(f"Expected no restarts with a saved model, whose angles they replace; got {restarts}.")
+            raise InputError(
+                f"Expected no restarts with a saved model, whose angles they replace; got `restarts={restarts}`."
+            )
         recipe.check(model, images)
         return recipe
 
     def check(self, model: QCNNClassifier, images: int) -> None:
         """Raise `InputError` unless this recipe can train that model on so many images."""
         if self.batch > images:
-            raise InputError(f"Expected a batch of at most the {images:,} given; got {self.batch:,}. Lower batch.")
+            raise InputError(f"Expected a `batch` of at most the {images:,} images given; got {self.batch:,}.")
         if self.restarts > 1 and model.backend.costly:
-            raise InputError(f"Expected no restarts with circuits, whose steps cost settings; got {self.restarts}.")
+            raise InputError(f"Expected no restarts where steps cost settings; got `restarts={self.restarts}`.")
 
     @property
     def race_steps(self) -> int:
@@ -177,7 +180,7 @@ class Recipe:
 
 
 def classifier(model: object) -> QCNNClassifier:
-    """`model`, if it is one that a recipe can train."""
+    """Return `model`, if it is one that a recipe can train."""
     if not isinstance(model, QCNNClassifier):
         raise InputTypeError(
             f"Expected a QCNNClassifier; got {type(model).__name__}. "
@@ -187,5 +190,5 @@ def classifier(model: object) -> QCNNClassifier:
 
 
 def schedule(step: int, steps: int) -> float:
-    """A short warm-up, and then half a cosine. Training stops when the rate reaches zero."""
+    """Return the factor on the rates at a step: a short warm-up, and then half a cosine that ends at zero."""
     return min(1.0, (step + 1) / (steps / 50 + 1)) * (1 + math.cos(math.pi * step / steps)) / 2

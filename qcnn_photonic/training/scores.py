@@ -56,10 +56,8 @@ def logits(model: QCNNClassifier, x: Any) -> Tensor:
     x, device = as_tensor("images", x), device_of(classifier(model))
     piece = max(1, len(x)) if model.backend.costly else images_at_once(model)
     with torch.no_grad(), evaluating(model), useful_threads(pass_bytes(model, min(piece, len(x)))):
-        if len(x) > piece:
-            encode(
-                x, model.input_shape, torch.float32, model.channels
-            )  # Reports a bad image by its index in the whole set.
+        if len(x) > piece:  # This reports a bad image by its index in the whole set.
+            encode(x, model.input_shape, torch.float32, model.channels)
         return torch.cat([model(part.to(device)).cpu() for part in x.split(piece)])
 
 
@@ -77,7 +75,7 @@ def confusion(targets: np.ndarray, predicted: np.ndarray, classes: int) -> np.nd
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode, for a readout with dropout or batch norm. Afterwards each module gets its own mode back."""
+    """Put the model in evaluation mode, for dropout or batch norm, and give each module its own mode back after."""
     before = {module: module.training for module in model.modules()}
     model.eval()
     try:

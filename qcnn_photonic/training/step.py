@@ -1,4 +1,4 @@
-"""One step of training, for several sets of weights at once: restarts, seeds, or just the one model."""
+"""One step of training, for several replicas of a model's weights at once: its restarts, its seeds, or just one."""
 
 import functools
 import math
@@ -9,16 +9,16 @@ from torch import Tensor
 
 from ..model import QCNNClassifier
 from . import devices
-from .batches import Batch, Examples
+from .batches import Batch, LabelledImages
 from .centring import Centring
-from .gradients import BIAS, WEIGHT, Direct, Pass, PullBack, Recorded, Vectorised, named_views
+from .gradients import BIAS, WEIGHT, AdjointPass, AutogradPass, Pass, PullBack, VmapPass, named_views
 from .recipe import Recipe
 
 _MEAN_DECAY, _SQUARE_DECAY, _EPSILON = 0.9, 0.99, 1e-8
 
 
 class Adam(NamedTuple):
-    """(members, parameters) weights, and the running mean and mean square of their gradients.
+    """Adam's state: (replicas, parameters) weights, and the running mean and mean square of their gradients.
 
     torch's optimizers take longer over their bookkeeping than a small step takes in all, and import its compiler.
     """
@@ -29,7 +29,7 @@ class Adam(NamedTuple):
 
     @staticmethod
     def correction(step: int) -> float:
-        """The factor on the rates that makes up for the means' start at zero (Kingma and Ba, arXiv 1412.6980)."""
+        """Return the bias correction, as a factor on the learning rates (Kingma and Ba, arXiv 1412.6980)."""
         return math.sqrt(1 - _SQUARE_DECAY ** (step + 1)) / (1 - _MEAN_DECAY ** (step + 1))
 
     def update(self, gradients: Tensor, rates: Tensor) -> None:
@@ -38,40 +38,41 @@ class Adam(NamedTuple):
         self.weights.addcdiv_(self.mean * rates, self.square.sqrt().add_(_EPSILON), value=-1)
 
 
-class Team:
-    """Trains each row of the (members, parameters) `weights`, in place, as the parameters of `model`."""
+class Stepper:
+    """Trains each row of the (replicas, parameters) `weights`, in place, as the parameters of `model`."""
 
-    def __init__(self, model: QCNNClassifier, examples: Examples, recipe: Recipe, weights: Tensor) -> None:
-        self.model, self.examples, self.members = model, examples, len(weights)
+    def __init__(self, model: QCNNClassifier, images: LabelledImages, recipe: Recipe, weights: Tensor) -> None:
+        self.model, self.images, self.replicas = model, images, len(weights)
         self.adam = Adam(weights, torch.zeros_like(weights), torch.zeros_like(weights))
         self._passes: list[Pass]
-        if self.members > 1 and devices.runs_as_graph(model):
-            self._passes = [Vectorised(model, weights)]
+        if self.replicas > 1 and devices.runs_as_graph(model):
+            self._passes = [VmapPass(model, weights)]
         else:
-            self._passes = [(Direct if Direct.suits(model) else Recorded)(model, row) for row in weights.split(1)]
-        piece = max(1, devices.images_at_once(model) * len(self._passes) // self.members)
+            kind = AdjointPass if AdjointPass.suits(model) else AutogradPass
+            self._passes = [kind(model, row) for row in weights.split(1)]
+        piece = max(1, devices.images_at_once(model) * len(self._passes) // self.replicas)
         self._piece = recipe.batch if model.backend.costly else piece  # A chip prices and admits a step as a whole.
 
         self._rates = torch.empty_like(weights[0])
         for name, view in named_views(model, self._rates).items():
             view.fill_(recipe.rate(model, name))
-        self._centring = Centring.where_needed(model, examples, min(recipe.batch, self._piece))
+        self._centring = Centring.where_needed(model, images, min(recipe.batch, self._piece))
         if self._centring:
             named_views(model, self._rates)[WEIGHT] *= self._centring.gain
             for row in weights:
                 _set_weights(model, row)
                 named_views(model, row)[BIAS] += self._centring.common_part(model)
 
-    def hand_over(self, member: int, model: QCNNClassifier) -> None:
-        """Give `model` the weights of that member."""
-        _set_weights(model, self.adam.weights[member])
+    def copy_to(self, replica: int, model: QCNNClassifier) -> None:
+        """Give `model` the weights of that replica."""
+        _set_weights(model, self.adam.weights[replica])
         if self._centring:
             model.get_parameter(BIAS).detach().sub_(self._centring.common_part(model))
 
     def step(self, draws: Tensor, pace: Tensor) -> Tensor:
-        """One step at `pace` times the peak rates. It gives the (members,) losses, and reads nothing back.
+        """Take a step at `pace` times the peak rates, and return the (replicas,) losses without reading the device.
 
-        `draws` is (2, batch) as in `Recipe.epochs`, or (2, members, batch) if each member has a batch of its own.
+        `draws` is (2, batch) as in `Recipe.epochs`, or (2, replicas, batch) if each replica has a batch of its own.
         """
         found = [self._differentiate(piece) for piece in self._pieces(draws)]
         losses, gradients = (functools.reduce(torch.add, parts) / draws.shape[-1] for parts in zip(*found, strict=True))
@@ -80,21 +81,21 @@ class Team:
 
     @torch.no_grad()
     def losses(self, rows: Tensor) -> Tensor:
-        """(members,): the sum of the losses on these images, without noise."""
-        total = self.adam.weights.new_zeros(self.members)
+        """Return each replica's total loss on these images, without noise."""
+        total = self.adam.weights.new_zeros(self.replicas)
         for piece in self._pieces(rows):
-            batch = self.examples.batch(piece)
+            batch = self.images.batch(piece)
             total += torch.cat([cross_entropy(self._forward(each, batch)[0], batch)[0] for each in self._passes])
         return total
 
     def _pieces(self, draws: Tensor) -> tuple[Tensor, ...]:
-        """Of even sizes that fit in memory."""
+        """Split a batch into pieces of even sizes that fit in memory."""
         count = math.ceil(draws.shape[-1] / self._piece)
         return draws.tensor_split(count, -1) if count > 1 else (draws,)
 
     def _differentiate(self, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """The (members,) losses and (members, parameters) gradients, both summed over the images."""
-        batch = self.examples.batch(*draws.unbind())
+        """Return (replicas,) losses and (replicas, parameters) gradients, both summed over the images."""
+        batch = self.images.batch(*draws.unbind())
         losses, gradients = [], []
         for each in self._passes:
             logits, pull_back = self._forward(each, batch)
@@ -114,7 +115,7 @@ def _set_weights(model: QCNNClassifier, row: Tensor) -> None:
 
 
 def cross_entropy(logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-    """The weighted loss of (..., images, classes) logits, summed over the images, and its gradient by the logits."""
+    """Return the weighted loss of (..., images, classes) logits, summed over images, and its gradient by them."""
     logs = logits.log_softmax(-1)
     loss = (logs * batch.targets).sum((-2, -1)).neg_()
     chances = logs.exp_() if batch.weights is None else logs.exp_().mul_(batch.weights)

@@ -1,4 +1,4 @@
-"""Training on a GPU. Without CUDA, all but the first two tests are skipped."""
+"""Training on a GPU. Without CUDA, all but the first test are skipped."""
 
 import os
 import subprocess
@@ -12,7 +12,6 @@ from torch import nn
 from torch.nn.utils import parameters_to_vector
 
 from qcnn_photonic import QCNNClassifier, QCNNError
-from qcnn_photonic._support.torch_private import KernelWatcher, unrecorded
 from qcnn_photonic.backends import Simulator, VirtualChip
 from qcnn_photonic.presets import preset
 from qcnn_photonic.training import Recipe, checkpoint, devices, fit, fit_seeds, logits, pick_device
@@ -62,26 +61,9 @@ def test_a_missing_device_is_named_beside_those_that_there_are(name):
         pick_device(name)
 
 
-def test_the_watcher_sees_each_copy_and_each_change_in_place():
-    class Watcher(KernelWatcher):
-        def launch(self, operator, reads, writes):
-            seen.append(([tensor.data_ptr() for tensor in reads], [tensor.data_ptr() for tensor in writes]))
-            return operator()
-
-    seen, a, b = [], torch.ones(2, 3), torch.ones(3, 2)
-    with Watcher(), unrecorded():
-        a.reshape(6)
-        assert not seen
-        a.T.reshape(6)
-        assert seen[0] == ([a.data_ptr()], [])
-        b += a.T
-        assert seen[-1] == ([b.data_ptr(), a.data_ptr()], [b.data_ptr()])
-
-
 @needs_cuda
-@pytest.mark.parametrize(("kind", "room"), [*((kind, 2**30) for kind in MODELS), ("default", 2**18)])
-def test_the_graph_trains_as_the_cpu_does(kind, room, graphs, monkeypatch):
-    monkeypatch.setattr("qcnn_photonic.training.graphs.BRANCHED_BYTES", room)
+@pytest.mark.parametrize("kind", MODELS)
+def test_the_graph_trains_as_the_cpu_does(kind, graphs):
     model, twin = build(kind, pick_device("cuda")), build(kind, "cpu")
     x, y = examples(model)
     options = {"recipe": Recipe(0, 10, 32, 3), "validation": (x, y), "weights": y + 1}

@@ -12,8 +12,8 @@ from qcnn_photonic.backends import PercevalBackend, Simulator, VirtualChip
 from qcnn_photonic.presets import preset
 from qcnn_photonic.simulator import factor
 from qcnn_photonic.training import Recipe, Scores, confusion, devices, fit, fit_seeds, logits, pictures
-from qcnn_photonic.training.batches import Examples
-from qcnn_photonic.training.gradients import Direct
+from qcnn_photonic.training.batches import LabelledImages
+from qcnn_photonic.training.gradients import AdjointPass
 from qcnn_photonic.training.recipe import PIXEL_NOISE, schedule, tuning
 
 
@@ -68,16 +68,16 @@ def with_blank(index):
         ({"readout": nn.Linear(10, 2).apply(lambda layer: layer.bias.data.fill_(torch.nan))}, "finite weights"),
         ({"checkpoint": Path(__file__, "run")}, "can be written"),
         ({"recipe": {"steps": 5}}, "Expected a Recipe"),
-        ({"recipe": Recipe(0, 5, 301, 1)}, "at most the 300 given"),
-        ({"recipe": Recipe(0, 5, 8, 2)}, "no restarts with circuits"),
-        ({"weights": torch.ones(3)}, r"weights of shape \(300,\)"),
+        ({"recipe": Recipe(0, 5, 301, 1)}, "at most the 300 images given"),
+        ({"recipe": Recipe(0, 5, 8, 2)}, "no restarts where steps cost"),
+        ({"weights": torch.ones(3)}, r"`weights` of shape \(300,\)"),
         *(({"weights": bad}, "finite weights") for bad in (Y * 0, Y - 1, Y * torch.inf)),
-        ({"validation": X}, r"validation=\(images, labels\)"),
+        ({"validation": X}, "a pair of images and labels"),
         ({"validation": (with_blank(7), Y)}, "In the validation data: Image 7 "),
         ({"validation": (X, Y + 1)}, "In the validation data: Expected labels from 0"),
         ({"checkpoint": 3}, "name of a file"),
         ({"checkpoint": "."}, "is a folder"),
-        ({"callback": "print"}, "a function as callback"),
+        ({"callback": "print"}, "a function as `callback`"),
     ],
 )
 def test_bad_input_is_refused_before_any_setting_runs(monkeypatch, change, message):
@@ -94,7 +94,7 @@ def test_bad_input_is_refused_before_any_setting_runs(monkeypatch, change, messa
     [{"batch": 0}, {"steps": 2.5}, {"restarts": -1}, {"seed": -1}, {"pace": 0}, {"pace": np.nan}, {"pace": ""}],
 )
 def test_a_recipe_checks_itself(change):
-    with pytest.raises(QCNNError, match=f"{next(iter(change))} must be"):
+    with pytest.raises(QCNNError, match=f"{next(iter(change))}`? must be"):
         Recipe(**{"seed": 0, "steps": 5, "batch": 8, "restarts": 1} | change)
 
 
@@ -121,7 +121,7 @@ def test_noise_stays_below_the_differences_between_classes(kind):
         "two backgrounds": (x + 1000 * 2**0.5 * (torch.arange(8) % 2 == index % 2), y, 1000),
         "one rare class": (x + 1000, (index.flatten() == 700).long(), 1000),
     }[kind]
-    examples, rows = Examples(QCNNClassifier((8, 8), 10), x, y, noisy=True), torch.arange(len(x))
+    examples, rows = LabelledImages(QCNNClassifier((8, 8), 10), x, y, noisy=True), torch.arange(len(x))
     noise = (examples.batch(rows, rows * 41).inputs - examples.batch(rows).inputs).flatten(1).norm(dim=1).mean().item()
     # Two digits are about 40 apart, and on that background an image has a norm of 8,000.
     assert 0.1 * 40 / 8000 < noise < 0.5 * 40 / 8000 if offset else noise == pytest.approx(PIXEL_NOISE, rel=0.03)
@@ -200,7 +200,7 @@ def test_the_direct_pass_takes_the_steps_of_autograd(kind):
             model.layers.Readout = nn.Linear(6, 2, bias=False).double()
         if hooked:
             model.register_forward_hook(lambda *_: None)
-        assert Direct.suits(model) != hooked
+        assert AdjointPass.suits(model) != hooked
         fit(model, X + 20 * (kind == "faint"), Y, Recipe(0, 5, 64, 2))
         return weights(model)
 
@@ -254,7 +254,9 @@ def test_colour_volumes_signals_and_factors_reach_the_model_as_they_are(no_noise
 
 def test_noise_on_the_factors_is_about_that_of_noise_on_the_pixels():
     (x, y), rows = DIGITS, torch.arange(len(DIGITS[0]))
-    factored, plain = (Examples(seeded((8, 8), 10, f"{load} QDense()"), x, y, noisy=True) for load in ("QLoad(2),", ""))
+    factored, plain = (
+        LabelledImages(seeded((8, 8), 10, f"{load} QDense()"), x, y, noisy=True) for load in ("QLoad(2),", "")
+    )
     clean = factored.batch(rows).inputs.images()
     on_factors = factored.batch(rows, rows * 41).inputs.images()
     assert factored.noise == 2 * plain.noise
