@@ -1,4 +1,4 @@
-"""What to run on a chip, as plain data: a parameterized `Circuit`, and `Sweep`s of settings for it."""
+"""A chip runs a parameterized `Circuit` at `Sweep`s of settings. Both are plain data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ IGNORED = -2
 """The port of a mode that says nothing about the outcome: a pool's detector, or an unused spare photon."""
 
 UNUSABLE = -1
-"""What `Circuit.columns` gives a pattern that shows too few photons, or too many."""
+"""The column of a detection pattern that shows too few photons, or too many."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Phase:
 
 @dataclass(frozen=True)
 class Permutation:
-    """Sends mode `mode + i` to `mode + targets[i]`."""
+    """A crossing of waveguides that sends mode `mode + i` to `mode + targets[i]`."""
 
     mode: int
     targets: Modes
@@ -44,7 +44,7 @@ class Permutation:
 
 @dataclass(frozen=True)
 class Reinjection:
-    """Feed-forward: detects the adjacent modes `watched`. A click on the w-th swaps `spare` and `slots[w]`."""
+    """Feed-forward that detects the adjacent modes `watched`. A click on the w-th swaps `spare` and `slots[w]`."""
 
     name: str
     watched: Modes
@@ -75,7 +75,7 @@ class Circuit:
     ports: Modes
     """For each output mode, the dense output that it detects, or DUMP or IGNORED."""
     threshold: bool
-    """Whether detectors only click."""
+    """Whether the detectors are threshold detectors, which click without counting photons."""
     bunching: bool = True
     """Whether photons that share a dense output are an outcome."""
     conditional: bool = False
@@ -85,7 +85,7 @@ class Circuit:
     loaded: tuple[Modes, ...] = ()
     """The modes over which the loaders spread each photon."""
     axes: tuple[str, ...] = ()
-    """What each register's modes are called, such as "row"."""
+    """The name of each register's modes, such as "row"."""
     sections: tuple[Section, ...] = ()
 
     @property
@@ -105,9 +105,8 @@ class Circuit:
     def port_name(self, mode: int) -> str:
         """The name of a mode that detects a dense output."""
         port = self.ports[mode]
-        if not self.twinned:
-            return f"dense_{port}"
-        return f"dense_{port}a" if self.ports.index(port) == mode else f"dense_{port}b"
+        twin = "a" if self.ports.index(port) == mode else "b"
+        return f"dense_{port}{twin if self.twinned else ''}"
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:
@@ -122,7 +121,7 @@ class Circuit:
 
     @cached_property
     def multiplicity(self) -> np.ndarray:
-        """How many events each counted one stands for, for each of the `columns`.
+        """For each of the `columns`, the number of events that one count stands for.
 
         Two photons in one output reach different detectors only half of the time, so they count double.
         """
@@ -157,15 +156,15 @@ class Sweep:
     image: np.ndarray | None = None
     """The input's amplitudes, with an axis for each of the circuit's `registers`, if it has any."""
     samples: np.ndarray | None = None
-    """The full events wanted from each setting. None asks for exact probabilities."""
+    """The number of full events wanted from each setting. None asks for exact probabilities."""
     together: np.ndarray | None = None
-    """A label for each setting. Those with one label are summed into one result, so they belong in one job."""
+    """A label for each setting. Settings that share one are summed into one result, so they belong in one job."""
 
     def __len__(self) -> int:
         return len(self.values)
 
     def shifted(self, names: Sequence[str], shifts: np.ndarray) -> "Sweep":
-        """All the settings again for each row of `shifts`, which is added to the parameters `names`."""
+        """Repeat all the settings for each row of `shifts`, which is added to the parameters `names`."""
         offsets = np.zeros((len(shifts), 1, self.values.shape[1]))
         offsets[:, 0, [self.circuit.parameters.index(name) for name in names]] = shifts
         values = (self.values + offsets).reshape(-1, self.values.shape[1])

@@ -15,8 +15,8 @@ from .hardware import Noise
 
 reclaim_ctrl_c()
 
-MOST_MODES = 256
-"""Of a Fock state in Perceval."""
+_MOST_MODES = 256
+"""The most modes that a Fock state can have in Perceval."""
 
 _LONGEST_FLAT = 500
 """Perceval rereads an experiment at each addition. So a longer run of gates is added as one sub-circuit."""
@@ -37,17 +37,17 @@ def build_experiment(
 
 
 def check_width(circuit: Circuit) -> None:
-    if circuit.modes > MOST_MODES:
+    if circuit.modes > _MOST_MODES:
         raise InputError(
-            f"Perceval's states hold at most {MOST_MODES} modes, and this circuit has {circuit.modes:,}. "
-            "Use smaller images (--size). The simulator and `to_sympy` have no such limit."
+            f"Perceval's states hold at most {_MOST_MODES} modes, and this circuit has {circuit.modes:,}. "
+            "Use smaller images (`size`). The simulator and `to_sympy` have no such limit."
         )
 
 
 def assemble(
     modes: int, components: Sequence[Component], values: Mapping[str, float], threshold: bool = False
 ) -> pcvl.Experiment:
-    """The components alone, with no input."""
+    """An experiment that holds the components, and has no input."""
     experiment = pcvl.Experiment(modes)
     parameter = cache(pcvl.P)
     passive: list[tuple[int, pcvl.ACircuit]] = []
@@ -85,7 +85,7 @@ def _add_run(experiment: pcvl.Experiment, run: list[tuple[int, pcvl.ACircuit]]) 
 
 
 def add_detectors(experiment: pcvl.Experiment, threshold: bool, modes: Modes | None = None) -> None:
-    """On `modes`, or else on every mode that has none. A chip adds these itself."""
+    """Put detectors on `modes`, or else on every mode that has none. A chip has its own, and is sent none."""
     bare = [mode for mode, detector in enumerate(experiment.detectors) if detector is None]
     for mode in bare if modes is None else modes:
         experiment.add(mode, pcvl.Detector.threshold() if threshold else pcvl.Detector.pnr())
@@ -103,7 +103,7 @@ def _provider(part: Reinjection) -> pcvl.FFCircuitProvider:
 
 
 def input_state(circuit: Circuit, image: np.ndarray | None) -> Any:
-    """The circuit's single photons. With an `image`, a StateVector with one more photon in each register."""
+    """The circuit's single photons as a Fock state. An `image` adds a superposed photon in each register."""
 
     def fock(*lit: int) -> pcvl.FockState:
         occupied = np.zeros(circuit.modes, dtype=int)
@@ -120,7 +120,7 @@ def input_state(circuit: Circuit, image: np.ndarray | None) -> Any:
 
 
 def slos(noise: Noise) -> Callable[[pcvl.Experiment], dict[str, Any]]:
-    """Perceval's `probs` on SLOS, with no small term dropped. It gives `results` and `global_perf`."""
+    """A function that runs Perceval's `probs` on SLOS, drops no small term, and gives `results` and `global_perf`."""
     computer = pcvl.SimulatedComputer("SLOS")
     computer.noise = pcvl.NoiseModel(**noise.source())
 

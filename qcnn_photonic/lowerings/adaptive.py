@@ -1,4 +1,4 @@
-"""The network as it is defined: a superposed input, and feed-forward that reinjects a spare photon."""
+"""The "adaptive" lowering is the network as it is defined, with feed-forward that reinjects a spare photon."""
 
 from itertools import chain
 from typing import assert_never
@@ -18,7 +18,7 @@ def circuit(program: Program, threshold: bool) -> Circuit:
     if threshold and program.dense.bunching and program.photons > 2:
         raise HardwareError(
             f"Threshold detectors cannot count {program.photons} photons in one output. Use QDense(bunching=False), "
-            'or hardware with detectors = "pnr", such as "ideal".'
+            'or a chip with detectors = "pnr", such as `hardware="ideal"`.'
         )
     wiring, spares, detected = wire_steps(program, 0, len(program.front), threshold)
     return wiring.finish(spares, {*spares, *detected})
@@ -27,7 +27,7 @@ def circuit(program: Program, threshold: bool) -> Circuit:
 def wire_steps(
     program: Program, start: int, stop: int, threshold: bool = False, dense: bool = True
 ) -> tuple[Wiring, list[Wire], list[Wire]]:
-    """The wiring of `program.front[start:stop]`, the wires of its spare photons, and those that it detects."""
+    """Wire `program.front[start:stop]`. Also return the wires of its spare photons, and the wires that it detects."""
     steps, registers = program.front[start:stop], range(program.photons)
     merges = [step for step in steps if isinstance(step, Merge)]
     spares: list[list[Wire]] = [
@@ -78,7 +78,7 @@ def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
     images = state.images
     if state.factors is None:
         return Lowered(circuit, state, images.new_ones(len(images)), torch.arange(len(images)), superposed=images)
-    weights, owners, (rows, columns) = mixture(state, (state.factors.rows, state.factors.columns), tolerance)
+    weights, owners, (rows, columns) = mixture(state, tolerance)
     return Lowered(circuit, state, weights, owners, superposed=rows[:, :, None] * columns[:, None])
 
 

@@ -1,4 +1,4 @@
-"""Only the dense stage on the chip, for networks with a QLoad and no QPool.
+"""The "folded" lowering puts only the dense stage on the chip, for networks with a QLoad and no QPool.
 
 Each photon of a product state then reaches the dense stage in a pure state. The host computes it, the loaders
 prepare it, and the light that the merges would have dumped comes off the setting's weight.
@@ -22,13 +22,13 @@ def obstacle(program: Program) -> str | None:
 
 
 def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
-    weights, owners, amplitudes = mixture(state, state.product_states(), tolerance)
+    weights, owners, amplitudes = mixture(state, tolerance, state.product_states())
     (rows, row_light), (columns, column_light) = map(_unit, amplitudes)
     return Lowered(circuit, state, weights * row_light * column_light, owners, (rows, columns), tolerance=tolerance)
 
 
 def _unit(amplitudes: Tensor) -> tuple[Tensor, Tensor]:
-    """(settings, modes) vectors as unit vectors, and their squared norms."""
+    """Split (settings, modes) vectors into unit vectors and their squared norms."""
     light = (amplitudes * amplitudes.conj()).real.sum(1, keepdim=True)
     # The merges can dump a photon altogether. Its setting then weighs nothing, and may load anything.
     dark = light < torch.finfo(light.dtype).eps ** 2

@@ -1,4 +1,4 @@
-"""Prepares any product state of the two registers from two single photons."""
+"""The loaders prepare any product state of the two registers from two single photons."""
 
 from collections.abc import Sequence
 
@@ -11,12 +11,12 @@ _REGISTERS = ("row", "column")
 
 
 def obstacle(program: Program) -> str | None:
-    """Why loaders cannot prepare this Program's input."""
+    """The reason why loaders cannot prepare this Program's input, or None if they can."""
     return None if program.photons == 2 else f"it loads two photons, and this network has {program.photons}"
 
 
 def add_loaders(wiring: Wiring) -> None:
-    """A photon on the first wire of each register, then a cascade of splitters, then phases."""
+    """Spread the photon on each register's first wire over that register, by a cascade of splitters and phases."""
     wiring.begin("Load")
     for name, wires in zip(_REGISTERS, wiring.registers, strict=True):
         for i, wire in enumerate(wires[:-1]):

@@ -1,4 +1,4 @@
-"""What every lowering returns."""
+"""A lowered batch is the settings of one circuit, with the weights that sum their results."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from ..simulator import State
 from .loader import loader_values
 
 ROUNDING = 1e-6
-"""Samples cannot resolve a millionth of an image, and float32 cannot hold much less."""
+"""The part of an image's norm that is taken for rounding. Samples cannot resolve it, nor float32 hold much less."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,19 +29,19 @@ class Lowered:
     circuit: Circuit
     state: State
     coefficients: Tensor
-    """(settings,): each one's weight in its image. If all images share the settings, (images, settings)."""
+    """(settings,): each setting's weight in its image. If all images share the settings, (images, settings)."""
     owners: Tensor | None
-    """(settings,): the image of each, in ascending order. None if all images share them."""
+    """(settings,): each setting's image, in ascending order. None if all images share the settings."""
     products: tuple[Tensor, ...] = ()
     """For each register, (products, modes): the unit vectors of the product states that the loaders prepare."""
     product_of: Tensor | None = None
-    """(settings,): the product state of each. None if each has its own."""
+    """(settings,): each setting's row of `products`. None if every setting has its own row."""
     patterns: Mapping[str, np.ndarray] = field(default_factory=dict)
     """(patterns,) radians for each parameter that is neither a loader's nor one of the model's angles."""
     pattern_of: Tensor | None = None
-    """(settings,): the pattern of each. None if there are no patterns."""
+    """(settings,): each setting's pattern. None if there are no patterns."""
     superposed: Tensor | None = None
-    """(settings, *registers): the input of each, if the circuit has no loaders."""
+    """(settings, *registers): each setting's superposed input, if the circuit has no loaders."""
     tolerance: float = ROUNDING
 
     def __len__(self) -> int:
@@ -57,11 +57,11 @@ class Lowered:
 
     @property
     def loads(self) -> tuple[Tensor, ...]:
-        """For each register, (settings, modes): what the loaders prepare. Real or complex."""
+        """For each register, the (settings, modes) real or complex amplitudes that its loader prepares."""
         return self.products if self.product_of is None else tuple(each[self.product_of] for each in self.products)
 
     def weights(self) -> np.ndarray:
-        """(images, settings): W, of which `mix(R)` is W @ R."""
+        """The (images, settings) matrix W for which `mix(R)` is W @ R."""
         if self.owners is None:
             return on_host(self.coefficients)
         weights = np.zeros((len(self.state.images), len(self)))
@@ -92,31 +92,27 @@ class Lowered:
 
 
 def on_host(tensor: Tensor) -> np.ndarray:
-    """In double precision, real or complex."""
+    """The tensor as a numpy array in double precision, real or complex."""
     return tensor.detach().to("cpu", torch.promote_types(tensor.dtype, torch.float64)).resolve_conj().numpy()
 
 
-def significant(singular: Tensor, tolerance: float) -> Tensor:
-    """Which singular values of unit images get settings. `count` and `lower` must agree on that."""
-    return singular > tolerance
+def mixture(state: State, tolerance: float, vectors: Sequence[Tensor] = ()) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """The weight, image and amplitudes of each of a QLoad's terms whose singular value is above `tolerance`.
 
-
-def mixture(state: State, vectors: Sequence[Tensor], tolerance: float) -> tuple[Tensor, Tensor, list[Tensor]]:
-    """Under QLoad, the terms that get a setting: each one's weight, its image, and its row of each of `vectors`.
-
-    Each of `vectors` is (images, rank, modes).
+    The amplitudes are taken from the (images, rank, modes) `vectors`, which default to the singular vectors.
     """
     assert state.factors is not None
-    singular = state.factors.singular
-    [terms] = significant(singular, tolerance).flatten().nonzero(as_tuple=True)
-    weights, *rows = (each.flatten(0, 1).index_select(0, terms) for each in (singular.square(), *vectors))
-    return weights, terms // singular.shape[1], rows
+    rows, singular, columns = state.factors
+    [terms] = (singular > tolerance).flatten().nonzero(as_tuple=True)
+    parts = singular.square(), *(vectors or (rows, columns))
+    weights, *amplitudes = (each.flatten(0, 1).index_select(0, terms) for each in parts)
+    return weights, terms // singular.shape[1], amplitudes
 
 
 def check_settings(count: int) -> None:
     if count > limits.SETTINGS:
         raise HardwareError(
             f"This needs {count:,} settings at once, and the limit is {limits.SETTINGS:,}. Use fewer or smaller "
-            'images, a network with QLoad and no QPool (--preset belenos or --preset ascella), the "probed" '
-            'lowering, or the "spsa" or "simulator" gradient.'
+            'images, a network with QLoad and no QPool (`preset="belenos"` or `preset="ascella"`), '
+            '`lowering="probed"`, `gradient="spsa"` or `gradient="simulator"`.'
         )

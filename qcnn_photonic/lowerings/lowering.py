@@ -1,4 +1,4 @@
-"""What a lowering is."""
+"""The contract that each lowering fulfils."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import torch
 from ..chip.circuit import Circuit
 from ..network.program import Program
 from ..simulator import State
-from .lowered import ROUNDING, Lowered, significant
+from .lowered import ROUNDING, Lowered
 
 
 @dataclass(frozen=True)
@@ -20,39 +20,39 @@ class Lowering:
 
     name: str
     circuit: Callable[[Program, bool], Circuit]
-    """From a Program, and whether detectors only click."""
+    """Builds the circuit for a Program, given whether the chip has threshold detectors."""
     lower: Callable[[State, Circuit, float], Lowered]
-    """From a batch, its circuit, and a tolerance: singular values below it are rounding, and get no settings."""
+    """Builds a batch's settings for that circuit. Singular values up to the given tolerance get none."""
     cost: Callable[[Program, int], int]
-    """The settings for an image of that rank."""
+    """Counts the settings for one image of the given rank."""
     obstacle: Callable[[Program], str | None]
-    """Why it cannot run a Program on any chip, if it cannot."""
+    """Gives the reason why this lowering cannot run a Program on any chip, or None if it can."""
     shared: bool = False
-    """One set of settings serves any batch."""
+    """Whether one set of settings serves any batch."""
     front_on_host: bool = False
-    """The host computes the stages before the dense one, so their angles are in no circuit."""
+    """Whether the host computes the stages before the dense one, so their angles are in no circuit."""
     feed_forward: bool = False
-    """It needs a chip with feed-forward and a superposed input."""
+    """Whether the chip needs feed-forward."""
     by_default: bool = False
-    """It may be used without being named, since the whole network is on the chip."""
+    """Whether this lowering may be used without being named, since it puts the whole network on the chip."""
 
     def settings(self, program: Program) -> int:
         """The most settings that one image can need."""
         return self.cost(program, program.rank or min(program.registers))
 
     def count(self, state: State, tolerance: float = ROUNDING) -> list[int]:
-        """The settings that `lower` would give each image. None is built."""
+        """Count the settings that `lower` would give each image, without building them."""
         program = state.program
-        if self.cost(program, 1) == self.settings(program):
+        if self.cost(program, 1) == self.settings(program):  # The rank does not matter, so no SVD is needed.
             return [self.settings(program)] * len(state.images)
         if state.factors is None:
             singular = torch.linalg.svdvals(state.images.detach().cpu().double())
         else:
             singular = state.factors.singular
-        ranks = significant(singular, tolerance).sum(1).tolist()
+        ranks = (singular > tolerance).sum(1).tolist()
         costs = {rank: self.cost(program, rank) for rank in set(ranks)}
         return [costs[rank] for rank in ranks]
 
     def total(self, state: State, tolerance: float = ROUNDING) -> int:
-        """The settings that `lower` would give the whole batch."""
+        """Count the settings that `lower` would give the whole batch."""
         return self.settings(state.program) if self.shared else sum(self.count(state, tolerance))

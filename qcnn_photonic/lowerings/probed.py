@@ -1,4 +1,4 @@
-"""Only the dense stage on the chip. Its response to a fixed set of probes serves every image.
+"""The "probed" lowering measures the dense stage's response to a fixed set of probes, which serves every image.
 
 The host computes each image's pooled state and writes it as a sum of the probes. The weights are
 differentiable, so gradients for the conv angles and the images cost no settings.
@@ -26,19 +26,14 @@ def circuit(program: Program, threshold: bool) -> Circuit:
     return wiring.finish()
 
 
-def _real_gates(program: Program) -> bool:
-    """Whether the gates on the chip are real. The state may still be complex, since a QMerge runs on the host."""
-    return program.convention == "ry"
-
-
 def cost(program: Program, rank: int) -> int:
     h, w = program.shape_after(len(program.front))
-    return comb(h + 1, 2) * comb(w + 1, 2) + comb(h, 2) * comb(w, 2) if _real_gates(program) else (h * w) ** 2
+    return comb(h + 1, 2) * comb(w + 1, 2) + comb(h, 2) * comb(w, 2) if program.convention == "ry" else (h * w) ** 2
 
 
 def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
     check_settings(cost(state.program, 1))
-    real = _real_gates(state.program)
+    real = state.program.convention == "ry"  # Only the chip's gates matter. A QMerge's phase is on the host.
     h, w = state.shape
     (rows, row_dual, row_real), (columns, column_dual, column_real) = _frame(h), _frame(w)
     needed = (rows.imag.any(1)[:, None] == columns.imag.any(1)) | (not real)

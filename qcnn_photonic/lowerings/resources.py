@@ -1,4 +1,4 @@
-"""What a network takes under each lowering, from its Program alone."""
+"""The size of a network's circuit under each lowering, from its Program alone."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,11 +15,11 @@ class Footprint:
     """One lowering's circuit in figures.
 
     Attributes:
-        photons: Those sent in, spare ones included.
+        photons: The photons sent in, spare ones included.
         modes: The width of chip that it needs.
         depth: The most beam splitters on any path through it.
         gates: Its beam splitters, the loaders' and the balanced ones included.
-        settings: The most that one image can need. Under "probed" they serve any number of images.
+        settings: The most settings that one image can need. Under "probed" they serve any number of images.
     """
 
     photons: int
@@ -30,9 +30,9 @@ class Footprint:
 
 
 def footprints(program: Program, hardware: Hardware | None = None) -> dict[str, Footprint]:
-    """By the name of each lowering that can run `program`, whether or not it fits the hardware's modes.
+    """The footprint of each lowering that can run `program`, whether or not it fits the hardware's modes.
 
-    Detectors are the `hardware`'s. With none they only click, as on today's chips, unless there is feed-forward.
+    Without `hardware`, a lowering with no feed-forward has threshold detectors, as today's chips do.
     """
     found = {}
     for name, lowering in LOWERINGS.items():

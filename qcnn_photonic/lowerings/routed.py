@@ -1,4 +1,4 @@
-"""The whole network on a passive chip with two single photons.
+"""The "routed" lowering puts the whole network on a passive chip with two single photons.
 
 An image is a weighted sum of product states, and pooling is an average over patterns of phases, so a setting is
 one product state with one pattern. docs/lowerings.md shows why both sums are exact.
@@ -15,7 +15,7 @@ from ..chip.circuit import Circuit
 from ..network.program import Conv, Load, Merge, Pool, Program
 from ..simulator import State, factor
 from .loader import add_loaders, obstacle
-from .lowered import Lowered, check_settings, mixture, significant
+from .lowered import Lowered, check_settings, mixture
 from .lowering import Lowering
 from .sidon import sidon_period, sidon_set
 from .wiring import Wiring, dumps, register_names
@@ -47,7 +47,7 @@ def _phase_names(program: Program, pool: Pool, register: int) -> list[str]:
 
 
 def _phase_groups(program: Program) -> list[list[str]]:
-    """The phases of each pool in each register. A group of W takes W + 1 turns."""
+    """The names of each pool's phases in each register. A group of W phases cycles through W + 1 patterns."""
     return [names for pool in program.pools for r in range(2) if (names := _phase_names(program, pool, r))]
 
 
@@ -70,16 +70,16 @@ class _Products(NamedTuple):
     weights: Tensor
     owners: Tensor
     sides: Tensor
-    """0 for a real state. 1 and -1 for the two of a pair of conjugates."""
+    """A real state has the side 0, and the two states of a conjugate pair have 1 and -1."""
 
 
 def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
     program = state.program
     if state.factors is None:
         check_settings(ROUTED.total(state, tolerance))
-        rows, columns, weights, owners, sides = _exact(state, tolerance)
+        rows, columns, weights, owners, sides = _entangled(state, tolerance)
     else:
-        weights, owners, (rows, columns) = mixture(state, (state.factors.rows, state.factors.columns), tolerance)
+        weights, owners, (rows, columns) = mixture(state, tolerance)
         if not program.pools:
             return Lowered(circuit, state, weights, owners, (rows, columns), tolerance=tolerance)
         check_settings(len(owners) * cost(program, 1))
@@ -101,7 +101,7 @@ def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
 
 
 def _copies(product_sides: Tensor, pattern_sides: Tensor, real: bool) -> Tensor:
-    """(products, patterns): how many settings each stands for.
+    """(products, patterns): how many settings each combination stands for.
 
     With real gates a setting and its conjugate give the same result. So the first of a pair stands for both, and
     the second for none. The product state says which is first, or the pattern does if that state is real.
@@ -111,10 +111,10 @@ def _copies(product_sides: Tensor, pattern_sides: Tensor, real: bool) -> Tensor:
 
 
 def _patterns(program: Program) -> tuple[dict[str, np.ndarray], Tensor, float]:
-    """Each phase's value in each pattern, each pattern's side as in `_Products`, and the weight of one."""
+    """Each phase's value in each pattern, each pattern's side as in `_Products`, and the weight of a pattern."""
     groups = _phase_groups(program)
     periods = [len(names) + 1 for names in groups]
-    # Each group counts through its own turns. Negating them all gives the conjugate pattern.
+    # Each group cycles through its own patterns. Negating every phase gives the conjugate pattern.
     turns = np.indices(periods).reshape(len(periods), prod(periods))
     order = np.arange(prod(periods)).reshape(periods)
     conjugates = order[np.ix_(*(-np.arange(period) % period for period in periods))]
@@ -126,11 +126,11 @@ def _patterns(program: Program) -> tuple[dict[str, np.ndarray], Tensor, float]:
     return phases, torch.tensor(np.sign(conjugates - order).ravel()), prod(2 / period for period in periods)
 
 
-def _exact(state: State, tolerance: float) -> _Products:
+def _entangled(state: State, tolerance: float) -> _Products:
     """The signed sum that equals each image. It has no gradient, which would be wrong where the rank changes."""
     images = state.images.detach().cpu().double()
     rows, singular, columns = factor(images, min(images.shape[1:]))
-    ranks = significant(singular, tolerance).sum(1)
+    ranks = (singular > tolerance).sum(1)
     groups = []
     for rank in ranks.unique().tolist():
         [owners] = (ranks == rank).nonzero(as_tuple=True)
@@ -141,7 +141,7 @@ def _exact(state: State, tolerance: float) -> _Products:
 
 
 def _signed_sum(u: Tensor, s: Tensor, v: Tensor, owners: Tensor) -> _Products:
-    """For images Σ sᵢ uᵢ vᵢᵀ of one rank: coherent sums over i, less each crossed state uᵢ vⱼᵀ that they leave."""
+    """Write images Σ sᵢ uᵢ vᵢᵀ of equal rank as coherent sums over i, less the crossed states uᵢ vⱼᵀ in those."""
     rank = s.shape[1]
     marks, period = sidon_set(rank)
     steps = torch.arange(period)

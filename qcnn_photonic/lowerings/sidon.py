@@ -1,4 +1,4 @@
-"""Sets of marks whose differences are all distinct modulo a period, with the period kept short."""
+"""A Sidon set's marks have differences that are all distinct modulo a period, which is kept short here."""
 
 from functools import cache
 from itertools import count, product
@@ -16,13 +16,13 @@ _KNOWN = {
 
 @cache
 def sidon_set(size: int) -> tuple[tuple[int, ...], int]:
-    """`size` marks, and their period."""
+    """Return `size` marks and their period."""
     q = _order(size)
     return (_KNOWN.get(q) or _singer(q))[:size], sidon_period(size)
 
 
 def sidon_period(size: int) -> int:
-    """The period of `sidon_set(size)`, without the search for its marks. It is odd."""
+    """The period of `sidon_set(size)`, which is odd, without the search for its marks."""
     q = _order(size)
     return q * q + q + 1
 

@@ -1,4 +1,4 @@
-"""The network as it is defined, for people to look at: as Perceval's objects, and as a picture."""
+"""Views of the network as it is defined, as Perceval's objects and as a picture."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     import perceval
 
 _MOST_SHOWN = 2_000
-"""Angles in a picture for a notebook. More could not be read, and would make the notebook slow."""
+"""The most angles in a notebook's picture. More could not be read, and would make the notebook slow."""
 
 
 def network_svg(program: Program, values: Mapping[str, float]) -> str | None:
-    """The circuit with feed-forward, with `values` for its angles. None if it is too large to show."""
+    """Draw the circuit with feed-forward, with `values` for its angles. Return None if it is too large to show."""
     from ..chip.drawing import draw
 
     if len(program.angle_names) > _MOST_SHOWN:
@@ -58,10 +58,9 @@ def stage_circuit(
     if depth == len(program.front):
         names, dense = program.angle_names, program.dense
         gates = [Splitter(gate.mode, names[gate.angle], program.convention) for gate in dense.gates]
-        experiment = assemble(dense.modes, gates, values)
-    else:
-        wiring, _, _ = wire_steps(program, depth, depth + 1, dense=False)
-        if isinstance(program.front[depth], Load):
-            add_loaders(wiring)
-        experiment = assemble(len(wiring.order), wiring.components, values)
+        return assemble(dense.modes, gates, values).unitary_circuit()
+    wiring, _, _ = wire_steps(program, depth, depth + 1, dense=False)
+    if isinstance(program.front[depth], Load):
+        add_loaders(wiring)
+    experiment = assemble(len(wiring.order), wiring.components, values)
     return experiment if experiment.has_feedforward else experiment.unitary_circuit()

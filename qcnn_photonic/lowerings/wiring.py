@@ -9,7 +9,7 @@ Wire = Hashable
 
 
 def register_names(program: Program) -> tuple[str, ...]:
-    """What each register's modes are called."""
+    """The name of each register's modes, such as "row"."""
     spatial = ("frame", "slice", "row", "column")[-len(program.input_shape) :]
     return (*spatial, "channel")[: program.photons]
 
@@ -73,7 +73,7 @@ class Wiring:
         self.order, self._places = order, places
 
     def split(self, wire: Wire, angle: str | None = None, convention: Convention = "ry") -> None:
-        """A splitter on `wire` and the one below it."""
+        """Add a splitter on `wire` and the wire below it."""
         self.components.append(Splitter(self.at(wire), angle, convention))
 
     def phase(self, wire: Wire, angle: str) -> None:

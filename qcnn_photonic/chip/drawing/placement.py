@@ -1,4 +1,4 @@
-"""Where each part of a circuit goes on the page. Gates are narrow, so that an 8×8 network is readable on one."""
+"""Lays a circuit out on the page. Gates are narrow, so that an 8×8 network is readable on one."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ _PITCH, _GAP, _MARGIN = 19, 3, 6
 _LARGE, _SMALL = 11, 10
 _BRANCH, _FAINT = "#c2410c", "#6b7280"
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-_COLOURS = {  # Of a section's gates, and of the band behind them.
+_COLOURS = {  # The colour of a section's gates, and that of the band behind them.
     "Load": ("#fef08a", "#fefce8"),
     "QConv": ("#bfdbfe", "#eff6ff"),
     "QPool": ("#fed7aa", "#fff7ed"),
@@ -36,7 +36,7 @@ def symbols(circuit: Circuit) -> dict[str, str]:
 
 
 def draw(circuit: Circuit, values: Mapping[str, float], title: str | None = None) -> Drawing:
-    """Parameters that are not in `values` show their `symbols`. With no `title` there is no legend either."""
+    """Draw the circuit. Parameters that are not in `values` show their `symbols`, and a `title` brings a legend."""
     sheet = _Sheet(circuit, values, top=_MARGIN + (50 if title else 26))
     for section, end in zip(circuit.sections, [*(s.start for s in circuit.sections[1:]), None], strict=True):
         sheet.section(section, end)
@@ -52,28 +52,27 @@ def draw(circuit: Circuit, values: Mapping[str, float], title: str | None = None
 
 
 def _legend(circuit: Circuit, values: Mapping[str, float]) -> list[str]:
-    """Only of what is in the picture."""
+    """The lines of the legend, which explain only what is in the picture."""
     splitters = [part for part in circuit.components[circuit.loaders :] if isinstance(part, Splitter)]
     gates = " and ".join(sorted({f"BS.{part.convention.title()}" for part in splitters if part.angle}))
     balanced = {part.convention for part in splitters if not part.angle}
+    kinds = set(map(type, circuit.components[circuit.loaders :]))
     lines = {
         f"Boxes are beam splitters (Perceval's {gates}){', in radians' if values else ''}.": bool(gates),
         "½ is a balanced BS.Ry.": "ry" in balanced,
         "½i is a balanced BS.Rx, which gives crossing light the phase π/2.": "rx" in balanced,
         "A dot is a single photon.": bool(circuit.photons),
         "The splitters λ (BS.Ry) and the phases φ load the image, and change with the setting.": circuit.loaders > 0,
-        "The phases χ change with the setting.": any(
-            isinstance(p, Phase) for p in circuit.components[circuit.loaders :]
-        ),
-        "If a pool's detector clicks, the spare photon takes the arrow at the end of its dashed line.": any(
-            isinstance(part, Reinjection) for part in circuit.components
+        "The phases χ change with the setting.": Phase in kinds,
+        "If a pool's detector clicks, the spare photon takes the arrow at the end of its dashed line.": (
+            Reinjection in kinds
         ),
     }
     return [line for line, shown in lines.items() if shown]
 
 
 def _width(text: str, size: float) -> int:
-    """About what the text takes in DejaVu Sans, and no less."""
+    """An upper estimate of the text's width in DejaVu Sans."""
     return ceil(size * sum(0.41 if letter in "₀₁₂₃₄₅₆₇₈₉ il.,()'" else 0.66 for letter in text))
 
 
@@ -89,7 +88,7 @@ class _Sheet:
         self.wires: list[Shape] = []
         self.marks: list[Shape] = []
         self.names = dict.fromkeys(circuit.photons, "spare")
-        """What the wire on each mode was called at the input. It follows the wire through permutations."""
+        """For each mode, the name that its wire had at the input. Names follow their wires through permutations."""
         for axis, modes in zip(circuit.axes, circuit.registers or circuit.loaded, strict=True):
             self.names |= {mode: f"{axis} {i}" for i, mode in enumerate(modes)}
         left = self._inputs()

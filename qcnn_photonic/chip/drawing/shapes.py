@@ -1,8 +1,7 @@
 """The few shapes that a drawing is made of, and how each is written as SVG and as PDF. y points down."""
 
 import io
-from dataclasses import dataclass
-from typing import Literal, assert_never
+from typing import Literal, NamedTuple, assert_never
 
 import drawsvg
 
@@ -11,8 +10,7 @@ INK = "#222222"
 _POINTS_PER_UNIT = 0.72
 
 
-@dataclass(frozen=True)
-class Stroke:
+class Stroke(NamedTuple):
     """Straight lines through `points`. If `curved`, they are the four control points of one Bézier curve."""
 
     points: tuple[Point, ...]
@@ -22,14 +20,12 @@ class Stroke:
     dashed: bool = False
 
 
-@dataclass(frozen=True)
-class Polygon:
+class Polygon(NamedTuple):
     points: tuple[Point, ...]
     fill: str
 
 
-@dataclass(frozen=True)
-class Box:
+class Box(NamedTuple):
     centre: Point
     width: float
     height: float
@@ -37,11 +33,10 @@ class Box:
     edge: str = "none"
     rounding: float = 0
     hint: str = ""
-    """What a browser shows under the pointer."""
+    """The tooltip that a browser shows."""
 
 
-@dataclass(frozen=True)
-class Text:
+class Text(NamedTuple):
     text: str
     at: Point
     size: float
@@ -51,7 +46,7 @@ class Text:
 
     @property
     def baseline(self) -> Point:
-        """Where to write, so that the letters are centred on `at`."""
+        """The point on the baseline that centres the letters on `at`."""
         x, y = self.at
         return (x, y + 0.35 * self.size) if self.upright else (x + 0.35 * self.size, y)
 
@@ -59,9 +54,8 @@ class Text:
 Shape = Stroke | Polygon | Box | Text
 
 
-@dataclass(frozen=True)
-class Drawing:
-    """Shapes from the back to the front."""
+class Drawing(NamedTuple):
+    """A picture, with its shapes in order from the back to the front."""
 
     width: float
     height: float
