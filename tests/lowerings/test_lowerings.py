@@ -148,7 +148,7 @@ def test_settings_past_the_limit_are_counted_but_not_built():
     x = images(model, 20)
     # Rank 28 takes the 871 + 28 · 27 product states, times 15² patterns, and conjugate settings pair up.
     assert LOWERINGS["routed"].count(model.final_state(x)) == [(1627 * 225 + 757) // 2] * 20
-    with pytest.raises(HardwareError, match=r"limit is 1,000,000.*--preset belenos"):
+    with pytest.raises(HardwareError, match=r'limit is 1,000,000.*`preset="belenos"`'):
         lowered(model, x, "routed")
 
 
