@@ -19,7 +19,7 @@ from qcnn_photonic.chip.cost import Packing
 from qcnn_photonic.chip.hardware import load_hardware
 from qcnn_photonic.cloud.journal import Journal
 from qcnn_photonic.cloud.records import Results
-from qcnn_photonic.cloud.shortfall import Needs
+from qcnn_photonic.cloud.shortfall import Purchases
 from qcnn_photonic.counts.readings import cells_of
 from qcnn_photonic.lowerings import LOWERINGS, fitted_circuit
 
@@ -52,7 +52,7 @@ def main() -> None:
     for job_seconds in (300, 10**6):
         with tempfile.TemporaryDirectory() as folder:
             journal, start = Journal(Path(folder, "run.db")), time.perf_counter()
-            (missing,) = Needs(journal, "key", sweeps).shortfall(BELENOS.noise.transmittance).to_buy
+            (missing,) = Purchases(journal, "key", sweeps).shortfall(BELENOS.noise.transmittance).to_buy
             orders = missing.jobs(Packing(BELENOS, len(circuit.parameters), job_seconds))
             with journal.locked():
                 for name, order in ((str(index), order) for index, order in enumerate(orders)):
@@ -61,7 +61,7 @@ def main() -> None:
                     results = Results(np.arange(len(order)), order.shots, patterns, counts[: len(order)])
                     journal.settle(name, "done", results, int(order.shots.sum()), "", None)
             recorded = time.perf_counter()
-            readings = Needs(journal, "key", sweeps).readings(0)
+            readings = Purchases(journal, "key", sweeps).readings(0)
             replayed = time.perf_counter()
             assert readings.counts.sum() == SAMPLES * len(sweep)
             times = f"{recorded - start:.1f} s | {replayed - recorded:.1f} s"

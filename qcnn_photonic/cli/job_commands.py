@@ -27,12 +27,12 @@ def _open(path: Path) -> "Journal":
 
 def list_jobs(journal: JournalPath = JOURNAL) -> Report:
     """Show every job as it was last seen, and what they cost."""
-    book = _open(journal)
+    opened = _open(journal)
     jobs = [
         job._asdict() | {"calibration": json.loads(job.calibration), "noise": json.loads(job.noise)}
-        for job in book.jobs()
+        for job in opened.jobs()
     ]
-    (shots, count), credits = book.spent(), book.credits()
+    (shots, count), credits = opened.spent(), opened.credits()
     spent = f"{counted(shots, 'shot')} in {counted(count, 'job')}"
     columns = ["name", "job_id", "state", "platform", "settings", "shots", "duration", "sent", "message"]
     return Report(
@@ -91,11 +91,11 @@ def export(
     force: Force = False,
 ) -> Report:
     """Write each setting's parameters and raw counts, with its job's id, times and calibration."""
-    book = _open(journal)
-    if out.resolve() == book.path:
+    opened = _open(journal)
+    if out.resolve() == opened.path:
         raise InputError(f"{out} is the journal itself. Choose another name for --out.")
     refuse_overwrite(out, allowed=force)
-    settings = book.raw_results()
+    settings = opened.raw_results()
     if out.suffix.lower() == ".csv":
         rows = ([json.dumps(v) if isinstance(v, dict) else v for v in setting.values()] for setting in settings)
         content = csv_bytes(list(settings[0]) if settings else [], rows)

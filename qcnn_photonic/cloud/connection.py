@@ -18,7 +18,7 @@ from .errors import AccessError, CloudError, CreditError, MaintenanceError, Toke
 from .replies import Details, Envelope, Queue, Reply, Status, fault_in
 
 RETRY_DELAYS: tuple[float, ...] = (0.25, 0.5, 1, 2, 4, 8, 15, 30)
-"""Seconds between tries of a request that only reads."""
+"""The seconds between the tries of a request that only reads."""
 
 _FULL_QUEUE = r"queue.*\b(full|limit|max)|\b(full|many|max).*\b(queue|jobs)"
 
@@ -38,22 +38,22 @@ class NotFound(CloudError):
 
 
 def is_job_id(text: object) -> bool:
-    """An id goes into a request's path, so it may hold nothing that a path gives meaning to."""
+    """Whether `text` can be a job's id. An id goes into a request's path, so it may hold no slash or query."""
     return isinstance(text, str) and re.fullmatch(r"\w[\w.:-]{0,127}", text, re.ASCII) is not None
 
 
 def _checked_url(url: str) -> tuple[str, bool]:
-    """The URL in one spelling, and whether it is this machine's."""
+    """Return the normalized URL, and whether it points to this machine."""
     parts = re.fullmatch(
         r"(https?://(?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?)((?:/[\w.~/-]*)?)", url.strip(), re.I | re.A
     )
     if parts is None:
-        raise InputError("url must look like https://host or http://127.0.0.1:8765, with no password or query.")
+        raise InputError("`url` must look like https://host or http://127.0.0.1:8765, with no password or query.")
     url = parts[1].lower() + parts[2].rstrip("/")
     try:
         host, _ = urlsplit(url).hostname or "", urlsplit(url).port
     except ValueError as error:
-        raise InputError(f"url must look like https://host or http://127.0.0.1:8765: {error}.") from None
+        raise InputError(f"`url` must look like https://host or http://127.0.0.1:8765: {error}.") from None
     try:
         local = host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -64,6 +64,8 @@ def _checked_url(url: str) -> tuple[str, bool]:
 
 
 class Connection:
+    """The requests to one platform, with one token."""
+
     def __init__(self, platform: str, token: str | None, url: str | None) -> None:
         self.platform = platform.strip().lower()
         self.url, self._local = _checked_url(RemoteConfig().get_url() if url is None else url)
@@ -78,13 +80,13 @@ class Connection:
         token = (token or RemoteConfig().get_token() or ("no-token-needed" if self._local else "")).strip()
         if not re.fullmatch(r"[!-~]+", token):
             found = "It holds a space or a special character" if token else "None was found"
-            raise TokenError(f"Expected a Quandela Cloud token. {found}. Set PCVL_CLOUD_TOKEN, or pass token=.")
+            raise TokenError(f"Expected a Quandela Cloud token. {found}. Set PCVL_CLOUD_TOKEN.")
         # A proxy would carry a loopback request, and its token, off this machine.
         proxies = {"http": None, "https": None, "all": None} if self._local else None
         return RPCHandler(self.platform, self.url, token, proxies)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the token. A copy looks it up again when it is first used."""
+        """A pickle leaves the token out. The copy looks it up again when it is first used."""
         return {name: value for name, value in vars(self).items() if name != "_rpc"}
 
     def quote(self, message: object) -> str:
@@ -93,7 +95,7 @@ class Connection:
         return "".join(c if c.isprintable() else " " for c in text[:400])
 
     def details(self, older_route: bool = False) -> Details:
-        """The platform's record. Perceval's way fails on one with no architecture, if the older route is gone."""
+        """Read the platform's record. Perceval's own reader fails on a record with no architecture."""
         name = quote_plus(self.platform)
         url = f"{self.url}/api/platform/{name}" if older_route else f"{self.url}/api/platforms/{name}/processor"
         try:
@@ -116,9 +118,9 @@ class Connection:
         return self._read(Status, f"the status of job {job_id}", lambda: self._rpc.get_job_status(job_id))
 
     def results(self, job_id: str, expected: bool) -> str | None:
-        """An ended job's results. They can lag behind its status, so they are asked for again while they are null.
+        """Fetch the results of a job that has ended.
 
-        That takes a minute if they are `expected`, and else a few seconds.
+        Results can lag behind the status, so null is retried: for a minute if they are `expected`, else for seconds.
         """
         what, request = f"the results of job {job_id}", lambda: self._rpc.get_job_results(job_id)
         for delay in RETRY_DELAYS if expected else RETRY_DELAYS[:3]:
@@ -170,7 +172,7 @@ class Connection:
         return TokenError(f"{self.url} refused the token: {problem}. Make a new one, and set PCVL_CLOUD_TOKEN.")
 
     def create(self, body: dict[str, Any]) -> str:
-        """Send a job, once. Every outcome but an id or `UncertainSubmission` means that it does not exist."""
+        """Send a job once, and return its id. Every error but `UncertainSubmission` means that no job was created."""
         problem, code, words, unsent = "the reply held no usable 'job_id'", 0, "", False
         try:
             job_id = self._rpc.create_job(body)
@@ -188,7 +190,7 @@ class Connection:
             raise self._denied(code, words.replace(self._rpc.token, ""), problem, token_worked=True)
         if unsent or (400 <= code < 500 and code != 408):
             kind = Busy if re.search(_FULL_QUEUE, words, re.I) else Refused
-            advice = " If a setting has more shots than it allows, lower samples." if "shots" in words.lower() else ""
+            advice = " If a setting has more shots than it allows, lower `samples`." if "shots" in words.lower() else ""
             raise kind(f"{self.platform} did not take the job: {problem}. Nothing was charged for it.{advice}")
         raise UncertainSubmission(problem)
 

@@ -20,10 +20,10 @@ POLL_SECONDS = (0.05, 30.0)
 """The first pause between polls, and the longest that it grows to."""
 
 QUEUE_PATIENCE = 24 * 3600.0
-"""Seconds to wait for other programs' jobs to leave a full queue, or to free the credit that they reserve."""
+"""The seconds to wait for other programs' jobs to leave a full queue, or to free the credit that they reserve."""
 
 CALIBRATION_PATIENCE = 3600.0
-"""Seconds to wait for a calibration that starts in the middle of a run."""
+"""The seconds to wait for a calibration that starts in the middle of a run."""
 
 _REPACK = 0.07
 """Unsent jobs are packed again if their expected time changes by this share, which is about their spare time."""
@@ -34,9 +34,9 @@ class Dispatcher:
     """Runs one round of jobs.
 
     Attributes:
-        platform: Reads the platform as it is now, with the times learned so far.
+        platform: A function that reads the platform as it is now, with the timing fitted so far.
         packed_for: The hardware that the jobs were packed for.
-        report: Called with the jobs that have just ended, the jobs left, and their seconds on the chip.
+        report: A callback for the jobs that have just ended, the jobs left, and their seconds on the chip.
     """
 
     journal: Journal
@@ -93,14 +93,14 @@ class Dispatcher:
         return job_time(hardware, len(order), int(order.shots.sum()))
 
     def _poll(self) -> tuple[bool, list[str]]:
-        """Whether a job of ours is on the chip, and the states of those that have ended."""
-        words, ended = [], []
+        """Poll each job once. Return whether one is on the chip, and the states of those that have ended."""
+        statuses, ended = [], []
         for name in list(self._running):
-            words.append(jobs.collect(self.journal, self.connection, name, self.job_seconds))
+            statuses.append(jobs.collect(self.journal, self.connection, name, self.job_seconds))
             if (state := self.journal.job(name).state) not in RUNNING:
                 ended.append(state)
                 del self._running[name]
-        return "running" in words, ended
+        return "running" in statuses, ended
 
     def _has_room(self) -> bool:
         self._obstacle = "Other jobs have filled the account's queue."
@@ -112,7 +112,7 @@ class Dispatcher:
         return not self._running if room is None else room  # In doubt, the queue holds one job, as the free plan's.
 
     def _try_send(self, platform: Platform, circuit: Circuit, order: Order) -> str | None:
-        """The new job's name, or None if it must wait for the account's other jobs."""
+        """Send one job and return its name, or None if it must wait for the account's other jobs."""
         platform.require_running()
         platform.require_outputs(circuit)
         try:

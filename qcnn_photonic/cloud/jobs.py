@@ -17,7 +17,7 @@ from .journal import Journal
 from .keys import server_name
 from .platform import Platform
 from .records import RUNNING, STOPPED, Job, Order, Results
-from .replies import Status, decode, is_words
+from .replies import Status, decode, is_error_text
 
 _UNFINISHED = ("waiting", "running", "suspended", "cancel_requested")
 
@@ -77,7 +77,7 @@ def send(journal: Journal, connection: Connection, platform: Platform, circuit: 
 
 
 def collect(journal: Journal, connection: Connection, name: str, job_seconds: float) -> str:
-    """Look at a job once, and store its results if it has ended. Returns the platform's word for its status."""
+    """Poll a job once, store its results if it has ended, and return its status on the platform."""
     job_id = str(journal.job(name).job_id)
     try:
         return _collect(journal, connection, name, job_id, job_seconds)
@@ -114,7 +114,7 @@ def _collect(journal: Journal, connection: Connection, name: str, job_id: str, j
     elif len(results.rows):
         state = "cut off"
     else:
-        state, message = "failed", f"it was cut off before it finished one setting; lower samples ({message})"
+        state, message = "failed", f"it was cut off before it finished one setting; lower `samples` ({message})"
     # No row reports the shots of the setting that was running, so it counts in full.
     journal.settle(name, state, results, int(results.shots.sum() + unfinished[:1].sum()), message, status.duration)
     return word
@@ -122,7 +122,7 @@ def _collect(journal: Journal, connection: Connection, name: str, job_id: str, j
 
 def _results(connection: Connection, job: Job, order: Order, completed: bool) -> Results:
     text = connection.results(str(job.job_id), expected=completed)
-    if not completed and (text is None or is_words(text)):
+    if not completed and (text is None or is_error_text(text)):
         return Results.of({}, order.shots, job.modes)
     if text is None:
         raise ValueError("the field 'results' stayed null")
@@ -133,9 +133,9 @@ def _results(connection: Connection, job: Job, order: Order, completed: bool) ->
 
 
 def _reason(connection: Connection, job_id: str) -> str:
-    """Why a job failed, if its results say."""
+    """The reason why a job failed, if its results give one."""
     with suppress(CloudError):
-        if (text := connection.results(job_id, expected=False)) and is_words(text):
+        if (text := connection.results(job_id, expected=False)) and is_error_text(text):
             return connection.quote(text)
     return ""
 
@@ -153,7 +153,7 @@ def _out_of_time(status: Status, job_seconds: float) -> bool:
 
 
 def collect_pending(journal: Journal, name: str | None = None, token: str | None = None) -> list[Job]:
-    """Look once at the named job, or else at every pending one, and store what has ended. Buys nothing."""
+    """Poll the named job, or else every pending one, and store the results of those that have ended."""
     with journal.locked():
         pending = journal.jobs(*RUNNING) if name is None else [_in_state(journal, name, RUNNING)]
         for job in pending:

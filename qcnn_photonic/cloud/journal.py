@@ -15,7 +15,8 @@ import numpy as np
 from ..errors import InputError
 from . import schema
 from .errors import JournalError
-from .records import Holding, Job, Order, Results
+from .keys import TOLERANCE
+from .records import Job, Order, Results, StoredOrder
 
 _CHARGED = "(job_id IS NOT NULL OR state = 'uncertain')"
 _ORDER = "key, names, samples, settings.shots, angles, image"
@@ -37,8 +38,10 @@ class Journal:
     def __init__(self, path: str | Path, create: bool = True) -> None:
         self.path = Path(path).resolve()
         self._claim: str | None = None
+        self._last_step: tuple[str, int] | None = None
+        self._attempt = ""
         if not create and not self.path.is_file():
-            raise InputError(f"There is no journal at {path}. Name the one that the run used with --journal.")
+            raise InputError(f"There is no journal at {path}. Set `journal` to the one that the run used.")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self._open() as db:
             if self._version(db) < schema.FORMAT_VERSION:
@@ -74,7 +77,7 @@ class Journal:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The right to spend. The system takes it back from a process that dies.
+        """Hold the right to spend. The operating system takes it back from a process that dies.
 
         A lock file can be deleted, so the holder also writes its claim into the journal, where `intend` checks it.
         """
@@ -90,7 +93,7 @@ class Journal:
 
     @property
     def is_new(self) -> bool:
-        """Whether it holds no job, so that its budgets are untouched and it has nothing to reuse."""
+        """Whether the journal holds no job, so that its budgets are untouched and it has nothing to reuse."""
         with self._open() as db:
             return db.execute("SELECT 1 FROM jobs").fetchone() is None
 
@@ -131,12 +134,12 @@ class Journal:
         return sum(shots), len(shots)
 
     def credits(self) -> float:
-        """What those jobs cost by the unofficial rule."""
+        """The price of the jobs that are bought, pending or uncertain, by the unofficial rule."""
         with self._open() as db:
             return sum(Job(*row).credits for row in db.execute(f"SELECT * FROM jobs WHERE {_CHARGED}"))
 
-    def holdings(self, key: str) -> list[Holding]:
-        """Everything ever ordered under a key, oldest first."""
+    def orders(self, key: str) -> list[StoredOrder]:
+        """Every order that was placed under `key`, oldest first."""
         found = []
         with self._open() as db:
             for name, state, rows, *columns in db.execute(
@@ -147,7 +150,7 @@ class Journal:
                 order = schema.read_order(*columns)
                 finished = np.zeros(len(order), dtype=bool)
                 finished[np.frombuffer(rows or b"", schema.INTEGERS)] = True
-                found.append(Holding(name, state, order.angles, order.image, order.samples, finished))
+                found.append(StoredOrder(name, state, order, finished))
         return found
 
     def order(self, name: str) -> Order:
@@ -155,7 +158,7 @@ class Journal:
             return schema.read_order(*db.execute(f"SELECT {_ORDER} FROM settings WHERE job = ?", [name]).fetchone())
 
     def results(self, names: Sequence[str]) -> Iterator[tuple[Job, Results]]:
-        """For each of these jobs, which must have finished a setting."""
+        """Each of the named jobs with its results. Each must have finished a setting."""
         columns = len(Job._fields)
         with self._open() as db:
             for name in names:
@@ -167,7 +170,7 @@ class Journal:
     def intend(self, name: str, order: Order, **about: Any) -> None:
         """Record a job before it is sent, inside `locked`.
 
-        `about` is its platform, url, modes, calibration, noise and payload_version, as `Job` has them.
+        `about` holds the job's platform, url, modes, calibration, noise and payload_version, as `Job` has them.
         """
         job = Job(
             name,
@@ -220,16 +223,23 @@ class Journal:
                 [state, shots, message, _now(), finished, duration, name],
             )
 
-    def trails(self, run: str, step: int) -> dict[str, np.ndarray]:
-        """Where each earlier attempt at a training run stood before that step."""
+    def retrace(self, run: str, step: int, weights: np.ndarray) -> np.ndarray:
+        """The weights that a training `run` had when it paid for `step`. If it never did, `weights` are recorded.
+
+        Another machine rounds differently, and an optimizer can grow that into different angles, which would be bought
+        again. So a repeated run takes up the weights of the earlier attempt that started where it did.
+        """
         with self._open() as db:
             rows = db.execute("SELECT trail, tensors FROM steps WHERE run = ? AND step = ? ORDER BY rowid", [run, step])
-            return {trail: np.frombuffer(tensors, schema.FLOATS) for trail, tensors in rows}
-
-    def extend_trail(self, run: str, step: int, trail: str, tensors: np.ndarray) -> None:
-        with self._open() as db:
-            row = [run, step, trail, tensors.astype(schema.FLOATS).tobytes()]
+            stored = {attempt: np.frombuffer(values, schema.FLOATS) for attempt, values in rows}
+            stored = {attempt: values for attempt, values in stored.items() if values.shape == weights.shape}
+            if self._last_step != (run, step - 1):
+                alike = (each for each, values in stored.items() if abs(values - weights).max() <= TOLERANCE)
+                self._attempt = next(alike, uuid.uuid4().hex)
+            self._last_step = run, step
+            row = [run, step, self._attempt, weights.astype(schema.FLOATS).tobytes()]
             db.execute("INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?)", row)
+        return stored.get(self._attempt, weights)
 
     def raw_results(self) -> list[dict[str, Any]]:
         """Every finished setting, with its counts by detection pattern and where they came from."""

@@ -11,13 +11,13 @@ from scipy.spatial import KDTree
 from ..chip.circuit import Circuit, Component, Permutation, Phase, Reinjection, Splitter
 
 TOLERANCE = 1e-3
-"""Radians, for each angle. A chip's own phase errors are twenty times as large."""
+"""The radians by which each angle may differ. A chip's own phase errors are twenty times as large."""
 
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 def server_name(url: str) -> str:
-    """One spelling for all the URLs of a server.
+    """The host, port and path of `url`, spelled in one way for all the URLs of a server.
 
     >>> server_name("http://127.0.0.1:8765"), server_name("https://example.org")
     ('localhost:8765', 'example.org:443')
@@ -67,7 +67,7 @@ def _components(circuit: Circuit) -> list[list[object]]:
     return [encoded(part) for part in circuit.components]
 
 
-class Space:
+class SettingSpace:
     """A circuit's settings as points: the angles, and then the input's amplitudes if it has any.
 
     Each axis is a circle, so a phase just under 2π is next to one just over 0. Points are compared by
@@ -81,7 +81,7 @@ class Space:
         self._periods = 2 * np.pi * np.array(turns)
 
     def points(self, angles: np.ndarray, image: np.ndarray | None) -> np.ndarray:
-        """(settings, axes), from (settings, parameters) angles."""
+        """The (settings, axes) coordinates of (settings, parameters) angles and their input."""
         if image is not None:
             angles = np.hstack([angles, np.tile(image.reshape(-1), (len(angles), 1))])
         points = angles - self._periods * np.floor(angles / self._periods)
@@ -104,17 +104,17 @@ class Space:
         order = np.lexsort((other, own))
         return own[order], other[order]
 
-    def leaders(self, points: np.ndarray) -> np.ndarray:
+    def representatives(self, points: np.ndarray) -> np.ndarray:
         """For each row, the row that stands for it: an earlier one that is the same setting, or else itself."""
-        tree, leaders = self._tree(points), np.arange(len(points))
+        tree, representatives = self._tree(points), np.arange(len(points))
         second_nearest = tree.query(points, [2], p=np.inf, distance_upper_bound=TOLERANCE)[0][:, 0]
         free = np.isfinite(second_nearest)
         for row in np.flatnonzero(free):
             if free[row]:
                 near = np.array(tree.query_ball_point(points[row], TOLERANCE, p=np.inf))
-                leaders[near[free[near]]] = row
+                representatives[near[free[near]]] = row
                 free[near] = False
-        return leaders
+        return representatives
 
     def _tree(self, points: np.ndarray) -> KDTree:
         # Many settings share an angle. A median would cut at that very value, and each search would go both ways.

@@ -46,10 +46,10 @@ class Platform:
     """A platform as it is now. `config` fills in what it leaves out.
 
     Attributes:
-        hardware: What it is taken to be.
+        hardware: The chip that its record and the config describe.
         calibration: The figures that it publishes, as JSON.
         payload_version: Of the jobs that it is sent.
-        calibrating: Whether it is, in which case nothing is sent.
+        calibrating: Whether it is being calibrated, in which case nothing is sent.
     """
 
     def __init__(self, connection: Connection, config: Hardware | None) -> None:
@@ -85,7 +85,7 @@ class Platform:
         if fields := [f"'{field}'" for field, lacks in lacking.items() if lacks]:
             raise CloudError(
                 f"Cannot tell what {self.name} is: we need {' and '.join(fields)}, which its record lacks. "
-                "Give a hardware config (--hardware) to fill that in, or run again later."
+                "Give a config as `hardware` to fill that in, or run again later."
             )
         usual = Noise() if config is None else config.noise
         if not real:  # A chip's simulator has the chip's source, but neither its mesh nor its detectors.
@@ -118,8 +118,8 @@ class Platform:
             )
         if sweep.samples is not None and sweep.samples.max() > self._most_samples:
             raise HardwareError(
-                f"{self.name} gives {self._most_samples:,.0f} samples a setting at most, and "
-                f"{sweep.samples.max():,} were asked. Lower samples."
+                f"{self.name} gives {self._most_samples:,.0f} samples per setting at most, and "
+                f"{sweep.samples.max():,} were asked. Lower `samples`."
             )
         self.require_outputs(sweep.circuit)
         limits = self._constraints.model_dump(exclude_none=True)
@@ -187,7 +187,7 @@ def _capabilities(specs: Specs) -> dict[str, Any]:
 
 
 def _noise(perfs: Perfs, usual: Noise, modes: int) -> Noise:
-    """The published figures, with `usual` for each that is missing."""
+    """The noise that `perfs` publishes, with the figure in `usual` for each that is missing."""
     g2 = usual.g2 if perfs.g2 is None else perfs.g2 / 100
     transmittance = (perfs.transmittance or 0) / 100
     published = (perfs.per_mode and perfs.per_mode.t_out) or []
@@ -206,7 +206,7 @@ def _noise(perfs: Perfs, usual: Noise, modes: int) -> Noise:
 
 
 def calibration_warning(now: Hardware, config: Hardware | None) -> str | None:
-    """A sentence, if the day's figures lie well outside the usual drift around the config's."""
+    """A warning if the day's figures lie well outside the usual drift around the config's, and else None."""
     if config is None:
         return None
     day, usual = now.noise, config.noise

@@ -18,7 +18,7 @@ class Order:
     """Settings of one circuit with one input, and how much to buy of each."""
 
     key: str
-    """From `purchase_key`."""
+    """The `purchase_key` of the circuit."""
     names: tuple[str, ...]
     angles: np.ndarray
     """(settings, names), in radians."""
@@ -36,7 +36,7 @@ class Order:
         return replace(self, angles=self.angles[rows], samples=self.samples[rows], shots=self.shots[rows])
 
     def divided(self, parts: np.ndarray) -> Self:
-        """With each setting's samples and shots divided by its `parts`, and rounded up."""
+        """This order, with each setting's samples and shots divided by its `parts` and rounded up."""
         return replace(self, samples=-(-self.samples // parts), shots=-(-self.shots // parts))
 
 
@@ -44,7 +44,7 @@ class Results(NamedTuple):
     """The raw counts of the settings that a job finished."""
 
     rows: np.ndarray
-    """(finished,): their places in the job's order, ascending."""
+    """(finished,): each finished setting's row in the job's order, ascending."""
     shots: np.ndarray
     """(finished,): the shots that each used, or its ceiling where that was not reported."""
     patterns: np.ndarray
@@ -54,7 +54,7 @@ class Results(NamedTuple):
 
     @classmethod
     def of(cls, found: dict[int, dict[tuple[int, ...], int]], shots: np.ndarray, modes: int) -> Self:
-        """From counts by pattern for each finished place, and the shots of all the places."""
+        """Build results from the counts by pattern of each finished row, and the shots of every row."""
         rows = sorted(found)
         columns = {pattern: i for i, pattern in enumerate({pattern: None for row in rows for pattern in found[row]})}
         counts = np.zeros((len(rows), len(columns)), dtype=np.int64)
@@ -74,38 +74,36 @@ class Job(NamedTuple):
     url: str
     modes: int
     shots: int
-    """The most that it can use, until it ends. Then what it used, as far as is known."""
+    """The most shots that the job can use until it ends, and then the shots that it is known to have used."""
     sent: str
     collected: str | None
     calibration: str
     """The platform's own figures when the job was sent, as JSON."""
     message: str
     noise: str
-    """What those were taken to mean, with the config's for any that was missing, as JSON."""
+    """The `Noise` that those figures give, with the config's for any that was missing, as JSON."""
     payload_version: int | None
     settings: int
-    """Those that it holds, until it ends. Then those that it finished."""
+    """The number of settings ordered until the job ends, and then the number that it finished."""
     largest_shots: int
-    """The largest ceiling among its settings."""
+    """The largest `max_shots` among the job's settings."""
     duration: float | None
-    """Its seconds on the chip, if the platform gave them."""
+    """The job's seconds on the chip, if the platform gave them."""
 
     @property
     def credits(self) -> float:
-        """By the unofficial rule of `job_credits`."""
+        """The job's price, by the unofficial rule of `job_credits`."""
         return job_credits(min(self.shots, self.largest_shots))
 
     def read_noise(self) -> Noise:
         return Noise.model_validate_json(self.noise)
 
 
-class Holding(NamedTuple):
-    """One job's settings, as a run that wants them sees them."""
+class StoredOrder(NamedTuple):
+    """A job's order as the journal holds it, with the job's name and state."""
 
     job: str
     state: str
-    angles: np.ndarray
-    image: np.ndarray | None
-    samples: np.ndarray
+    order: Order
     finished: np.ndarray
-    """(settings,): whether each has counts."""
+    """(settings,): whether each setting has counts."""

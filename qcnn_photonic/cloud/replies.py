@@ -100,18 +100,18 @@ class _Sweep(Reply):
 
 
 def fault_in(error: ValidationError) -> str:
-    """Names the first field that we need and did not get. It quotes nothing that the server sent."""
+    """Name the first required field that a reply lacks, without quoting anything that the server sent."""
     fields = [part for part in error.errors()[0]["loc"] if isinstance(part, str)]
     return f"we need the field '{'.'.join(fields)}', which is missing or unusable" if fields else "it is no JSON object"
 
 
-def is_words(results: str) -> bool:
+def is_error_text(results: str) -> bool:
     """Whether a job's results are the text of an error, as a failed job's are."""
     return not results.lstrip().startswith("{")
 
 
 def decode(text: str, order: Order, modes: int) -> Results:
-    """The counts in a sweep's results. Raises ValueError unless they are for settings of `order`."""
+    """Read the counts in a sweep's results. Raise ValueError unless they belong to settings of `order`."""
     try:
         rows = _Sweep.model_validate(json.loads(text)).results_list
     except ValidationError as error:

@@ -78,7 +78,7 @@ def read_results(modes: int, rows: bytes, shots: bytes, patterns: bytes, count_b
 
 
 def migrate(db: sqlite3.Connection) -> None:
-    """Format 1 to 2. Its jobs, settings and counts all stay, under a key that no run asks for."""
+    """Convert a journal of format 1. Its jobs, settings and counts all stay, under a key that no run asks for."""
     db.row_factory = sqlite3.Row
     jobs = [dict(row) for row in db.execute("SELECT * FROM jobs ORDER BY rowid")]
     rows = db.execute("SELECT * FROM settings ORDER BY job, id").fetchall()

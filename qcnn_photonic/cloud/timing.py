@@ -9,15 +9,15 @@ from .records import Job
 
 JOBS_REMEMBERED = 20
 
-_TRUST = 10.0
-"""Seconds. The config weighs as much as a job of this length, so one full job outweighs it."""
+_PRIOR_SECONDS = 10.0
+"""The config weighs as much as a job of this many seconds, so one full job outweighs it."""
 
 _CLOSE_ENOUGH = 0.05
-"""The spare time in each job covers an error of this size, and a quote should not change for it."""
+"""A relative error of this size fits in each job's spare time, so a quote should not change for it."""
 
 
 def learned(hardware: Hardware, jobs: Sequence[Job], job_seconds: float) -> Hardware:
-    """`hardware`, with the time for a setting and the clock that fit those jobs' durations.
+    """Return `hardware` with the time per setting and the clock that fit the durations of `jobs`.
 
     A job's time is a·fixed + b·counting, where the config gives `fixed` for its settings and `counting` for its
     shots. a and b are fitted by least squares, and each stays at 1 unless the jobs tell otherwise.
@@ -31,7 +31,8 @@ def learned(hardware: Hardware, jobs: Sequence[Job], job_seconds: float) -> Hard
         return hardware
     clock = hardware.clock_mhz
     if hardware.seconds_per_setting:
-        factors = np.linalg.lstsq(np.vstack([expected, _TRUST * np.eye(2)]), np.append(taken, [_TRUST] * 2))[0]
+        prior = _PRIOR_SECONDS * np.eye(2)
+        factors = np.linalg.lstsq(np.vstack([expected, prior]), np.append(taken, prior.diagonal()))[0]
         fixed, counting = factors.clip(0.1, 100).tolist()
         each, clock = hardware.seconds_per_setting * fixed, clock and clock / counting
     else:  # Nothing is known of this platform, so there is no figure to scale.

@@ -110,7 +110,7 @@ def test_the_platform_overrides_the_config_which_fills_in_the_rest(serve):
     [
         ({"max_mode_count": 8}, "routed", "needs 12 modes"),
         ({"max_photon_count": 1}, "probed", "cannot run this circuit"),
-        ({"max_sample_count": 100}, "probed", "Lower samples"),
+        ({"max_sample_count": 100}, "probed", "Lower `samples`"),
         ({}, "adaptive", "no feed-forward"),
     ],
 )

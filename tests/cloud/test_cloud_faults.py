@@ -229,7 +229,7 @@ def test_a_job_that_the_platform_has_forgotten_can_be_discarded(cloud):
         ("create", 403, "No permission to use platform qpu:ascella", AccessError, "token is valid.*plan"),
         ("details", 403, "No permission to use platform", AccessError, "token is valid.*plan"),
         ("create", 403, "Platform qpu:ascella is locked", AccessError, "token is not at fault.*plan"),
-        ("create", 400, "max_shots is too large", CloudError, "Nothing was charged.*lower samples"),
+        ("create", 400, "max_shots is too large", CloudError, "Nothing was charged.*lower `samples`"),
         ("create", 401, "Unauthorized", CreditError, "Add credit"),
         ("create", 401, "Not enough credits for this token", CreditError, "Add credit"),
         ("create", 400, "This emulator dislikes it", CloudError, "This emulator dislikes it.*Nothing was charged"),

@@ -24,7 +24,7 @@ from qcnn_photonic.cli import app
 from qcnn_photonic.cloud.errors import JournalError, StillRunning
 from qcnn_photonic.cloud.journal import Journal
 from qcnn_photonic.cloud.keys import purchase_key
-from qcnn_photonic.cloud.shortfall import Needs
+from qcnn_photonic.cloud.shortfall import Purchases
 from qcnn_photonic.training import Recipe, fit
 
 V1, V2 = (Path(__file__).parents[1] / "fixtures" / f"journal-v{version}.db" for version in (1, 2))
@@ -189,13 +189,13 @@ def test_a_stored_journal_opens_whole(tmp_path, fixture):
 
 def test_a_version_2_journal_serves_what_it_holds(tmp_path):
     journal, key = Journal(shutil.copy(V2, tmp_path)), purchase_key(*SCOPE, CIRCUIT)
-    readings = Needs(journal, key, [sweep([0.25, -1.5], [0.5, 0])]).readings(0)
+    readings = Purchases(journal, key, [sweep([0.25, -1.5], [0.5, 0])]).readings(0)
     assert readings.counts.tolist() == [[10, 90, 0], [0, 70, 30]]
     assert readings.pairs == pytest.approx(np.array([3600, 3900]) * 0.05 / 1.95)
     assert (readings.efficiencies.tolist(), readings.maybe_balanced.tolist()) == ([[0.75, 1.25]] * 2, [False, True])
-    shortfall = Needs(journal, key, [sweep([0.5, 0], [0.75, 0])]).shortfall(0.05)
+    shortfall = Purchases(journal, key, [sweep([0.5, 0], [0.75, 0])]).shortfall(0.05)
     assert (shortfall.running, shortfall.to_buy) == ({"qcnn-c"}, [])
-    assert (journal.first_seed(0), journal.trails("run", 3)["trail"].tolist()) == (7, [0.5, -2])
+    assert (journal.first_seed(0), journal.retrace("run", 3, np.array([0.5001, -2])).tolist()) == (7, [0.5, -2])
 
 
 @pytest.mark.parametrize("by", ["a run", "jobs collect"])

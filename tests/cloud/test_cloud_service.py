@@ -97,7 +97,7 @@ def test_a_simulator_does_not_inherit_its_chips_mesh_and_detectors(serve):
 def test_a_chip_with_no_config_must_publish_what_we_need(serve, without, field):
     cloud = serve(PURE.model_copy(update={"name": "unheard-of"}))
     publish(cloud, record("ascella", without))
-    with pytest.raises(CloudError, match=f"{re.escape(field)}.*--hardware"):
+    with pytest.raises(CloudError, match=f"{re.escape(field)}.*`hardware`"):
         cloud.backend(hardware=None)
 
 

@@ -97,7 +97,7 @@ def test_plain_http_to_a_remote_host_is_refused_before_any_request(sent, url):
     "url", ["http://127.0.0.1@cloud.invalid", "http://127.0.0.1\\@cloud.invalid", "ftp://x.invalid"]
 )
 def test_a_url_that_could_be_misread_is_refused(sent, url):
-    with pytest.raises(InputError, match="url must look like"):
+    with pytest.raises(InputError, match="`url` must look like"):
         connect(url)
     assert not sent
 

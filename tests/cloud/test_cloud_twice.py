@@ -13,11 +13,11 @@ from sklearn.datasets import load_digits
 from qcnn_photonic import QCNNClassifier, QConv, QDense, QLoad, QMerge
 from qcnn_photonic.chip.circuit import Circuit, Phase, Splitter
 from qcnn_photonic.cloud.errors import JournalError
-from qcnn_photonic.cloud.keys import TOLERANCE, Space
+from qcnn_photonic.cloud.keys import TOLERANCE, SettingSpace
 from qcnn_photonic.errors import QCNNError
 from qcnn_photonic.training import Recipe, fit
 
-SPACE = Space(Circuit((Splitter(0, "a"), Phase(1, "b")), (0, 1), (), (0, 1), False))
+SPACE = SettingSpace(Circuit((Splitter(0, "a"), Phase(1, "b")), (0, 1), (), (0, 1), False))
 
 
 def matched(wanted, held):

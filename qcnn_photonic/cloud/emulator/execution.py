@@ -30,7 +30,7 @@ class Chip:
 
     Attributes:
         balanced: Whether it evens out its outputs, where the request allows.
-        mesh: Stands for this chip's own flaws. With it, a setting has the same mesh error whenever it is run.
+        mesh: The seed of this chip's mesh errors. With it, a setting has the same mesh error whenever it is run.
     """
 
     hardware: Hardware
@@ -55,7 +55,7 @@ class Chip:
             yield _Chances(_pair_states(modes), chances[np.triu_indices(modes)], 2)
 
     def _perceval(self, request: JobRequest, settings: list[Values]) -> Iterator[_Chances]:
-        """Without the mesh error, which is defined for two photons."""
+        """Simulate the settings on Perceval, without the mesh error, which is defined only for two photons."""
         probs, efficiencies = slos(self.hardware.noise), self.hardware.noise.efficiencies(request.experiment.m)
         for iteration, values in zip(request.iterations, settings, strict=True):
             experiment = variant(request.experiment, iteration)
@@ -127,6 +127,6 @@ def _columns(experiment: pcvl.Experiment, settings: list[Values]) -> np.ndarray:
 
 @lru_cache(maxsize=4)
 def _pair_states(modes: int) -> list[Any]:
-    """In the order of `np.triu_indices`."""
+    """The Fock states of two photons, in the order of `np.triu_indices`."""
     patterns = np.eye(modes, dtype=int)[np.array(np.triu_indices(modes))].sum(0)
     return [pcvl.FockState(pattern) for pattern in patterns.tolist()]

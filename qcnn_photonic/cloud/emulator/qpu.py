@@ -23,7 +23,7 @@ class JobRequest:
     experiment: pcvl.Experiment
     command: str
     defaults: dict[str, Any]
-    """What holds for an iteration that does not say otherwise."""
+    """The values that an iteration takes where it gives none of its own."""
     iterations: list[dict[str, Any]]
     is_sweep: bool
     context: dict[str, Any] | None
@@ -86,7 +86,7 @@ def _specs(hardware: Hardware, payload_version: int, balanced: bool) -> dict[str
 
 
 def read_request(payload: dict[str, Any], hardware: Hardware, payload_version: int) -> JobRequest:
-    """Raises if a QPU like `hardware` would refuse the job. One that speaks version 2 reads version 1 too."""
+    """Read a job's payload, or raise if a QPU like `hardware` would refuse it."""
     if payload_version == 2 and "computation" in payload:
         work = deserialize(payload["computation"])
         experiment, sweep, raw = work.experiment, getattr(work, "iterations", []), "mitigations" in payload
@@ -132,7 +132,7 @@ _SETTERS = {
 
 
 def variant(experiment: pcvl.Experiment, iteration: dict[str, Any]) -> pcvl.Experiment:
-    """The experiment as an iteration changes it, bar the angles. The same object, if it changes nothing else."""
+    """The experiment with an iteration's input, photon filter and post-selection. It is copied only if it changes."""
     for key in _SETTERS.keys() & iteration.keys():
         experiment = deepcopy(experiment)
         getattr(experiment, _SETTERS[key])(iteration[key])

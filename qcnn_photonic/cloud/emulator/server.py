@@ -35,7 +35,7 @@ class EmulatedJob:
     created: float = field(default_factory=time.time)
     rows: list[dict[str, Any]] = field(default_factory=list)
     seconds: float = 0.0
-    """What it would have taken on the chip."""
+    """The time that the job would have taken on the chip."""
 
 
 class _Quiet(WSGIRequestHandler):
@@ -98,7 +98,7 @@ class Emulator:
         try:
             listener = socket.create_server(("127.0.0.1", port))  # werkzeug would exit if the port is taken.
         except OSError as error:
-            raise InputError(f"Cannot serve on port {port}: {error.strerror}. Choose another --port.") from None
+            raise InputError(f"Cannot serve on port {port}: {error.strerror}. Choose another `port`.") from None
         with listener:
             self._server = make_server("127.0.0.1", port, self.app, True, request_handler=_Quiet, fd=listener.fileno())
         self.url = f"http://127.0.0.1:{self._server.port}"
