@@ -24,7 +24,7 @@ def reclaim_ctrl_c() -> None:
 
 @contextmanager
 def lending_ctrl_c() -> Iterator[None]:
-    """Around a simulation, which raises KeyboardInterrupt itself, in whichever thread it runs."""
+    """Let a simulation handle Ctrl-C in whichever thread it runs, and take the handler back afterwards."""
     before = _get(signal.SIGINT)
     try:
         yield

@@ -1,16 +1,16 @@
 """Input past these limits is refused before any work is done on it. docs/limits.md lists them."""
 
 SIDE = 512
-"""Pixels along one side of a model's input."""
+"""The most pixels along one side of a model's input."""
 
 REGISTERS = 4
-"""Photons: one for each spatial axis, and one for the channels if there are several."""
+"""The most photons: one for each spatial axis, and one for the channels if there are several."""
 
 PIXELS = 2**20
-"""Values in one input, over all its axes and channels."""
+"""The most values in one input, over all its axes and channels."""
 
 DENSE_MODES = {2: 512, 3: 80, 4: 28}
-"""Modes of the dense stage, by the number of photons."""
+"""The most modes of the dense stage, by the number of photons."""
 
 DENSE_STATES = 4096
 """With three or four photons, the product of the registers' sizes at the dense stage. Work grows with its square."""
@@ -19,7 +19,7 @@ STAGES = 64
 CLASSES = 10_000
 
 GATES = 200_000
-"""Beam splitters in all the conv stages."""
+"""The most beam splitters in all the conv stages."""
 
 MESH_ENTRIES = 2**28
 """Columns of gates × modes², the size of the simulator's largest table."""
@@ -28,13 +28,13 @@ WEIGHTS = 2**27
 """Outcomes × classes, the size of the readout."""
 
 SETTINGS = 1_000_000
-"""Chip settings in one forward or backward pass."""
+"""The most chip settings in one forward or backward pass."""
 
 SAMPLES = 10**12
 SEED = 2**32 - 1
 
 FILE_BYTES = 2**31
-"""A model or data file, on disk or once unpacked."""
+"""The size of a model or data file, on disk or once unpacked."""
 
 CONFIG_BYTES = 2**16
-"""A hardware config or a stage list."""
+"""The size of a hardware config or a stage list."""

@@ -11,7 +11,7 @@ _LOCK = threading.Lock()
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """For building a model. It draws from torch's one global generator, which is afterwards as it was.
+    """Seed torch's one global generator while a model is built, and restore it afterwards.
 
     Only one thread is inside at a time, since a Dask worker has several.
     """

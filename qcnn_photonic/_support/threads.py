@@ -1,4 +1,4 @@
-"""Only as many threads as help.
+"""Limits torch and numpy to as many threads as help.
 
 On small arrays a second thread gains nothing. It also spins while it waits for work, so that when another
 process holds a core, each call takes many times as long.

@@ -1,4 +1,4 @@
-"""Stages in, Program out. Nothing else in the package knows what a stage means."""
+"""Compiles stages to a Program. Nothing else in the package knows what a stage means."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,10 +20,10 @@ def compile_stages(
     input_shape: Sequence[int], stages: Sequence[Stage], convention: Convention, channels: int = 1
 ) -> Program:
     """Check that `stages` fit inputs of the spatial `input_shape` with `channels` channels, and lay out their gates."""
-    channels = whole_number("channels", channels, 1, limits.SIDE)
+    channels = whole_number("`channels`", channels, 1, limits.SIDE)
     image = _checked_shape(input_shape, channels)
     if convention not in ("ry", "rx"):
-        raise InputError(f'convention must be "ry" or "rx"; got {brief(convention)}.')
+        raise InputError(f'`convention` must be "ry" or "rx"; got {brief(convention)}.')
     _check_order(stages)
     compiler = _Compiler(image, stages, (*image, channels) if channels > 1 else image)
     front = tuple(compiler.step(position, stage) for position, stage in enumerate(stages[:-1]))
@@ -31,14 +31,14 @@ def compile_stages(
 
 
 def _checked_shape(shape: Sequence[int], channels: int) -> Shape:
-    expected = "input_shape must be (height, width), (1, length) or (depth, height, width)"
+    expected = "`input_shape` must be (height, width), (1, length) or (depth, height, width)"
     if not isinstance(shape, tuple | list):
         raise InputTypeError(f"{expected}; got {brief(shape)}.")
     if not 2 <= len(shape) <= limits.REGISTERS - (channels > 1):
         raise InputError(f"{expected}, with {limits.REGISTERS} axes at most, channels included; got {brief(shape)}.")
-    sides = tuple(whole_number("A side of input_shape", side, 1, limits.SIDE) for side in shape)
+    sides = tuple(whole_number("A side of `input_shape`", side, 1, limits.SIDE) for side in shape)
     if len(sides) > 2 and 1 in sides:
-        raise InputError(f"{expected}, with no channels (pass those as channels=); got {sides}.")
+        raise InputError(f"{expected}, with no channels (pass those as `channels`); got {sides}.")
     if prod(sides) * channels > limits.PIXELS:
         raise InputError(f"An input can have {limits.PIXELS:,} values; got {prod(sides) * channels:,}. Shrink it.")
     return sides
@@ -46,7 +46,7 @@ def _checked_shape(shape: Sequence[int], channels: int) -> Shape:
 
 def _check_order(stages: Sequence[Stage]) -> None:
     if not isinstance(stages, list | tuple):
-        raise InputTypeError(f"stages must be a list, its text, or None; got {brief(stages)}.")
+        raise InputTypeError(f"`stages` must be a list, its text, or None; got {brief(stages)}.")
     if not 0 < len(stages) <= limits.STAGES:
         raise InputError(f"Expected 1 to {limits.STAGES} stages, ending in QDense(); got {len(stages)}.")
     for position, stage in enumerate(stages):
@@ -153,7 +153,7 @@ class _Compiler:
             left, whole = left * (k - 1), whole * k
         larger = "×".join(str(1 if side == 1 else -(-side // step) * step) for side in self.image)
         smaller = "×".join(str(1 if side == 1 else max(side // step, 1) * step) for side in self.image)
-        how = " (--size)" if len(self.image) == 2 else ". input_shape has no channels: pass those as channels="
+        how = " with `size` as you load them" if len(self.image) == 2 else ". Pass any channel axis as `channels`"
         return (
             f"kernel_size must divide each spatial one ({f'{kernels} would' if kernels else 'no kernel does'}). "
             f"To keep these stages, resample the {'×'.join(map(str, self.image))} images "

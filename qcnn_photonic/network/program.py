@@ -49,7 +49,7 @@ class Conv:
     angle_names: tuple[str, ...]
     shape: Shape
     gates: tuple[tuple[Gate, ...], ...]
-    """For each register. One that the stage leaves alone has none."""
+    """The gates of each register. One that the stage leaves alone has none."""
     kernel_size: int
     stride: int
     """A register's gates are those of its first `kernel_size` modes, and then the same again every `stride` modes."""

@@ -23,7 +23,7 @@ class _Value:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.arguments().items())})"
 
     def short(self) -> str:
-        """As `--stages` takes it, without the names of the arguments that have no default."""
+        """The stage as `parse_stages` reads it, without the names of the arguments that have no default."""
         required = {f.name for f in fields(self) if f.default is MISSING}  # type: ignore[arg-type]
         given = (repr(value) if name in required else f"{name}={value!r}" for name, value in self.arguments().items())
         return f"{type(self).__name__}({', '.join(given)})"

@@ -30,7 +30,7 @@ def evaluate(
         on, pulled, on_outcomes, found = steps.pulled_back, steps.halfway, weights, steps.features
         d_features = Features(xp.mm(d_result, on.chances), xp.mm(d_result, on.exchange))
         given = Features(xp.mm(d_result.T, found.chances), xp.mm(d_result.T, found.exchange))
-        d_weights, pushed = closed_form.first_two_lines(xp, layout, tables, given)
+        d_weights, pushed = closed_form.direct_and_exchange(xp, layout, tables, given)
 
     n, p, m = pushed.shape
     d_row_exits = xp.bmm(pushed[:, m:], on.exchange.reshape(n, m, m)).sum(0)

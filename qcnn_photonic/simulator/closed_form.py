@@ -14,9 +14,9 @@ indistinguishability, an outcome's probability is the sum over its one or two or
     + V Re( psi[m,n] psi*[n,m] + Σ b[m,g] b*[n,g] beta[g,n,m] + Σ alpha[f,m,n] c[f,n] c*[f,m] )
     + V Re Σ |e[f,g]|² alpha[f,m,n] beta[g,n,m]
 
-`features` takes from each image all that this is linear in: the squares of its amplitudes, and the sum in the second
-line. `outcomes` is that linear map, and `pull_back` is its transpose. Each function also returns the intermediate
-results that `adjoint` reads.
+The lines are the direct term, the exchange term, and the double click's exchange term. `features` takes from each
+image all that they are linear in: the squares of its amplitudes, and the exchange term. `outcomes` is that linear map,
+and `pull_back` is its transpose. Each function also returns the intermediate results that `adjoint` reads.
 """
 
 from collections.abc import Sequence
@@ -39,9 +39,9 @@ class Tables(NamedTuple):
     column_exits: Array
     """(P, M): the chance of leaving by each output, for a photon first found at each place."""
     alpha: Array
-    """(F, O): at the two modes of each outcome, times its number of orders and V."""
+    """(F, O): alpha at the two modes of each outcome, times its number of orders and V."""
     beta: Array
-    """(F, O): at the two modes of each outcome, conjugated."""
+    """(F, O): beta at the two modes of each outcome, conjugated."""
     branches: Array
     """(branches, M): the amplitudes of the last photon injected in each chain of clicks."""
     branch_weights: Array | float
@@ -58,7 +58,7 @@ class TableSteps(NamedTuple):
 
 
 def tabulate(xp: Library, layout: Layout, matrices: Sequence[Array], v: float) -> tuple[Tables, TableSteps]:
-    """`matrices` are each conv's, and then the dense stage's."""
+    """Build the tables from the matrix of each conv, and then that of the dense stage."""
     *convs, dense = matrices
     m, pairs = len(dense), layout.pairs
     paths = follow(xp, layout.front, convs, dense[layout.entrance], 2)
@@ -94,12 +94,12 @@ class Features(NamedTuple):
     chances: Array
     """(n, P²): the squares of psi, b, c and e."""
     exchange: Array
-    """(n, M²): the second line."""
+    """(n, M²): the exchange term."""
 
 
 class ImageSteps(NamedTuple):
     pixels: Array
-    """(B · H, W)."""
+    """(B · H, W): the images' rows."""
     columns_done: Array
     """(B, H, P): the amplitudes once the column photon has gone to its places."""
     amplitudes: Array
@@ -111,7 +111,7 @@ class ImageSteps(NamedTuple):
 
 
 def features(xp: Library, layout: Layout, tables: Tables, images: Array) -> tuple[Features, ImageSteps]:
-    """For (B, H, W) images."""
+    """The features of (B, H, W) images."""
     (batch, h, w), (p, m) = images.shape, tables.row_exits.shape
     pixels = like(images.reshape(batch * h, w), tables.columns)
     columns_done = xp.mm(pixels, tables.columns).reshape(batch, h, p)
@@ -130,7 +130,7 @@ def features(xp: Library, layout: Layout, tables: Tables, images: Array) -> tupl
 
 
 def sum_orders(xp: Library, pairs: Pairs, ordered: Array) -> Array:
-    """From (n, M²) values of ordered pairs to (n, O) sums over each outcome's orders."""
+    """Sum (n, M²) values of ordered pairs over the orders of each outcome, which gives (n, O)."""
     return (xp.take(ordered, pairs.forwards, 1) + xp.take(ordered, pairs.backwards, 1)) * pairs.half_orders
 
 
@@ -140,8 +140,8 @@ def both_clicked(tables: Tables, given: Features) -> Array:
     return given.chances.reshape(len(given.chances), p, p)[:, m:, m:]
 
 
-def first_two_lines(xp: Library, layout: Layout, tables: Tables, given: Features) -> tuple[Array, Array]:
-    """Their (n, O) share of the probabilities, and the (n, P, M) chances once the column photon has left."""
+def direct_and_exchange(xp: Library, layout: Layout, tables: Tables, given: Features) -> tuple[Array, Array]:
+    """The (n, O) sum of those two terms, and the (n, P, M) chances once the column photon has left."""
     n, (p, m) = len(given.chances), tables.row_exits.shape
     halfway = xp.mm(given.chances.reshape(n * p, p), tables.column_exits).reshape(n, p, m)
     direct = xp.bmm(tables.row_exits.T, halfway).reshape(n, m * m)
@@ -149,15 +149,15 @@ def first_two_lines(xp: Library, layout: Layout, tables: Tables, given: Features
 
 
 def outcomes(xp: Library, layout: Layout, tables: Tables, given: Features) -> tuple[Array, Array]:
-    """(n, O) probabilities, and the intermediate result of `first_two_lines`."""
-    found, halfway = first_two_lines(xp, layout, tables, given)
+    """The (n, O) probabilities, and the intermediate result of `direct_and_exchange`."""
+    found, halfway = direct_and_exchange(xp, layout, tables, given)
     return found + double_click.by_outcome(xp, tables.alpha, tables.beta, both_clicked(tables, given)), halfway
 
 
 def pull_back(xp: Library, layout: Layout, tables: Tables, weights: Array) -> tuple[Features, Array]:
-    """From (n, O) weights on outcomes to weights on the features, and (n, P, M) ones on the row photon's places.
+    """Turn (n, O) weights on outcomes into weights on the features, and (n, P, M) ones on the row photon's places.
 
-    A readout that is pulled back this way pays for the first and third lines once a class, not once an image.
+    A readout that is pulled back this way pays for the direct term and the double click per class, not per image.
     """
     n, (p, m) = len(weights), tables.row_exits.shape
     on_pairs = xp.take(weights, layout.pairs.outcome_of, 1)

@@ -47,7 +47,7 @@ class _Product(NamedTuple):
     summed_first: tuple[int, ...]
     """The permutation that puts those axes first."""
     shape: Shape
-    """Of the product, without its last axis."""
+    """The shape of the product, without its last axis."""
     as_target: tuple[int, ...]
 
     @classmethod
@@ -65,7 +65,7 @@ class _Product(NamedTuple):
 
 
 class Contractions:
-    """For registers that the front leaves with `shape` modes and that many `detectors`, and `modes` dense modes."""
+    """The edges for registers left with `shape` modes and that many `detectors`, before `modes` dense modes."""
 
     def __init__(self, shape: Shape, detectors: Sequence[int], modes: int) -> None:
         registers = range(len(shape))
@@ -125,7 +125,7 @@ def _pairs(registers: Sequence[int], clicked: Sequence[int]) -> str:
 
 
 def _leaving(shape: Shape) -> list[Edge]:
-    """The largest registers leave first, which keeps the nodes small."""
+    """The edges that send photons to outputs. The largest registers leave first, which keeps the nodes small."""
     order = sorted(range(len(shape)), key=lambda r: -shape[r])
 
     def node(conjugates: Sequence[int]) -> str:

@@ -1,4 +1,4 @@
-"""The third line of `closed_form`, where both photons clicked: Σ clicks[i,f,g] alpha[f,o] beta[g,o] weights[i,o].
+"""The exchange term of `closed_form` where both photons clicked: Σ clicks[i,f,g] alpha[f,o] beta[g,o] weights[i,o].
 
 There are n rows i, which are images or classes. It has more terms than all the rest, so it is taken in the order
 with the smaller intermediate: alpha with beta first if n > F. It is also taken a block of outcomes at a time, which
@@ -10,10 +10,10 @@ from torch import Tensor
 from .libraries import Array, Library, like
 
 BLOCK_VALUES = 2**19
-"""In a block's intermediate on a CPU. A GPU gains from few calls, and takes 256 times as many."""
+"""The most values in a block's intermediate on a CPU. A GPU gains from few calls, and takes 256 times as many."""
 
 NARROWEST_BLOCK = 256
-"""Outcomes. Narrower matrix products are slow."""
+"""The fewest outcomes in a block. Narrower matrix products are slow."""
 
 
 def _blocks(n: int, alpha: Array, beta: Array, *others: Array) -> list[tuple[Array, ...]]:
@@ -45,7 +45,7 @@ def _with_alpha(weights: Array, alpha: Array) -> Array:
 
 
 def by_outcome(xp: Library, alpha: Array, beta: Array, clicks: Array) -> Array:
-    """(n, O): the sum without the weights, for (n, F, F) clicks."""
+    """The (n, O) sum without the weights, for (n, F, F) clicks."""
     (n, f, _), clicks = clicks.shape, like(clicks, beta)
     if n > f:
         flat = clicks.reshape(n, f * f)
@@ -54,7 +54,7 @@ def by_outcome(xp: Library, alpha: Array, beta: Array, clicks: Array) -> Array:
 
 
 def by_click(xp: Library, alpha: Array, beta: Array, weights: Array) -> Array:
-    """(n, F, F): the sum without the clicks, for (n, O) weights."""
+    """The (n, F, F) sum without the clicks, for (n, O) weights."""
     n, f = len(weights), len(alpha)
     total: Array = None
     for a, b, w in _blocks(n, alpha, beta, weights):
@@ -66,7 +66,7 @@ def by_click(xp: Library, alpha: Array, beta: Array, weights: Array) -> Array:
 def gradients(
     xp: Library, alpha: Array, beta: Array, clicks: Array, weights: Array, of_weights: bool
 ) -> tuple[Array, Array, Array | None]:
-    """Of alpha and of beta, for real gates. If asked, also of the weights, which is `by_outcome`."""
+    """The gradients of alpha and beta for real gates, and if asked that of the weights, which is `by_outcome`."""
     (n, f, _), d_alpha, d_beta, d_weights = clicks.shape, [], [], []
     flat = clicks.reshape(n, f * f)
     for a, b, w in _blocks(n, alpha, beta, weights):

@@ -12,9 +12,9 @@ from .factors import Factors
 
 
 def encode(x: Tensor, shape: Shape, dtype: torch.dtype, channels: int = 1) -> Tensor:
-    """(B, channels, *shape) pixels as (B, *registers) amplitudes of unit norm, in `dtype` or a wider one."""
+    """Encode (B, channels, *shape) pixels as (B, *registers) amplitudes of unit norm, in `dtype` or a wider one."""
     if not isinstance(x, Tensor):
-        raise InputTypeError(f"Expected a torch tensor of images; got {type(x).__name__}. Use torch.as_tensor.")
+        raise InputTypeError(f"Expected a torch tensor of images; got {type(x).__name__}. Use `torch.as_tensor`.")
     if x.shape[1:] != (channels, *shape):
         expected = ", ".join(map(str, (channels, *shape)))
         raise InputError(f"Expected images of shape (batch, {expected}); got {tuple(x.shape)}.")

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._support.torch_private import any_autocast, transformed
+from .._support.torch_private import transformed
 from ..errors import InputError
 from ..network.program import Program
 from .factors import Factors
@@ -19,7 +19,7 @@ from .two_photons import TwoPhotons
 
 
 class Engine:
-    """`angles` are always one vector for each stage that has any."""
+    """The simulator of one Program. Its methods take `angles` as one vector for each stage that has any."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -37,11 +37,11 @@ class Engine:
 
     @property
     def bytes_per_image(self) -> int:
-        """About how much a training step in float32 holds for each image. Inference holds half as much."""
+        """About how much memory a training step in float32 holds per image. Inference holds half as much."""
         return 4 * self._photons.values_per_image
 
     def probabilities(self, images: Tensor | Factors, angles: Sequence[Tensor], v: float = 1.0) -> Tensor:
-        """(B, outcomes), for (B, *registers) inputs of unit norm or their factors, at indistinguishability `v`."""
+        """The (B, outcomes) probabilities of (B, *registers) unit images or factors, at indistinguishability `v`."""
         found = self._run(images, angles, None, v)
         # Rounding can leave -1e-10, whose logarithm is NaN. This lifts it to zero and keeps the derivatives.
         found = found - found.detach().clamp(max=0) if found.requires_grad or transformed() else found.relu_()
@@ -50,7 +50,7 @@ class Engine:
         return _divided(found, found.sum(1, keepdim=True)) if self._conditional else found
 
     def project(self, images: Tensor | Factors, angles: Sequence[Tensor], weights: Tensor, v: float = 1.0) -> Tensor:
-        """`probabilities(...) @ weights.T`. For a batch larger than the number of weights' rows, it costs less."""
+        """Compute `probabilities(...) @ weights.T`, more cheaply if the batch has more rows than the weights."""
         if (images.rows if isinstance(images, Factors) else images).shape[0] < weights.shape[0]:
             return torch.nn.functional.linear(self.probabilities(images, angles, v), weights)
         if not self._conditional:
@@ -64,9 +64,10 @@ class Engine:
     def _run(self, images: Tensor | Factors, angles: Sequence[Tensor], weights: Tensor | None, v: float) -> Tensor:
         last = angles[-1]
         if last.dtype not in (torch.float32, torch.float64):
-            raise InputError(f"Expected a model in float32 or float64; got {last.dtype}. Use model.float().")
-        if not torch.compiler.is_compiling() and any_autocast() and torch.is_autocast_enabled(last.device.type):
-            with torch.autocast(last.device.type, enabled=False):  # Half precision would not be exact.
+            raise InputError(f"Expected a model in float32 or float64; got {last.dtype}. Use `model.float()`.")
+        device = last.device.type
+        if not (torch.compiler.is_compiling() or last.is_meta) and torch.is_autocast_enabled(device):
+            with torch.autocast(device, enabled=False):  # Half precision would not be exact.
                 return self._photons.run(images, angles, weights, v)
         return self._photons.run(images, angles, weights, v)
 

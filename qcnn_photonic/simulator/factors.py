@@ -22,11 +22,11 @@ class Factors(NamedTuple):
     """(B, rank, W) unit vectors."""
 
     def to(self, *where: Any) -> "Factors":
-        """As `Tensor.to`."""
+        """The same factors on another device or at another precision, as `Tensor.to` gives."""
         return Factors(*(part.to(*where) for part in self))
 
     def images(self) -> Tensor:
-        """(B, H, W): the sums."""
+        """The (B, H, W) images that the terms add up to."""
         return self.rows.mT @ (self.singular[:, :, None] * self.columns)
 
     def terms(self) -> Tensor:
@@ -62,7 +62,7 @@ def factor(images: Tensor, rank: int) -> Factors:
 
 
 def _with_gradients(x: Tensor, u: Tensor, s: Tensor, v: Tensor, group: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The same values, as functions of `x`. `v` is a whole basis.
+    """Give `u`, `s` and `v` their derivatives with respect to `x`. `v` is a whole basis.
 
     torch's own derivative is NaN for an image of low rank. Newton's steps towards the eigenvectors of XᵀX move
     nothing, since they start at them. But two of them have the same first and second derivatives as the answer.

@@ -33,11 +33,11 @@ class Front(NamedTuple):
     steps: tuple[Junction | None, ...]
     """None stands for the next conv's matrix."""
     no_clicks: Array
-    """(modes after the last step, F) zeros."""
+    """(modes after the last step, F): zeros."""
     no_injections: Array
-    """(registers · F, E + F) zeros."""
+    """(registers · F, E + F): zeros."""
     identity: Array
-    """(F, F)."""
+    """(F, F): the identity."""
     pools: int
     detectors: tuple[int, ...]
     """How many of the F each register has."""
@@ -79,7 +79,7 @@ class Layout(NamedTuple):
     """(2, M, M): an identity for each register."""
     pairs: Pairs
     branches: Branches | None
-    """None if no photon can click twice."""
+    """The chains of clicks, or None if no photon can click twice."""
 
 
 def starts(shape: Shape) -> list[int]:
@@ -104,7 +104,7 @@ def stage_meshes(program: Program) -> list[Interferometer]:
 
 
 def lay_out_front(program: Program, depth: int, ends: int) -> Front:
-    """The first `depth` stages, for light that is followed to `ends` places after them."""
+    """Lay out the first `depth` stages, for light that is followed to `ends` places after them."""
     steps, registers = program.front[:depth], program.photons
     pools = [step for step in steps if isinstance(step, Pool)]
     detectors = max(sum(len(pool.measured[r]) for pool in pools) for r in range(registers))

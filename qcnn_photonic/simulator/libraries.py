@@ -10,8 +10,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.func import debug_unwrap
 
-from .._support.torch_private import is_batched, outside_transforms, transformed
+from .._support.torch_private import may_be_batched, transformed
 
 Array = Any
 """A numpy array or a tensor."""
@@ -27,21 +28,23 @@ _WORTH_THREADS = 5_000_000
 
 
 class Library(NamedTuple):
+    """The operations that numpy and torch spell differently."""
+
     mm: Callable[[Array, Array], Array]
     """The product of two matrices."""
     bmm: Callable[[Array, Array], Array]
     """The products of a stack of matrices, on the right, with one matrix or another stack."""
     join: Callable[[list[Array], int], Array]
     take: Callable[[Array, Array, int], Array]
-    """(array, positions, axis)."""
+    """`take(array, positions, axis)` selects those positions along the axis."""
     add_at: Callable[[Array, Array, int, int], Array]
-    """(array, positions, axis, size): the transpose of `take`."""
+    """`add_at(array, positions, axis, size)` is the transpose of `take`."""
     put: Callable[[Array, Array, Array], Array]
-    """(vector, positions, values). It may change the vector."""
+    """`put(vector, positions, values)` gives the vector with those values, and may change it in place."""
     cos: Callable[[Array], Array]
     sin: Callable[[Array], Array]
     of: Callable[[Array], Array]
-    """An array of either library as one of this one. It shares its memory."""
+    """Converts an array of either library to this one, sharing its memory."""
     tensor: Callable[[Array], Tensor]
 
 
@@ -109,7 +112,7 @@ NUMPY = Library(
 
 
 def is_complex(z: Array) -> bool:
-    """Only tensors are ever complex here."""
+    """Whether the array is complex, which here only a tensor can be."""
     return type(z) is not np.ndarray and z.is_complex()
 
 
@@ -118,7 +121,7 @@ def abs2(z: Array) -> Array:
 
 
 def like(real: Array, other: Array) -> Array:
-    """`real` in a form that a matrix product with `other` accepts."""
+    """Make `real` complex if `other` is, since torch multiplies only matrices of one kind."""
     return real.to(other.dtype) if is_complex(other) else real
 
 
@@ -129,25 +132,29 @@ class Constants(Generic[_Constants]):
     """
 
     def __init__(self, arrays: _Constants) -> None:
-        with torch.inference_mode(False), outside_transforms():
-            self._tensors = _each(arrays, lambda array: torch.from_numpy(np.ascontiguousarray(array)))
+        self._tensors = _lasting(arrays, lambda array: torch.from_numpy(np.ascontiguousarray(array)))
         self._copies: dict[tuple[bool, torch.device, torch.dtype], _Constants] = {}
 
     def beside(self, real: Tensor, xp: Library = TORCH) -> _Constants:
-        """On the device and at the precision of `real`."""
+        """The constants on the device and at the precision of `real`."""
 
-        def convert(tensor: Tensor) -> Array:
+        def convert(tensor: Tensor) -> Tensor:
             if tensor.is_complex():
-                return xp.of(tensor.to(real.device, torch.promote_types(real.dtype, torch.complex64)))
-            return xp.of(tensor.to(real.device, real.dtype if tensor.is_floating_point() else None))
+                return tensor.to(real.device, torch.promote_types(real.dtype, torch.complex64))
+            return tensor.to(real.device, real.dtype if tensor.is_floating_point() else None)
 
         if torch.compiler.is_compiling():
             return _each(self._tensors, convert)
         key = xp is NUMPY, real.device, real.dtype
         if key not in self._copies:
-            with torch.inference_mode(False), outside_transforms():
-                self._copies[key] = _each(self._tensors, convert)
+            self._copies[key] = _each(_lasting(self._tensors, convert), xp.of)
         return self._copies[key]
+
+
+def _lasting(nest: Any, make: Callable[[Array], Tensor]) -> Any:
+    """Make tensors that can be kept: they belong neither to inference mode nor to a running `torch.func` transform."""
+    with torch.inference_mode(False):
+        return _each(nest, lambda array: debug_unwrap(make(array)))
 
 
 def _each(nest: Any, function: Callable[[Array], Array]) -> Any:
@@ -161,7 +168,7 @@ def _each(nest: Any, function: Callable[[Array], Array]) -> Any:
 
 def needs_autograd(gradient: Tensor) -> bool:
     """Whether a backward pass must be made of recorded torch calls: for a higher derivative, or a batch of them."""
-    return torch.is_grad_enabled() or transformed() or is_batched(gradient)
+    return torch.is_grad_enabled() or transformed() or may_be_batched(gradient)
 
 
 def by_autograd(function: Callable[..., Any], inputs: Sequence[Tensor | None], d_out: Any) -> list[Tensor | None]:

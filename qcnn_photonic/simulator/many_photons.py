@@ -12,22 +12,23 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from .._support.torch_private import transformed
 from ..network.program import Program
 from .contractions import Contractions, Nodes, meeting, replacement
 from .factors import Factors
 from .layout import Front, entrance, lay_out_front
-from .libraries import Array, Constants, by_autograd, like
+from .libraries import Array, Constants, like
 from .meshes import Interferometer, matrices
 from .single_photon import Register, registers_after
 
 WORKSPACE = 2**26
-"""Floats that one pass may hold. More work is done in pieces, which the backward pass computes again."""
+"""The most floats that one pass may hold. More work is done in pieces, which the backward pass computes again."""
 
 
 class ManyPhotons:
-    """The twin of `TwoPhotons`, for networks without a `QLoad`."""
+    """Evaluates the contractions for one Program without a `QLoad`. It has the interface of `TwoPhotons`."""
 
     def __init__(self, program: Program, meshes: Sequence[Interferometer]) -> None:
         self.program, self.meshes = program, meshes
@@ -37,10 +38,10 @@ class ManyPhotons:
         outcome_of = _outcome_of(program.dense.modes, program.photons)
         self._constants = Constants[tuple[Front, Array, Array]]((front, np.eye(sum(self._shape)), outcome_of))
         self.outcomes = int(outcome_of[-1]) + 1
-        """With bunching, whether the Program keeps it or not."""
+        """The number of outcomes, bunched ones included even if the Program drops them."""
         self._floats_per_value, self._pixels = 1 if program.real else 2, prod(program.registers)
         self.values_per_image = self._floats_per_value * (40 * self._pixels + 4 * self.outcomes)
-        """Beside the `WORKSPACE`. Most of it is ten classes' forms, applied to the amplitudes."""
+        """The floats that an image needs beside the `WORKSPACE`, mostly for the quadratic forms of ten classes."""
 
     def run(self, images: Tensor | Factors, angles: Sequence[Tensor], weights: Tensor | None, v: float) -> Tensor:
         """The (B, outcomes) probabilities before any division, or with (n, outcomes) `weights` their weighted sums."""
@@ -52,13 +53,14 @@ class ManyPhotons:
         return self._in_pieces(partial(self._sums, v), values, weights, images, *stages).T.contiguous()
 
     def _in_pieces(self, function: Callable[..., Tensor], values: int, rows: Tensor, *others: Tensor) -> Tensor:
-        """`function(rows, *others)`, which holds that many `values` for each row, and gives a row for each."""
+        """Call `function(rows, *others)` within the `WORKSPACE`. It holds `values` values per row."""
         if transformed() or len(rows) <= (most := max(WORKSPACE // (values * self._floats_per_value), 1)):
             return function(rows, *others)
-        return torch.cat([_Recomputed.apply(function, piece, *others) for piece in rows.split(most)])
+        recomputed = partial(checkpoint, function, use_reentrant=False, preserve_rng_state=False)
+        return torch.cat([recomputed(piece, *others) for piece in rows.split(most)])
 
     def _probabilities(self, v: float, images: Tensor, *stages: Tensor) -> Tensor:
-        """(B, outcomes), forwards."""
+        """The (B, outcomes) probabilities, from sending the images forwards."""
         registers, tables, outcome_of = self._tabulate(stages, v)
         clicks = {
             node: _products(amplitudes).reshape(*self._contractions.shapes[node], images.shape[0])
@@ -68,7 +70,7 @@ class ManyPhotons:
         return ordered.new_zeros(self.outcomes, images.shape[0]).index_add(0, outcome_of, ordered).T.contiguous()
 
     def _sums(self, v: float, weights: Tensor, images: Tensor, *stages: Tensor) -> Tensor:
-        """(n, B), backwards. The dense stage is paid for once for each row of weights, not once for each image."""
+        """The (n, B) sums, from sending the weights backwards: the dense stage is paid for per class, not per image."""
         registers, tables, outcome_of = self._tabulate(stages, v)
         ordered = weights.T.index_select(0, outcome_of).view(
             *self._contractions.shapes[self._contractions.last], len(weights)
@@ -92,7 +94,7 @@ class ManyPhotons:
         return registers, tables, outcome_of
 
     def _amplitudes(self, registers: Sequence[Register], images: Tensor) -> Nodes:
-        """For the node of each set of registers that clicked: (their first detectors, the others' modes, B)."""
+        """The (first detectors, unclicked modes, B) amplitudes for the node of each set of registers that clicked."""
         batch, places = images.shape[0], list(self.program.registers)
         amplitudes = like(images, registers[0].entering).movedim(0, -1)
         for r in range(len(self.program.input_shape)):  # No stage before the dense one touches the channels.
@@ -134,7 +136,7 @@ def _quadratic(forms: Tensor, amplitudes: Tensor) -> Tensor:
 
 
 class _Forms(torch.autograd.Function):
-    """(f, i, j · n) Hermitian forms at (f, i, B) amplitudes. Autograd would keep and fill far larger arrays."""
+    """Evaluates (f, i, j · n) Hermitian forms at (f, i, B) amplitudes. Autograd would keep far larger arrays."""
 
     @staticmethod
     def forward(forms: Tensor, amplitudes: Tensor) -> Tensor:
@@ -150,17 +152,3 @@ class _Forms(torch.autograd.Function):
         forms, amplitudes = ctx.saved_tensors
         weighted = (amplitudes[:, :, None] * d_sums.contiguous()).reshape(len(forms), forms.shape[2], d_sums.shape[1])
         return torch.bmm(amplitudes.conj(), weighted.mT), 2 * torch.bmm(forms.conj(), weighted)
-
-
-class _Recomputed(torch.autograd.Function):
-    """Keeps only a function's inputs for the backward pass."""
-
-    @staticmethod
-    def forward(ctx: Any, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
-        ctx.function = function
-        ctx.save_for_backward(*inputs)
-        return function(*inputs)
-
-    @staticmethod
-    def backward(ctx: Any, d_result: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *by_autograd(ctx.function, ctx.saved_tensors, d_result)

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from .._support import limits
-from .._support.torch_private import transformed, unrecorded
+from .._support.torch_private import transformed
 from ..errors import InputError
 from ..network.program import Convention, Gate, splitter_matrix
 from .libraries import NUMPY, TORCH, Array, Constants, Library, by_autograd, needs_autograd
@@ -47,7 +47,7 @@ class Interferometer(ABC):
         return matrix * self._quarter_turns.beside(matrix)
 
     def matrix(self, angles: Tensor, convention: Convention = "ry") -> Tensor:
-        """(input, output) amplitudes, with gradients."""
+        """The (input, output) amplitudes, with gradients."""
         return matrices([self], [angles], convention)[0]
 
 
@@ -60,7 +60,7 @@ class _Tree(NamedTuple):
 
 
 class Mesh(Interferometer):
-    """`gates` in order of application. `Gate.angle` is a position in the vector of angles."""
+    """Any list of gates, in order of application. `Gate.angle` is a position in the vector of angles."""
 
     def __init__(self, modes: int, gates: Sequence[Gate]) -> None:
         free, placed = [0] * modes, []
@@ -86,7 +86,7 @@ class Mesh(Interferometer):
         positions = np.concatenate([corners, corners + modes, corners + 1, corners + modes + 1])
         self._tree = Constants(_Tree(np.eye(modes).ravel(), self._angles, positions))
 
-        # A swept row has an idle mode before the first, so that the pairs of either kind of column cover them all.
+        # `_sweep` has a diagram of these pairs.
         self._pairs = modes // 2 + 1
         self._turn_of = np.full((self.depth + self.depth % 2, self._pairs), -1)
         self._turn_of[columns, (lows + 1) // 2] = self._angles
@@ -120,10 +120,20 @@ class Mesh(Interferometer):
         return xp.add_at(slopes.reshape(4, len(cos)).sum(0), tree.angles, 0, count) / 2
 
     def _sweep(self, angles: np.ndarray) -> tuple[np.ndarray, Any]:
+        """Apply the columns one after another. Frame c holds the matrix of the first c columns.
+
+        A frame's rows lie end to end in memory, each padded with zeros (·). Two complex views read that same memory,
+        one number apart, so that each pair in brackets is one complex number. With four modes:
+
+            memory      ·   0   1   2   3   ·   ·   0   1   2   3   ·   ·  …
+            `even`         (0   1) (2   3) (·   ·) (0   1) (2   3) (·   ·) …
+            `odd`      (·   0) (1   2) (3   ·) (·   0) (1   2) (3   ·)     …
+
+        A pair without a gate is multiplied by 1. The last even pair runs past the last row, into a spare one.
+        """
         half = np.zeros(len(angles) + 1, angles.dtype)  # The last one is for the pairs that have no gate.
         np.multiply(angles, 0.5, half[:-1])
         turns = (np.cos(half) + 1j * np.sin(half)).take(self._turn_of)
-        # Each frame has a spare row, since the last pair of an even column's row ends in the next row's idle mode.
         n, width = self.modes, 2 * self._pairs
         frames = np.zeros((len(turns) + 1, (n + 1) * width), angles.dtype)
         frames[0, 1 : n * width : width + 1] = 1
@@ -138,7 +148,7 @@ class Mesh(Interferometer):
         return matrix.copy(), (matrix, frames[: self.depth], len(angles))
 
     def _sweep_back(self, d_matrix: np.ndarray, matrix: np.ndarray, frames: np.ndarray, count: int) -> np.ndarray:
-        """`frames[c]` is the matrix of the first c columns.
+        """The gradient of the angles, from the frames of `_sweep`.
 
         The columns are orthogonal, so the gradient of any frame Z is T Z, with T = d_matrix · matrixᵀ. A gate on
         modes (m, m + 1) turns those two columns of Z, so its derivative is Z[:, m]ᵀ (T - Tᵀ) Z[:, m + 1] / 2.
@@ -149,7 +159,7 @@ class Mesh(Interferometer):
 
 
 def mesh_library(angles: Tensor) -> Library:
-    """What multiplies meshes quickest on the device of `angles`, when autograd need not follow."""
+    """The library that multiplies meshes quickest on the device of `angles`, when autograd need not follow."""
     return NUMPY if angles.is_cpu else TORCH
 
 
@@ -167,11 +177,9 @@ class _Matrices(torch.autograd.Function):
     def forward(ctx: Any, meshes: Sequence[Interferometer], *angles: Tensor) -> tuple[Tensor, ...]:
         ctx.meshes, xp = meshes, mesh_library(angles[0])
         ctx.save_for_backward(*angles)
-        with unrecorded():
-            found, ctx.kept = zip(
-                *(mesh.forward(xp, own) for mesh, own in zip(meshes, angles, strict=True)), strict=True
-            )
-        return tuple(map(xp.tensor, found))
+        built = [mesh.forward(xp, own) for mesh, own in zip(meshes, angles, strict=True)]
+        ctx.kept = [kept for _, kept in built]
+        return tuple(xp.tensor(matrix) for matrix, _ in built)
 
     @staticmethod
     def backward(ctx: Any, *d_matrices: Tensor) -> tuple[Tensor | None, ...]:

@@ -15,10 +15,10 @@ from .libraries import TORCH, Array, Library, abs2, like
 
 
 class Paths(NamedTuple):
-    """Amplitudes to reach each end, and then each detector of the photon's own register."""
+    """A photon's amplitudes to reach each end, and then each detector of the photon's own register."""
 
     entering: Array
-    """(input modes of all the registers, E + F)."""
+    """(input modes of all the registers, E + F): for the photon that enters at each mode."""
     injected: Array
     """(registers, F, E + F): for the photon that a click at each detector injects."""
     after_convs: list[Array]

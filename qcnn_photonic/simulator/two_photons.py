@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._support.torch_private import transformed, unrecorded
+from .._support.torch_private import transformed
 from ..network.program import Program
 from . import adjoint, closed_form
 from .closed_form import Steps, Tables, TableSteps
@@ -22,6 +22,8 @@ NUMPY_VALUES = 150_000
 
 
 class TwoPhotons:
+    """Evaluates `closed_form` for one Program with two registers."""
+
     def __init__(self, program: Program, meshes: Sequence[Interferometer]) -> None:
         self.program, self.meshes = program, meshes
         layout = lay_out(program)
@@ -30,7 +32,7 @@ class TwoPhotons:
         places = modes + detectors
         branches = 2 * detectors if layout.branches is None else len(layout.branches.firsts)
         self.outcomes = len(layout.pairs.lows)
-        """With bunching, whether the Program keeps it or not."""
+        """The number of outcomes, bunched ones included even if the Program drops them."""
         self._real = program.real
         self._as_products = program.rank is not None and not program.pools
         values = 6 * modes**2 if self._as_products else 8 * places**2 + 4 * branches * modes + 3 * side * places
@@ -51,7 +53,7 @@ class TwoPhotons:
     def _products(
         self, rows: Tensor, columns: Tensor, angles: Sequence[Tensor], weights: Tensor | None, v: float
     ) -> Tensor:
-        """With no pool, each photon of a product state stays pure. The closed form's psi[m, n] is then a[m] b[n]."""
+        """`run` for product states and no pool. Each photon stays pure, so psi[m, n] is a[m] b[n]."""
         layout = self.layouts.beside(angles[-1])
         *convs, dense = matrices(self.meshes, angles, self.program.convention)
         paths = follow(TORCH, layout.front, convs, dense[layout.entrance], 2).entering.split(list(layout.shape))
@@ -73,9 +75,8 @@ class TwoPhotons:
                 return _WithAdjoint.apply(self, xp, v, images, weights, *angles)
         elif images.is_cpu:  # On a GPU, comparing the angles would cost a trip to the host.
             layout, own = self.layouts.beside(angles[-1], xp), None if weights is None else xp.of(weights)
-            with unrecorded():
-                tables = self._tables(xp, layout, angles, v)
-                return xp.tensor(closed_form.evaluate(xp, layout, tables, xp.of(images), own)[0])
+            tables = self._tables(xp, layout, angles, v)
+            return xp.tensor(closed_form.evaluate(xp, layout, tables, xp.of(images), own)[0])
         return self.recorded(v, images, weights, *angles)
 
     def _library(self, images: Tensor) -> Library:
@@ -91,12 +92,10 @@ class TwoPhotons:
             stage's angles. On a CPU all are numpy arrays.
         """
         xp, own = self._library(images), mesh_library(images)
-        with unrecorded():
-            sums, kept = self.forward(xp, v, images, weights, *angles)
+        sums, kept = self.forward(xp, v, images, weights, *angles)
 
         def backward(d_sums: Array) -> list[Array]:
-            with unrecorded():
-                found = self.backward(xp, kept, d_sums, [False, True, *[True] * len(angles)])
+            found = self.backward(xp, kept, d_sums, [False, True, *[True] * len(angles)])
             return [own.of(gradient) for gradient in found[1:]]
 
         return own.of(sums), backward
@@ -111,13 +110,13 @@ class TwoPhotons:
         return last[2]
 
     def recorded(self, v: float, images: Tensor, weights: Tensor | None, *angles: Tensor) -> Tensor:
-        """By calls that autograd and `torch.func` can follow."""
+        """Evaluate the closed form by calls that autograd and `torch.func` can follow."""
         layout, stages = self.layouts.beside(angles[-1]), matrices(self.meshes, angles, self.program.convention)
         tables, _ = closed_form.tabulate(TORCH, layout, stages, v)
         return closed_form.evaluate(TORCH, layout, tables, images, weights)[0]
 
     def forward(self, xp: Library, v: float, images: Tensor, weights: Array, *angles: Tensor) -> tuple[Array, "_Kept"]:
-        """The same for real gates, with all that `backward` reads."""
+        """Evaluate the closed form for real gates, and keep all that `backward` reads."""
         layout, for_meshes = self.layouts.beside(angles[-1], xp), mesh_library(images)
         built = [mesh.forward(for_meshes, own) for mesh, own in zip(self.meshes, angles, strict=True)]
         stages, weights = [xp.of(matrix) for matrix, _ in built], None if weights is None else xp.of(weights)
@@ -159,8 +158,7 @@ class _WithAdjoint(torch.autograd.Function):
         """The inputs are the images, the weights, and each stage's angles."""
         ctx.save_for_backward(*inputs)
         ctx.constants = photons, xp, v
-        with unrecorded():
-            result, ctx.kept = photons.forward(xp, v, *inputs)
+        result, ctx.kept = photons.forward(xp, v, *inputs)
         return xp.tensor(result)
 
     @staticmethod
@@ -169,7 +167,6 @@ class _WithAdjoint(torch.autograd.Function):
         kept, ctx.kept = ctx.kept, None  # Freed now, as autograd would, even if the loss is kept.
         if needs_autograd(d_result):
             return None, None, None, *by_autograd(partial(photons.recorded, v), inputs, d_result)
-        with unrecorded():
-            wanted = [x is not None and x.requires_grad for x in inputs]
-            found = photons.backward(xp, kept or photons.forward(xp, v, *inputs)[1], d_result, wanted)
+        wanted = [x is not None and x.requires_grad for x in inputs]
+        found = photons.backward(xp, kept or photons.forward(xp, v, *inputs)[1], d_result, wanted)
         return None, None, None, *(None if d is None else TORCH.of(d) for d in found)

@@ -2,7 +2,7 @@
 
 Each window must wait for the one before it, so as a plain mesh this would be hundreds of columns deep. But the
 windows are all alike. With S the cyclic shift by one stride and W the first window, n of them are (W S)ⁿ S⁻ⁿ, and a
-power takes about log n products.
+power takes about log n products by square-and-multiply.
 """
 
 from typing import Any, NamedTuple
@@ -16,21 +16,20 @@ from .meshes import Interferometer, Mesh
 
 
 class _Register(NamedTuple):
-    """What places one register's window, raises it to the number of windows, and places that power."""
+    """The fixed matrices that turn one register's window W into W S, and (W S)ⁿ into its block of the conv."""
 
-    squarings: tuple[bool, ...]
-    """How to reach the power from W S: square what there is, or else multiply it by W S."""
+    windows: int
     before_window: Array
     after_window: Array
     beside_window: Array
     """W S = before_window · (the matrix of all the registers' windows) · after_window + beside_window."""
     before_power: Array
     after_power: Array
-    """They undo the shifts, and put the register among the others."""
+    """These two undo the shifts, and put the register among the others."""
 
 
 class Windows(Interferometer):
-    """`conv`, on the modes of all the registers. Its first angle is number `first_angle` of the Program."""
+    """A conv on the modes of all the registers. Its first angle is number `first_angle` of the Program."""
 
     def __init__(self, conv: Conv, first_angle: int) -> None:
         super().__init__(sum(conv.shape))
@@ -44,10 +43,9 @@ class Windows(Interferometer):
             pick = np.zeros((size, k * len(acted_on)))
             pick[:k, i * k : (i + 1) * k] = np.eye(k)
             shift, place = np.roll(np.eye(size), conv.stride, 0), everything[start : start + size]
-            squarings = tuple(each for bit in bin(windows)[3:] for each in ((True, False) if bit == "1" else (True,)))
             unshifted = np.roll(place, -windows * conv.stride, 0)
             registers.append(
-                _Register(squarings, pick, pick.T @ shift, shift - pick @ pick.T @ shift, place.T, unshifted)
+                _Register(windows, pick, pick.T @ shift, shift - pick @ pick.T @ shift, place.T, unshifted)
             )
             untouched[start : start + size] = 0
         self._window = Mesh(k * len(acted_on), window_gates)
@@ -55,28 +53,33 @@ class Windows(Interferometer):
 
     def forward(self, xp: Library, angles: Tensor) -> tuple[Array, Any]:
         (matrix, registers), (window, kept) = self._fixed.beside(angles, xp), self._window.forward(xp, angles)
-        all_factors = []
-        for own in registers:
-            power = base = xp.mm(xp.mm(own.before_window, window), own.after_window) + own.beside_window
-            factors = []
-            for squaring in own.squarings:
-                right = power if squaring else base
-                factors.append((power, right, squaring))
-                power = xp.mm(power, right)
+        bases = [xp.mm(xp.mm(own.before_window, window), own.after_window) + own.beside_window for own in registers]
+        powers = [_power(xp, base, own.windows) for own, base in zip(registers, bases, strict=True)]
+        for own, (power, _) in zip(registers, powers, strict=True):
             matrix = matrix + xp.mm(own.before_power, xp.mm(power, own.after_power))
-            all_factors.append(factors)
-        return matrix, (registers, all_factors, kept)
+        return matrix, (registers, powers, kept)
 
     def backward(self, xp: Library, kept: Any, d_matrix: Array) -> Array:
-        registers, all_factors, window_kept = kept
+        registers, powers, window_kept = kept
         d_window = 0
-        for own, factors in zip(registers, all_factors, strict=True):
+        for own, (_, products) in zip(registers, powers, strict=True):
             d_power, d_base = xp.mm(xp.mm(own.before_power.T, d_matrix), own.after_power.T), 0
-            for left, right, squaring in reversed(factors):
+            for left, right in reversed(products):
                 d_power, d_right = xp.mm(d_power, right.T), xp.mm(left.T, d_power)
-                if squaring:
+                if left is right:
                     d_power += d_right
                 else:
                     d_base = d_base + d_right
             d_window = d_window + xp.mm(xp.mm(own.before_window.T, d_power + d_base), own.after_window.T)
         return self._window.backward(xp, window_kept, d_window)
+
+
+def _power(xp: Library, base: Array, exponent: int) -> tuple[Array, list[tuple[Array, Array]]]:
+    """A matrix's power by square-and-multiply, and the two factors of each product in order."""
+    if exponent == 1:
+        return base, []
+    if exponent % 2:
+        left, products = _power(xp, base, exponent - 1)
+        return xp.mm(left, base), [*products, (left, base)]
+    root, products = _power(xp, base, exponent // 2)
+    return xp.mm(root, root), [*products, (root, root)]
