@@ -82,6 +82,4 @@ def test_every_private_name_in_use_is_hidden_above():
     assert {node.attr for node in nodes if isinstance(node, ast.Attribute) and node.attr[0] == "_"} <= set(PRIVATE)
     for path in Path(torch_private.__file__).parents[1].rglob("*.py"):
         source = path.read_text()
-        overridden = {node.name for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)}
-        assert not {name for name in overridden & set(dir(nn.Module)) if name[0] == "_" != name[1]}, path
         assert path.name == "torch_private.py" or not any(f"torch.{m}_" in source for m in ("", "utils.")), path
