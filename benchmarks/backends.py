@@ -13,7 +13,15 @@ import torch
 from torch import Tensor
 
 from qcnn_photonic import QCNNClassifier, data
-from qcnn_photonic.backends import Backend, CloudBackend, PercevalBackend, Simulator, VirtualChip, load_hardware
+from qcnn_photonic.backends import (
+    Backend,
+    CloudBackend,
+    PercevalBackend,
+    Simulator,
+    VirtualChip,
+    load_hardware,
+    resolve,
+)
 from qcnn_photonic.cloud.emulator import Emulator
 from qcnn_photonic.lowerings import LOWERINGS
 from qcnn_photonic.model.forecast import forecast
@@ -133,7 +141,7 @@ def scores(case: Case, seed: int) -> Iterator[float]:
         tuned = case.trained(x, y, seed, chip)
     yield accuracy_on(plain, test, answers, case.simulator())
     for model in (plain, tuned):
-        samples = forecast(model, test, case.chip, case.lowering).samples
+        samples = forecast(model, test, resolve(model, case.chip, case.lowering)).samples
         chips = (VirtualChip(case.chip, case.lowering, samples, seed=100 + n) for n in range(1 if many else 10))
         yield statistics.mean(accuracy_on(model, test, answers, each) for each in chips)
     yield samples

@@ -11,7 +11,7 @@ __all__ = ["preset"]
 _SHAPES = {"belenos": (12, 12), "ascella": (6, 6)}
 
 _CHIP_STAGES = "QLoad(2), QDense(bunching=False)"
-"""No QMerge, which would dump three pairs of photons in four. Without one, the dense mesh includes any conv."""
+"""There is no QMerge, which would dump three pairs of photons in four. The dense mesh then includes any conv."""
 
 _OF_THE_PAPER: dict[str, dict[str, Any]] = {
     "paper-4x4": {
@@ -27,7 +27,7 @@ def preset(name: str, num_classes: int = 2) -> QCNNClassifier:
     """An untrained model for grey images.
 
     Args:
-        name: "belenos" and "ascella" fit that chip whole, under the "routed" lowering, in two settings an image.
+        name: "belenos" and "ascella" fit that chip whole, under the "routed" lowering, in two settings per image.
             They give every mode to the dense stage, with no conv and no pool, and have `resample` and `trained_for`
             set. "paper-4x4" and "paper-8x8" are the paper's circuits, which are read out by detector groups.
         num_classes: The number of logits. The paper's circuits have two.

@@ -4,6 +4,8 @@ from .base import Noise as Noise
 from .base import Plan as Plan
 from .base import load_hardware as load_hardware
 from .cloud import CloudBackend as CloudBackend
+from .config import RunConfig as RunConfig
+from .config import resolve as resolve
 from .perceval import PercevalBackend as PercevalBackend
 from .simulator import Simulator as Simulator
 from .virtual import VirtualChip as VirtualChip

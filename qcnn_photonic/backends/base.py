@@ -13,11 +13,12 @@ from ..chip.hardware import Hardware, Noise, load_hardware
 from ..counts.measurement import Measurement
 from ..errors import whole_number
 from ..simulator import State
+from .config import Trained
 
 __all__ = ["Backend", "Hardware", "Network", "Noise", "Plan", "choose_seed", "load_hardware"]
 
 
-class Network(Protocol):
+class Network(Trained, Protocol):
     def final_state(self, x: Tensor) -> State: ...
 
 
@@ -28,7 +29,7 @@ class Backend(ABC):
         lowering: The name of the lowering whose circuits it runs, or "simulator" if it runs none.
         hardware: The chip that it runs them on, or None.
         indistinguishability: That of its photons.
-        samples: The events that it draws for an image, or None for exact probabilities.
+        samples: The events that it draws per image, or None for exact probabilities. They are fixed when it is made.
         seed: Of its random numbers. None if it draws none.
         step: The training step whose random numbers it is drawing.
         replays: Whether a run that is repeated from its start is served from a journal.
@@ -44,7 +45,7 @@ class Backend(ABC):
 
     @property
     def pure(self) -> bool:
-        """Whether it is exact and draws nothing, and so runs under torch.func and in a CUDA graph."""
+        """Whether this back end is exact and draws nothing, and so runs under torch.func and in a CUDA graph."""
         return self.samples is None
 
     @property
@@ -53,19 +54,22 @@ class Backend(ABC):
         return False
 
     def identity(self) -> str:
-        """All that decides its results, noise and seed included. A run resumes only where this is unchanged."""
+        """Text that names all that decides the results. A run resumes only where this is unchanged."""
         return f"{type(self).__name__} {self.lowering} {self.indistinguishability} {self.samples} {self.seed}"
+
+    def serve(self, model: Trained) -> None:  # noqa: B027
+        """Take up the lowering that `model` was trained for, unless one was named. A model calls this itself."""
 
     def seek(self, step: int) -> None:
         """Take up the random numbers of that training step, so that a resumed run draws the same ones."""
         self.step = step
 
     def anchor(self, run: str, tensors: Sequence[Tensor]) -> None:  # noqa: B027
-        """Before each training step, one that `replays` may put `tensors` back as they were when `run` paid for it."""
+        """Before a training step, a back end that `replays` restores `tensors` as they were when `run` paid for it."""
 
     @abstractmethod
     def probabilities(self, state: State) -> Tensor:
-        """(batch, outcomes), with gradients."""
+        """The (batch, outcomes) probabilities, with gradients."""
 
     def project(self, state: State, weight: Tensor) -> Tensor:
         """(batch, K): the probabilities through a (K, outcomes) `weight`. A back end may know a shorter way."""
@@ -81,7 +85,7 @@ class Backend(ABC):
 
 
 def choose_seed(seed: int | None) -> int:
-    """`seed`, checked. A missing one is drawn from torch's generator, so that `torch.manual_seed` repeats a run."""
+    """Check `seed`. A missing one is drawn from torch's generator, so that `torch.manual_seed` repeats a run."""
     if seed is None:
         return int(torch.randint(limits.SEED + 1, (), device="cpu"))
     return whole_number("seed", seed, 0, limits.SEED)

@@ -3,37 +3,37 @@
 A subclass says only who runs the settings.
 """
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._support import limits
 from ..chip.circuit import Circuit
-from ..chip.cost import JOB_SECONDS
+from ..chip.cost import JOB_SECONDS, Pricing
 from ..chip.hardware import Hardware
 from ..chip.shift_rules import ShiftRule, general_shift_rule, spsa_rule
 from ..chip.shots import FEWEST_SAMPLES, allocate, check_samples, shots_needed
 from ..chip.transfer import Transfer
 from ..counts.measurement import Measurement
 from ..counts.readings import Cells, Readings, cells_of
-from ..errors import GradientError, InputError, SamplingError, brief, counted, whole_number
-from ..lowerings import LOWERINGS, ROUNDING, Lowered, Lowering, check_settings, choose_lowering, fitted_circuit
+from ..errors import GradientError, InputError, SamplingError, brief, counted
+from ..lowerings import LOWERINGS, ROUNDING, Lowered, Lowering, check_settings, fitted_circuit
 from ..network.program import Program
 from ..simulator import State, transformed
 from .base import Backend, Network, Plan
-from .chip_pass import ChipPass
+from .chip_pass import ChipPass, images_of
+from .config import CHIP_GRADIENTS, HardwareSource, Trained, resolve
 from .error_bars import PassResults
-from .pricing import Pricing
 from .simulator import Simulator
 
 _JOBS_PRICED_EXACTLY = 500
-"""A plan for more only counts its settings, and gives an image's an equal share of its samples."""
+"""A plan for more jobs than this only counts its settings, without building them."""
 
 
 class _Fitted(NamedTuple):
@@ -46,24 +46,61 @@ class _Fitted(NamedTuple):
 
 
 class ChipBackend(Backend):
-    """A back end that runs a lowering's settings. `job_seconds` is the time limit that its plans pack jobs for."""
+    """A back end that runs a lowering's settings.
 
-    hardware: Hardware
+    Attributes:
+        run_config: Its chip, lowering, samples and gradient, for the model that it last served.
+        job_seconds: The time limit that its plans pack jobs for.
+    """
+
     seed: int
     job_seconds: int = JOB_SECONDS
-    gradients: tuple[str, ...] = ("shift", "spsa", "simulator")
+    _virtual = False
+    """Whether the chip is a closed form, which back-propagates and has no feed-forward."""
+    _served: tuple[object, object] = (None, None)
     _fitted: _Fitted | None = None
 
-    def __init__(self, lowering: str | None, samples: int | None, gradient: str) -> None:
-        if gradient not in self.gradients:
-            raise InputError(f"gradient must be one of {', '.join(self.gradients)}; got {brief(gradient)}.")
-        self.lowering = choose_lowering(self.hardware, lowering)
-        self.samples = None if samples is None else whole_number("samples", samples, 1, limits.SAMPLES)
-        self.gradient = gradient
+    def __init__(self, hardware: HardwareSource, lowering: str | None, samples: int | None, gradient: str | None):
+        if not self._virtual and gradient not in CHIP_GRADIENTS:
+            raise InputError(f"gradient must be one of {', '.join(CHIP_GRADIENTS)}; got {brief(gradient)}.")
+        self._named_lowering = lowering
+        self.run_config = resolve(None, hardware, lowering, samples, gradient, passive=self._virtual)
+
+    def serve(self, model: Trained) -> None:
+        if (served := (model.program, model.trained_for)) != self._served:
+            named = self.hardware, self._named_lowering, self.samples, self.gradient
+            self.run_config, self._served = resolve(model, *named, passive=self._virtual), served
+
+    def with_samples(self, samples: int | None) -> Self:
+        """A back end like this one, with another sample count. This one keeps its own."""
+        other = copy.copy(self)
+        other.run_config = replace(self.run_config, samples=samples)
+        other.seek(self.step)
+        return other
+
+    @property
+    def hardware(self) -> Hardware:  # type: ignore[override]
+        """The chip."""
+        return self.run_config.hardware
+
+    @property
+    def lowering(self) -> str:  # type: ignore[override]
+        """The name of the lowering."""
+        return self.run_config.lowering
+
+    @property
+    def samples(self) -> int | None:  # type: ignore[override]
+        """The two-photon events per image, or for the whole batch under "probed"."""
+        return self.run_config.samples
+
+    @property
+    def gradient(self) -> str:
+        """The name of the gradient."""
+        return self.run_config.gradient
 
     @property
     def indistinguishability(self) -> float:  # type: ignore[override]
-        """That of the chip's photons."""
+        """The indistinguishability of the chip's photons."""
         return self.hardware.noise.indistinguishability
 
     @property
@@ -86,10 +123,10 @@ class ChipBackend(Backend):
         """Run `chip_pass.sweeps(shifted)`. The readings come in order, in one block or several."""
 
     def _admit(self, chip_pass: ChipPass) -> None:
-        """Refuse the whole of `chip_pass` before any of it runs, if it cannot be afforded."""
+        """Refuse the whole pass before any of it runs, if it cannot be afforded."""
 
     def _passes(self, state: State, gradient: bool) -> Iterator[ChipPass]:
-        """The batch as one piece of work, or as several for consecutive images."""
+        """Cut the batch into passes over consecutive images. One pass is the default."""
         yield self.prepare(state, gradient)
 
     def prepare(self, state: State, gradient: bool = False) -> ChipPass:
@@ -98,7 +135,8 @@ class ChipBackend(Backend):
         with torch.set_grad_enabled(gradient and self._weights_keep_gradients):
             lowered = self._lowering.lower(state, circuit, self._tolerance(state))
         draw = self.step if gradient else 0
-        rule, rng = self._shift_rule(state, circuit, gradient), np.random.default_rng([self.seed, draw, 2])
+        rule = self._shift_rule(state, self.gradient if gradient else None)
+        rng = np.random.default_rng([self.seed, draw, 2])
         return ChipPass(self.lowering, lowered, self._allocate(lowered), rule, draw, gradient, cells, transfer, rng)
 
     @property
@@ -126,49 +164,49 @@ class ChipBackend(Backend):
         return 1e-12 if self.samples is None and state.images.dtype == torch.float64 else ROUNDING
 
     def _allocate(self, lowered: Lowered) -> np.ndarray | None:
+        """Divide an image's samples among its settings by their weights. Shared settings get equal parts."""
         if self.samples is None:
             return None
-        if lowered.owners is None:
-            return self._divide(lowered.circuit, np.ones(len(lowered)))
-        claims = lowered.coefficients.detach().cpu().double().abs().numpy() + np.finfo(float).tiny
-        return self._divide(lowered.circuit, claims, lowered.owners.cpu().numpy())
-
-    def _divide(self, circuit: Circuit, claims: np.ndarray, owners: np.ndarray | None = None) -> np.ndarray:
-        assert self.samples is not None
-        owners = np.zeros(len(claims), dtype=int) if owners is None else owners
-        check_samples(self.samples, int(np.bincount(owners).max()), circuit, self.hardware.noise.transmittance)
+        claims, owners = np.ones(len(lowered)), np.zeros(len(lowered), dtype=int)
+        if lowered.owners is not None:
+            claims = lowered.coefficients.detach().cpu().double().abs().numpy() + np.finfo(float).tiny
+            owners = lowered.owners.cpu().numpy()
+        check_samples(self.samples, int(np.bincount(owners).max()), lowered.circuit, self.hardware.noise.transmittance)
         return allocate(self.samples, claims, owners)
 
-    def _shift_rule(self, state: State, circuit: Circuit, gradient: bool) -> ShiftRule:
+    def _shift_rule(self, state: State, gradient: str | None) -> ShiftRule:
+        """The shifts that the named gradient runs for the trainable angles on the chip. Inference names none."""
         shifted = []
-        if gradient and self.gradient in ("shift", "spsa"):
+        if gradient in ("shift", "spsa"):
             trainable = [angles.requires_grad for angles in state.angles for _ in range(len(angles))]
-            on_chip = set(circuit.parameters)
+            on_chip = set(self._fit(state).circuit.parameters)
             shifted = [i for i, name in enumerate(state.program.angle_names) if trainable[i] and name in on_chip]
-        if self.gradient == "spsa":
-            return spsa_rule(shifted, np.random.default_rng([self.seed, self.step if gradient else 0]))
+        if gradient == "spsa":
+            return spsa_rule(shifted, np.random.default_rng([self.seed, self.step]))
         return general_shift_rule(state.program, shifted)
 
     def plan(self, model: Network, x: Tensor, gradient: bool = False) -> Plan:
+        self.serve(model)
         with torch.inference_mode(False), torch.set_grad_enabled(gradient):
             state = model.final_state(x)
-        circuit, lowering = self._fit(state).circuit, self._lowering
-        shifts = len(self._shift_rule(state, circuit, gradient).shifts)
-        # A run is the settings that share one allowance of samples: an image's, or all of them.
-        runs = np.array([lowering.total(state)] if lowering.shared else lowering.count(state, self._tolerance(state)))
-        if self.samples is not None:
-            check_samples(self.samples, int(runs.max()), circuit, self.hardware.noise.transmittance)
-        # Under feed-forward an image is a circuit's input, so each has jobs of its own.
-        calls, runs = (len(runs), runs[:1]) if lowering.feed_forward else (1, runs)
-        together = circuit.conditional and not lowering.shared
-        pricing = Pricing(self.lowering, circuit, self.hardware, self.job_seconds, runs, shifts, together)
-        plan = pricing.counted(self.samples or 0)
+        # No real chip back-propagates, so that gradient is priced as the shift rule, which gives the same.
+        on_chip = "shift" if self.gradient == "backprop" else self.gradient
+        return self._plan(state, self._shift_rule(state, on_chip if gradient else None))
+
+    def _plan(self, state: State, rule: ShiftRule) -> Plan:
+        """The cost of the state's forward pass, and of a backward pass that runs the shifts of `rule`."""
+        pricing, images = self._pricing(self._fit(state).circuit), len(state.images)
+        if self._lowering.shared:  # One image then needs all the settings that any batch does.
+            state = images_of(state, slice(1))
+        settings = np.array(self._lowering.count(state, self._tolerance(state)))
+        plan = pricing.counted(settings, self.samples, len(rule.shifts))
         if self.samples is not None and plan.jobs <= _JOBS_PRICED_EXACTLY:
-            equal = lowering.shared or lowering.feed_forward
-            samples = self._divide(circuit, np.ones(runs[0])) if equal else self.prepare(state).samples
-            assert samples is not None
-            plan = pricing.exact(samples)
-        return replace(plan * calls, images=len(state.images))
+            chip_pass = replace(self.prepare(state), rule=rule)
+            plan = pricing.exact([*chip_pass.sweeps(), *chip_pass.sweeps(shifted=True)])
+        return replace(plan, images=images)
+
+    def _pricing(self, circuit: Circuit) -> Pricing:
+        return Pricing(self.lowering, circuit, self.hardware, self.job_seconds)
 
     def measure(self, state: State) -> Iterator[Measurement]:
         for chip_pass in self._passes(state, gradient=False):
@@ -184,7 +222,7 @@ class ChipBackend(Backend):
         if for_images and not self._reaches_images(state.program):
             raise GradientError(
                 f'The "{self.lowering}" lowering gives no gradient for images. Detach them, or use '
-                'gradient="simulator" or the "probed" lowering.'
+                '`gradient="simulator"` or the "probed" lowering.'
             )
         gradient = for_images or (torch.is_grad_enabled() and angles.requires_grad)
         result = torch.cat([self._probabilities(chip_pass).to(angles) for chip_pass in self._passes(state, gradient)])
@@ -193,7 +231,7 @@ class ChipBackend(Backend):
         return result
 
     def _reaches_images(self, program: Program) -> bool:
-        """Whether the gradient does."""
+        """Whether this back end's gradient reaches the input images."""
         return self._lowering.front_on_host or self.gradient == "simulator"
 
     def _probabilities(self, chip_pass: ChipPass) -> Tensor:
@@ -223,31 +261,31 @@ class ChipBackend(Backend):
         return self._checked(PassResults.of(chip_pass, self._read(chip_pass, shifted=False), self.hardware))
 
     def _shifted(self, forward: PassResults) -> Tensor:
-        """(shifts, settings, outcomes)."""
+        """Run the shifted settings, and give their (shifts, settings, outcomes) results."""
         chip_pass = forward.chip_pass
         blocks = (
             PassResults.of(chip_pass, [each], self.hardware, forward) for each in self._read(chip_pass, shifted=True)
         )
         results = torch.cat([self._checked(block).results() for block in blocks])
-        # Under feed-forward each image is a sweep of one setting, whose shifts come together.
-        sweeps = len(chip_pass.lowered) if self._lowering.feed_forward else 1
+        # Each superposed input is a sweep of one setting, whose shifts come together.
+        sweeps = len(chip_pass.lowered) if chip_pass.circuit.registers else 1
         return results.unflatten(0, (sweeps, len(chip_pass.rule.shifts), -1)).transpose(0, 1).flatten(1, 2)
 
     def _checked(self, found: PassResults) -> PassResults:
-        """A share needs an event. A rate of zero is a result, unless every one is zero."""
+        """Refuse empty settings. A conditional circuit measures rates, which may be zero unless all of them are."""
         empty, circuit = found.tally.events <= 0, found.chip_pass.circuit
         if empty.all() if circuit.conditional else empty.any():
             shots = shots_needed(np.array(FEWEST_SAMPLES), circuit, self.hardware.noise.transmittance / 10)
             raise SamplingError(
                 f"{int(empty.sum())} of {counted(len(empty), 'setting')} gave no two-photon event, so "
                 f"{self.hardware.name} loses more light than it reports. At a tenth of its transmittance, "
-                f"{shots:,.0f} shots for each setting would do. Raise samples."
+                f"{shots:,.0f} shots for each setting would do. Raise `samples`."
             )
         return found
 
 
 def _with_gradient_of(model: Tensor, values: Tensor) -> Tensor:
-    """`values`, with the gradient of `model` added to their own."""
+    """Give `values`, with the gradient of `model` added to their own."""
     return values.to(model) + (model - model.detach())
 
 
@@ -263,7 +301,7 @@ class _Results(torch.autograd.Function):
     def backward(ctx: Any, d_results: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise GradientError(
-                'Shifted settings give first derivatives only. For create_graph=True, use gradient="simulator".'
+                'Shifted settings give first derivatives only. For create_graph=True, use `gradient="simulator"`.'
             )
         d_angles = ctx.zeros.clone()
         if len(ctx.rule.shifts):

@@ -14,9 +14,10 @@ from ..chip.transfer import Transfer
 from ..counts.readings import Cells
 from ..counts.tally import divided
 from ..lowerings import Lowered
+from ..simulator import Factors, State
 
 _BLOCK = 2**20
-"""Entries in the coincidence tables that are held at once."""
+"""The number of entries in the coincidence tables that are held at once."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class ChipPass:
         rule: The shifts of the angles that the backward pass runs.
         draw: The training step, or 0 for inference. Equal settings of different draws get independent samples.
         trains: Whether a backward pass may follow.
-        cells: What the circuit's counts are kept by.
+        cells: The pairs of detectors by which the circuit's counts are kept.
         transfer: The circuit in closed form. None if it has feed-forward.
         mesh_rng: Gives a simulated chip the mesh error of each setting in turn, and then of each shifted one.
     """
@@ -55,7 +56,7 @@ class ChipPass:
 
     @property
     def angles(self) -> Tensor:
-        """The model's, in float64 on the host and without gradients."""
+        """The model's angles, in float64 on the host and without gradients."""
         return torch.cat(self.lowered.state.angles).detach().cpu().double()
 
     def sweeps(self, shifted: bool = False) -> list[Sweep]:
@@ -70,7 +71,7 @@ class ChipPass:
         return [sweep.shifted(names, self.rule.shifts) for sweep in sweeps] if len(self.rule.shifts) else []
 
     def probabilities(self, results: Tensor) -> Tensor:
-        """(images, outcomes), from the (settings, outcomes) results: mixed first, and divided last."""
+        """The (images, outcomes) probabilities. The settings' results are mixed first, and normalised last."""
         mixed = self.lowered.mix(results)
         return divided(mixed) if self.circuit.conditional else mixed
 
@@ -96,3 +97,9 @@ class ChipPass:
         """(..., outcomes): what unlimited samples at those (..., cells) rates would give."""
         sums = self.cells.by_column(rates * self.cells.multiplicity.to(rates))
         return sums[..., :-1] if self.circuit.conditional else sums[..., :-1] / sums.sum(-1, keepdim=True)
+
+
+def images_of(state: State, rows: slice | np.ndarray) -> State:
+    """The state of only some of the batch's images."""
+    factors = None if state.factors is None else Factors(*(each[rows] for each in state.factors))
+    return replace(state, images=state.images[rows], factors=factors)

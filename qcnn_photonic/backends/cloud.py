@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,10 +12,12 @@ from torch import Tensor
 
 from .._support import limits
 from .._support.interrupts import reclaim_ctrl_c
-from ..chip.circuit import Circuit, Sweep
-from ..chip.cost import JOB_SECONDS, Packing, Plan
+from ..chip.circuit import Sweep
+from ..chip.cost import JOB_SECONDS, Budget, Plan
 from ..chip.hardware import SHIPPED, Hardware, load_hardware
-from ..cloud import budgets, jobs, timing, trails
+from ..chip.shots import FEWEST_SAMPLES
+from ..cloud import jobs, timing, trails
+from ..cloud.budgets import cheaper_ways
 from ..cloud.connection import Connection
 from ..cloud.dispatch import Dispatcher
 from ..cloud.errors import BudgetError, JobError
@@ -27,7 +30,8 @@ from ..counts.measurement import Balancing
 from ..counts.readings import Readings
 from ..errors import counted, whole_number
 from .chip import ChipBackend
-from .chip_pass import ChipPass
+from .chip_pass import ChipPass, images_of
+from .config import RunConfig
 from .error_bars import PassResults
 
 
@@ -37,9 +41,9 @@ class CloudBackend(ChipBackend):
     Args:
         platform: Its name, such as "qpu:ascella", in any letter case.
         shot_budget: The most shots that the journal may ever buy.
-        samples: The two-photon events for each image. Under "probed", for the whole batch.
+        samples: The two-photon events per image. Under "probed", for the whole batch.
         journal: The file that records what was bought. A run that is started again buys only what it lacks.
-        lowering: "routed", "probed", "folded" or "adaptive". The default is "routed" on a QPU.
+        lowering: "routed", "probed", "folded" or "adaptive". The default is the model's, and else the chip's.
         job_budget: The most jobs that the journal may ever buy.
         gradient: "shift", "spsa" or "simulator".
         seed: One that the journal has not seen buys fresh samples. None is its first, which is 0 in a new journal.
@@ -100,13 +104,14 @@ class CloudBackend(ChipBackend):
         self.approve: Callable[[Plan], None] | None = None
         self.progress: Callable[[int, int, float], None] | None = None
         self._jobs_ended = 0
+        self._last_pass: ChipPass | None = None
         self._trail: trails.Trail | None = None
         self._connection = Connection(platform, token, url)
         if hardware is None and (chip := self._connection.platform.rpartition(":")[2]) in SHIPPED:
             hardware = chip
         self.config = None if hardware is None else load_hardware(hardware)
-        self.hardware = self._published = Platform(self._connection, self.config).hardware
-        super().__init__(lowering, whole_number("samples", samples, 1, limits.SAMPLES), gradient)
+        self._published = Platform(self._connection, self.config).hardware
+        super().__init__(self._published, lowering, whole_number("samples", samples, 1, limits.SAMPLES), gradient)
         self.job_seconds = job_seconds
         self.journal = Journal(journal)
         self._learn_times()
@@ -119,8 +124,13 @@ class CloudBackend(ChipBackend):
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # A copied model spends from the same account.
 
+    @property
+    def usual_config(self) -> RunConfig:
+        """The configuration without the day's calibration, which must not change what a repeated run asks for."""
+        return replace(self.run_config, hardware=self.config or self.hardware)
+
     def identity(self) -> str:
-        """Without the day's calibration, which is no reason to buy again."""
+        """A platform's identity leaves out the day's calibration, which is no reason to buy again."""
         where = f"{server_name(self._connection.url)} {self._connection.platform}"
         return f"CloudBackend {where} {self.lowering} {self.samples} {self.seed} {self.gradient}"
 
@@ -139,27 +149,35 @@ class CloudBackend(ChipBackend):
     def check_budgets(self, plan: Plan, training: bool) -> None:
         """Raise `BudgetError` unless `plan` fits in what the journal has left. It says what would."""
         shots, count = self.journal.spent()
-        left = self.shot_budget - shots, self.job_budget - count
-        if not plan.jobs or (plan.shots <= left[0] and plan.jobs <= left[1]):
+        left = Budget(self.job_budget - count, self.shot_budget - shots)
+        if not plan.jobs or left.covers(plan):
             return
-        images = 0 if training else budgets.affordable_images(plan, *left)
-        samples = budgets.affordable_samples(plan, *left, self.samples or 0, self.hardware)
-        bought = [f"about {counted(images, 'image')} (--limit {images})"] if images else []
-        bought += [f"all of it at fewer samples (--samples {samples}), which costs accuracy"] if samples else []
-        program = None if self._fitted is None else self._fitted.key[0]
-        cheaper = [] if program is None else budgets.cheaper_ways(plan, program, self.hardware, training, self.gradient)
+        advice = "" if self._last_pass is None else self._advice(self._last_pass, left, training)
         raise BudgetError(
             f"This needs {counted(plan.jobs, 'job')} and {counted(plan.shots, 'shot')}, for "
             f"{counted(plan.settings, 'setting')}. The job budget is {self.job_budget:,} with {count:,} spent, and "
             f"the shot budget is {self.shot_budget:,} with {shots:,} spent, so it was not sent. "
-            + (f"They would buy {', or '.join(bought)}. " if bought else "They would buy no useful part of it. ")
-            + (f"Cheaper: {'; '.join(cheaper)}. " if cheaper else "")
-            + "To spend more, raise a budget."
+            f"{advice}To spend more, raise a budget."
         )
+
+    def _advice(self, chip_pass: ChipPass, left: Budget, training: bool) -> str:
+        """Sentences that say what part of a pass the budgets would buy, and how to run it more cheaply."""
+        state, rule, ways = chip_pass.lowered.state, chip_pass.rule, []
+        if not (training or self._lowering.shared):
+            images = left.largest(lambda count: self._plan(images_of(state, slice(count)), rule), chip_pass.images)
+            ways += [f"about {counted(images, 'image')} (`limit={images}`)"] if images else []
+        if not training:
+            fewest, asked = FEWEST_SAMPLES * self._lowering.settings(state.program), self.samples or 0
+            times = left.largest(lambda n: self.with_samples(n * fewest)._plan(state, rule), asked // fewest)
+            ways += [f"all of it at fewer samples (`samples={times * fewest}`), which costs accuracy"] if times else []
+        cheaper = cheaper_ways(state.program, self.hardware, self._lowering, self.gradient if training else None)
+        bought = f"They would buy {', or '.join(ways)}. " if ways else ""
+        return bought + (f"Cheaper: {'; '.join(cheaper)}. " if cheaper else "")
 
     def _learn_times(self) -> None:
         finished = self.journal.timed_jobs(self._connection.platform, timing.JOBS_REMEMBERED)
-        self.hardware = timing.learned(self._published, list(filter(self._is_here, finished)), self.job_seconds)
+        hardware = timing.learned(self._published, list(filter(self._is_here, finished)), self.job_seconds)
+        self.run_config = replace(self.run_config, hardware=hardware)
 
     def _refresh(self) -> Platform:
         platform = Platform(self._connection, self.config)
@@ -172,18 +190,12 @@ class CloudBackend(ChipBackend):
         key = purchase_key(self._connection.url, self._connection.platform, self.seed, draw, sweeps[0].circuit)
         return Needs(self.journal, key, sweeps)
 
-    def _packing(self, circuit: Circuit) -> Packing:
-        return Packing(self.hardware, len(circuit.parameters), self.job_seconds)
-
     def _price(self, to_buy: Sequence[Missing], images: int = 0) -> Plan:
-        plan = Plan(self.lowering, to_buy[0].circuit.modes, 0, 0, 0, 0.0, images=images)
-        for circuit, order, together in to_buy:
-            amounts = len(order), sum(order.samples.tolist()), sum(order.shots.tolist())
-            plan += Plan(plan.lowering, plan.modes, *amounts, *self._packing(circuit).price(order.shots, together))
-        return plan
+        sweeps = [Sweep(circuit, order.angles, None, order.samples, together) for circuit, order, together in to_buy]
+        return replace(self._pricing(to_buy[0].circuit).exact(sweeps), images=images)
 
     def _shortfall(self, needs: Needs) -> Shortfall:
-        """What is missing, or the error of a job that stands in its way."""
+        """Give the settings that are missing, or raise the error of a job that stands in their way."""
         shortfall = needs.shortfall(self.hardware.noise.transmittance)
         if shortfall.to_buy and (unsure := self.journal.jobs("uncertain")):
             raise jobs.uncertain(self.journal, unsure[0].name)
@@ -197,6 +209,7 @@ class CloudBackend(ChipBackend):
         return found
 
     def _admit(self, chip_pass: ChipPass) -> None:
+        self._last_pass = chip_pass
         passes = [sweeps for sweeps in (chip_pass.sweeps(), chip_pass.sweeps(shifted=True)) if sweeps]
         if not any(self._needs(sweeps, chip_pass.draw).must_buy for sweeps in passes):
             return
@@ -251,7 +264,9 @@ class CloudBackend(ChipBackend):
     def _buy(self, shortfall: Shortfall) -> None:
         if shortfall.to_buy:
             self.check_budgets(self._price(shortfall.to_buy), training=False)
-        orders = [(part.circuit, job) for part in shortfall.to_buy for job in part.jobs(self._packing(part.circuit))]
+        orders = [
+            (part.circuit, job) for part in shortfall.to_buy for job in part.jobs(self._pricing(part.circuit).packing)
+        ]
         dispatcher = Dispatcher(
             self.journal, self._connection, self._refresh, self.hardware, self.job_seconds, self.wait, self._report
         )

@@ -25,8 +25,8 @@ class PercevalBackend(SimulatedChip):
 
     Args:
         hardware: "ascella", "belenos", "ideal", the path of a config, or a `Hardware`.
-        lowering: "adaptive", "routed", "probed" or "folded". The default is the first that the chip can run.
-        samples: The two-photon events for each image, or for the whole batch under "probed". None leaves shot noise
+        lowering: "adaptive", "routed", "probed" or "folded". The default is the model's, and else the chip's.
+        samples: The two-photon events per image, or for the whole batch under "probed". None leaves shot noise
             out, but not the other errors.
         gradient: "shift", "spsa" or "simulator".
         seed: Of the mesh error and the shot noise. If None, it is drawn from torch's generator.
@@ -47,7 +47,7 @@ class PercevalBackend(SimulatedChip):
             yield self._detect(chip_pass, self._rates(chip_pass, sweep), sweep.samples, shifted)
 
     def _rates(self, chip_pass: ChipPass, sweep: Sweep) -> np.ndarray:
-        """(settings, cells), for even outputs."""
+        """The (settings, cells) rates for outputs of equal efficiency."""
         noise, reader = self.hardware.noise, _reader(chip_pass.cells)
         probs, rows = slos(noise), []
         experiments = self._erring(chip_pass, sweep) if noise.mesh_error else _experiments(sweep, select=noise.g2 > 0)
@@ -74,7 +74,7 @@ class PercevalBackend(SimulatedChip):
 
 
 def _experiments(sweep: Sweep, select: bool) -> Iterator[pcvl.Experiment]:
-    """One experiment, with the values of each setting in turn."""
+    """Yield one experiment again and again, with the values of each setting in turn."""
     experiment = build_experiment(sweep.circuit, sweep.image)
     _add_detection(experiment, sweep.circuit, select)
     by_name = experiment.get_circuit_parameters()
@@ -92,9 +92,9 @@ def _add_detection(experiment: pcvl.Experiment, circuit: Circuit, select: bool) 
 
 
 def _lost_phases(chip_pass: ChipPass, sweep: Sweep) -> np.ndarray:
-    """(settings, 2, 1): a loader prepares its state only up to a phase, which no detector sees.
+    """The (settings, 2, 1) global phases that the loaders leave out, since no detector sees them.
 
-    It matters once noise is added, so it is put back. One seed then gives this chip and the virtual one equal errors.
+    They matter once noise is added, so they are put back. One seed then gives the virtual chip equal errors.
     """
     circuit, phases = sweep.circuit, []
     values = dict(zip(circuit.parameters, sweep.values.T, strict=True))

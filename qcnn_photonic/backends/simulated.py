@@ -1,29 +1,26 @@
 """What the two chips that are simulated on this machine share: their options, and their shot noise."""
 
-from pathlib import Path
-
 import numpy as np
 
 from ..chip.circuit import Circuit
-from ..chip.hardware import Hardware, load_hardware
 from ..counts.readings import Cells, Readings, cells_of
 from .base import choose_seed
 from .chip import ChipBackend
 from .chip_pass import ChipPass
+from .config import HardwareSource
 from .error_bars import PassResults
 
 
 class SimulatedChip(ChipBackend):
     def __init__(
         self,
-        hardware: str | Path | Hardware,
+        hardware: HardwareSource,
         lowering: str | None,
         samples: int | None,
-        gradient: str,
+        gradient: str | None,
         seed: int | None,
     ) -> None:
-        self.hardware = load_hardware(hardware)
-        super().__init__(lowering, samples, gradient)
+        super().__init__(hardware, lowering, samples, gradient)
         self.seed = choose_seed(seed)
         self._streams: dict[tuple[bool, bool], tuple[int, np.random.Generator]] = {}
 
@@ -33,14 +30,14 @@ class SimulatedChip(ChipBackend):
 
     def seek(self, step: int) -> None:
         super().seek(step)
-        self._streams.clear()
+        self._streams = {}
 
     def _cells(self, circuit: Circuit) -> Cells:
         # Rates need dumped events only to undo a server's balancing, and drawing them would take most of a step.
         return cells_of(circuit, dumps=not circuit.conditional)
 
     def _checked(self, found: PassResults) -> PassResults:
-        return found  # It loses just the light that it reports.
+        return found  # A simulated chip loses just the light that it reports.
 
     def _stream(self, chip_pass: ChipPass, shifted: bool) -> np.random.Generator:
         """Each training step has shot noise of its own. Within a step, and in inference, each call draws afresh."""

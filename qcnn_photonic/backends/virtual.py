@@ -13,15 +13,14 @@ from ..chip.coincidences import mesh_noise
 from ..chip.hardware import Hardware
 from ..counts.readings import Readings
 from ..errors import HardwareError
-from ..lowerings import LOWERINGS
 from ..network.program import Program
-from ..simulator import Factors, State
-from .chip_pass import ChipPass
+from ..simulator import State
+from .chip_pass import ChipPass, images_of
 from .error_bars import PassResults
 from .simulated import SimulatedChip
 
 _PIECE = 2**22
-"""Settings × outcomes that are held at once, unless one image has more."""
+"""The most settings × outcomes that are held at once, unless one image has more."""
 
 _KEPT_BLOCKS = 4
 """Back-propagation keeps the closed form's tables for this many blocks of settings. With more, it makes them again."""
@@ -34,8 +33,9 @@ class VirtualChip(SimulatedChip):
 
     Args:
         hardware: "ascella", "belenos", "ideal", the path of a config, or a `Hardware`.
-        lowering: "routed", which is the default, "probed" or "folded". "adaptive" needs `PercevalBackend`.
-        samples: The two-photon events for each image, or for the whole batch under "probed". None leaves shot noise
+        lowering: "routed", "probed" or "folded". The default is the model's, and else "routed". "adaptive" needs
+            `PercevalBackend`.
+        samples: The two-photon events per image, or for the whole batch under "probed". None leaves shot noise
             out, but not the other errors.
         gradient: "backprop", the default, is exact for this chip and its errors. "shift", "spsa" and "simulator"
             rehearse what a real chip would do.
@@ -49,7 +49,7 @@ class VirtualChip(SimulatedChip):
         torch.Size([3, 10])
     """
 
-    gradients = ("backprop", *SimulatedChip.gradients)
+    _virtual = True
 
     def __init__(
         self,
@@ -59,9 +59,7 @@ class VirtualChip(SimulatedChip):
         gradient: str | None = None,
         seed: int | None = None,
     ) -> None:
-        if lowering is None:
-            lowering = next(each.name for each in LOWERINGS.values() if each.by_default and not each.feed_forward)
-        super().__init__(hardware, lowering, samples, "backprop" if gradient is None else gradient, seed)
+        super().__init__(hardware, lowering, samples, gradient, seed)
         if self._lowering.feed_forward:
             raise HardwareError(f'A virtual chip has no feed-forward. For "{lowering}", use PercevalBackend.')
 
@@ -84,8 +82,7 @@ class VirtualChip(SimulatedChip):
         pieces = np.cumsum(self._lowering.count(state, self._tolerance(state))) // most
         rng = None
         for images in np.split(np.arange(len(pieces)), np.flatnonzero(np.diff(pieces)) + 1):
-            factors = None if state.factors is None else Factors(*(each[images] for each in state.factors))
-            chip_pass = self.prepare(replace(state, images=state.images[images], factors=factors), gradient)
+            chip_pass = self.prepare(images_of(state, images), gradient)
             rng = rng or chip_pass.mesh_rng
             yield replace(chip_pass, mesh_rng=rng)
 

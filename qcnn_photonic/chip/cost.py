@@ -1,7 +1,9 @@
-"""What a run costs: how its settings are packed into jobs, and the `Plan` that sums them up."""
+"""What a run costs: how its settings are packed into jobs, the `Plan` that sums them up, and what a budget buys."""
 
 import html
 import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -9,7 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import HardwareError, counted
+from .circuit import Circuit, Sweep
 from .hardware import Hardware, Shots
+from .shots import check_samples, shots_needed
 
 JOB_SECONDS = 300
 """The time limit for one job on Quandela's free plan."""
@@ -88,6 +92,30 @@ class Plan:
         return f"<table>{''.join(f'<tr><th>{name}</th><td>{value}</td></tr>' for name, value in rows.items())}</table>"
 
 
+@dataclass(frozen=True)
+class Budget:
+    """What is left to spend.
+
+    Attributes:
+        jobs: The jobs.
+        shots: The shots. By default there is no limit.
+    """
+
+    jobs: int
+    shots: float = math.inf
+
+    def covers(self, plan: Plan) -> bool:
+        """Whether `plan` fits."""
+        return plan.jobs <= self.jobs and plan.shots <= self.shots
+
+    def largest(self, cost: Callable[[int], Plan], most: int) -> int:
+        """The largest count up to `most` whose `cost` fits, or 0. Small counts, which are quick to price, go first."""
+        low, high = 0, min(1, most)
+        while high < most and self.covers(cost(high)):
+            low, high = high, min(4 * high, most)
+        return low + bisect_left(range(low + 1, high + 1), True, key=lambda count: not self.covers(cost(count)))
+
+
 class Price(NamedTuple):
     seconds: float
     jobs: int
@@ -112,12 +140,12 @@ class Packing:
             least = (self.hardware.seconds_per_job + self.hardware.seconds_per_setting) / _USABLE
             raise HardwareError(
                 f"A job of one setting needs over {least:.0f} s on {self.hardware.name}, and the limit is "
-                f"{self.job_seconds:g} s. Raise job_seconds (--job-seconds)."
+                f"{self.job_seconds:g} s. Raise `job_seconds`."
             )
 
     @property
     def _seconds(self) -> float:
-        """What a job has for its settings."""
+        """The time that a job has for its settings."""
         return _USABLE * self.job_seconds - self.hardware.seconds_per_job
 
     def parts(self, shots: np.ndarray) -> np.ndarray:
@@ -151,7 +179,7 @@ class Packing:
         return Price(float(seconds), len(jobs), float(sum(job_credits(shots[job].max()) for job in jobs)))
 
     def count(self, settings: np.ndarray, shots: np.ndarray, together: bool, repeats: int = 1) -> Price:
-        """The same for runs of settings with equal shots, in a time that does not grow with their length.
+        """Price runs of settings with equal shots, in a time that does not grow with their length.
 
         Args:
             settings: (runs,), the length of each.
@@ -174,7 +202,7 @@ class Packing:
         return Price(float(seconds), int(opened.sum()), float(opened @ job_credits(shots)))
 
     def _load(self, shots: np.ndarray) -> np.ndarray:
-        """The part of a job that a setting fills."""
+        """The share of a job that each setting fills."""
         by_time = self.hardware.seconds(shots) / self._seconds
         return np.maximum(by_time, (self.parameters + _VALUES_BESIDE_ANGLES) / _VALUES_PER_JOB)
 
@@ -188,3 +216,62 @@ def _place(room: float, count: int, load: float) -> tuple[int, float]:
     per_job = max(1, int((1 + slack) / load))
     opened = math.ceil(rest / per_job)
     return opened, max(0.0, 1 - (rest - (opened - 1) * per_job) * load)
+
+
+@dataclass(frozen=True)
+class Pricing:
+    """Prices the settings of one lowering's circuit on one chip. Every `Plan` for a chip is made here."""
+
+    lowering: str
+    circuit: Circuit
+    hardware: Hardware
+    job_seconds: float
+
+    @property
+    def packing(self) -> Packing:
+        return Packing(self.hardware, len(self.circuit.parameters), self.job_seconds)
+
+    def exact(self, sweeps: Sequence[Sweep]) -> Plan:
+        """The cost of settings whose samples are known. Each sweep has jobs of its own."""
+        plan = self._plan(0, 0, 0, Price(0.0, 0, 0.0))
+        for sweep in sweeps:
+            assert sweep.samples is not None
+            shots = self._shots(sweep.samples)
+            plan += self._plan(len(sweep), sweep.samples.sum(), shots.sum(), self.packing.price(shots, sweep.together))
+        return plan
+
+    def counted(self, settings: np.ndarray, samples: int | None, shifts: int) -> Plan:
+        """The cost of a forward and a backward pass, from the number of settings alone.
+
+        It takes each image's samples to be divided equally, which needs the most shots but for rounding.
+
+        Args:
+            settings: (images,), how many each one has.
+            samples: Per image. None stands for exact probabilities.
+            shifts: How often the backward pass runs every setting again.
+        """
+        if samples is not None:
+            check_samples(samples, int(settings.max()), self.circuit, self.hardware.noise.transmittance)
+        events = samples or 0
+        shots = self._shots(events / settings) + ((events > 0) & (settings > 1))
+
+        def repeated(n: int) -> Plan:
+            price = self._counted_price(settings, shots, n)
+            return self._plan(n * settings.sum(), n * events * len(settings), n * (settings @ shots), price)
+
+        return repeated(1) + repeated(shifts)
+
+    def _counted_price(self, settings: np.ndarray, shots: np.ndarray, repeats: int) -> Price:
+        if not self.circuit.registers:
+            return self.packing.count(settings, shots, True, repeats)
+        # A superposed input cannot change within a job, so each setting and its repeats have jobs of their own.
+        distinct, kinds = np.unique(shots, return_inverse=True)
+        prices = [self.packing.count(np.ones(1, int), each[None], True, repeats) for each in distinct]
+        seconds, jobs, credits = (np.bincount(kinds, settings) @ np.array(prices)).tolist()
+        return Price(seconds, int(jobs), credits)
+
+    def _shots(self, samples: np.ndarray) -> np.ndarray:
+        return shots_needed(samples, self.circuit, self.hardware.noise.transmittance)
+
+    def _plan(self, settings: int, samples: int, shots: float, price: Price) -> Plan:
+        return Plan(self.lowering, self.circuit.modes, int(settings), int(samples), int(shots), *price)

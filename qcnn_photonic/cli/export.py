@@ -27,7 +27,7 @@ def export(
 ) -> Report:
     """Write the circuit, its angles and settings, a drawing, and a script that needs only Perceval.
 
-    Without --hardware it is the network as defined, with feed-forward.
+    The default chip is the model's. With none, or with --hardware ideal, it is the network with feed-forward.
     """
     import torch
 

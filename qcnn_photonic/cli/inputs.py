@@ -26,7 +26,7 @@ Force = Annotated[bool, typer.Option("--force", help="Replace files that this co
 Stages = Annotated[str | None, typer.Option(help='The default is "QConv(2, 2), QPool(2), QDense()".')]
 Preset = Annotated[
     str | None,
-    typer.Option(help="belenos or ascella, which fit that chip in 2 settings an image; or paper-4x4 or paper-8x8."),
+    typer.Option(help="belenos or ascella, which fit that chip in 2 settings per image; or paper-4x4 or paper-8x8."),
 ]
 Device = Annotated[str, typer.Option(metavar="NAME", help="Where to simulate: cpu, cuda or cuda:N.")]
 
@@ -61,13 +61,13 @@ def check_output(path: Path, *, replace: bool) -> None:
 
 
 def check_different(*paths: Path) -> None:
-    """So that no result replaces another, or the journal."""
+    """Refuse paths that name one file, so that no result replaces another, or the journal."""
     if len({os.path.realpath(path) for path in paths}) < len(paths):
         raise InputError(f"Expected different files for the results and the journal; got {', '.join(map(str, paths))}.")
 
 
 def parse_sides(option: str, text: str, most: int = 2) -> tuple[int, ...]:
-    """From two to `most` sides, such as 6x10. A single number stands for a square."""
+    """Read two to `most` sides, such as 6x10. A single number stands for a square."""
     sides = [side.strip() for side in re.split("[xX×,]", text)]
     if len(sides) > most or not all(re.fullmatch("[0-9]{1,9}", side) for side in sides):
         raise InputError(f"{option} must be like 8 or 6x10{' or 32x32x3' if most > 2 else ''}; got {text!r}.")

@@ -60,7 +60,7 @@ def samples(count: int, lowering: str) -> str:
     from ..lowerings import LOWERINGS
 
     shared = lowering in LOWERINGS and LOWERINGS[lowering].shared
-    return f"{counted(count, 'sample')} {'in all' if shared else 'an image'}"
+    return f"{counted(count, 'sample')} {'in all' if shared else 'per image'}"
 
 
 def place(backend: "Backend", platform: str | None = None) -> str:
@@ -92,6 +92,6 @@ def journal(path: Path, shots: int, jobs: int) -> str:
 
 
 def trained_for(model: "QCNNClassifier") -> dict[str, str] | None:
-    """For --json."""
+    """The model's chip and lowering, as --json gives them."""
     chip = model.trained_for
     return None if chip is None else {"hardware": chip.hardware.name, "lowering": chip.lowering}

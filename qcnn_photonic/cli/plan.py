@@ -12,7 +12,7 @@ from ..errors import InputError, brief, counted
 from . import messages
 from .inputs import SOURCES, ModelPath, Reading, load_model
 from .output import Report
-from .target import Place, usual_state
+from .target import Place
 
 if TYPE_CHECKING:
     from ..model import QCNNClassifier
@@ -37,12 +37,13 @@ def plan(
     What the journal has bought so far counts against the budgets.
     """
     from .. import workflows
-    from ..backends.chip import ChipBackend
-    from ..workflows.chips import circuits_backend
-    from ..workflows.outlook import usual_samples
+    from ..backends import resolve
+    from ..backends.config import CHIP_GRADIENTS
+    from ..workflows.chips import local_chip
+    from ..workflows.outlook import default_samples
 
-    if gradient is not None and gradient not in ChipBackend.gradients:
-        raise InputError(f"A chip's --gradient is one of {', '.join(ChipBackend.gradients)}; got {brief(gradient)}.")
+    if gradient is not None and gradient not in CHIP_GRADIENTS:
+        raise InputError(f"A chip's --gradient is one of {', '.join(CHIP_GRADIENTS)}; got {brief(gradient)}.")
     model = load_model(path)
     selection = None if source is None else reading.to_classify(source, model)
     if source is None:
@@ -53,14 +54,13 @@ def plan(
     warning = None
     with TemporaryDirectory() as folder:
         if place.platform is None:
-            chip = workflows.choose_chip(model, place.hardware, place.lowering)
-            samples = usual_samples(model, chip.lowering) if place.samples is None else place.samples
-            backend = circuits_backend(chip, samples, gradient, seed=0)
-            backend.job_seconds, usual = place.job_seconds, chip.hardware
+            config = resolve(model, place.hardware, place.lowering, place.samples, gradient)
+            backend = local_chip(replace(config, samples=config.samples or default_samples(model, None, config)), 0)
+            backend.job_seconds = place.job_seconds
         else:  # A plan starts no journal, but it learns from the times of one that has jobs.
             journal = place.journal if jobs else Path(folder, "unused.db")
-            backend = cloud = replace(place, journal=journal).connect(model, gradient)
-            usual, warning = usual_state(cloud), cloud.calibration_warning()
+            backend = cloud = replace(place, journal=journal).connect(model, None, gradient)
+            config, warning = cloud.usual_config, cloud.calibration_warning()
         model.backend = backend
         quote = workflows.quote(
             model,
@@ -68,7 +68,7 @@ def plan(
             budget,
             limit,
             gradient=gradient is not None,
-            samples_for=usual if place.samples is None and gradient is None else None,
+            samples_for=config.hardware if place.samples is None and gradient is None else None,
         )
 
     lines = _describe(quote, model, selection, budget, trains=gradient is not None)
@@ -80,7 +80,7 @@ def plan(
         | quote.as_dict()
         | {
             "hardware": backend.hardware.name,
-            "sample_count": backend.samples,
+            "sample_count": quote.samples,
             "job_budget": place.job_budget,
             "jobs_spent": jobs,
             "journal": str(place.journal.resolve()),
@@ -106,17 +106,17 @@ def _describe(
 
     backend, count = model.backend, quote.plan.images
     assert backend.hardware is not None
-    assert backend.samples is not None
+    assert quote.samples is not None
     images = f"{counted(count, 'image')} of full rank" if selection is None else messages.images(selection, count)
     task = "one training step on" if trains else "classifying"
     lines = [f"{quote.plan}.", f"That is for {task} {images}, on {backend.hardware.name}."]
     if quote.outlook is None or selection is None:
-        lines.append(f"It takes {messages.samples(backend.samples, backend.lowering)}.")
+        lines.append(f"It takes {messages.samples(quote.samples, backend.lowering)}.")
     else:
         lines += [messages.outlook(quote.outlook, backend.lowering), *messages.caveats(selection)]
     lines.append(_affordable(quote, budget, None if selection is None else len(selection.data)))
     if not quote.fits_budget and LOWERINGS[backend.lowering].settings(model.program) > 2:
-        lines.append("A model trained with --preset belenos or --preset ascella takes 2 settings an image.")
+        lines.append("A model trained with --preset belenos or --preset ascella takes 2 settings per image.")
     return lines
 
 

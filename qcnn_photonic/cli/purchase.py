@@ -47,7 +47,7 @@ class Purchase:
                 raise InputError("Nothing was sent. To spend, answer y, or pass --yes.")
 
     def _report(self, done: int, left: int, seconds: float) -> None:
-        """The back end knows only of its current pass, and a training run has many."""
+        """Show the progress of the whole run. The back end knows only of its current pass, and training has many."""
         if self._whole_run is not None and self._whole_run.jobs - done > left:
             left = self._whole_run.jobs - done
             seconds = self._whole_run.seconds * left / self._whole_run.jobs

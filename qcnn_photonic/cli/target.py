@@ -12,7 +12,7 @@ from ..errors import InputError
 from .purchase import Purchase
 
 if TYPE_CHECKING:
-    from ..backends import Backend, CloudBackend, Hardware
+    from ..backends import Backend, CloudBackend
     from ..data import Dataset
     from ..model import QCNNClassifier
 
@@ -24,7 +24,7 @@ Lowering = Annotated[
         help="adaptive, routed, probed or folded. By default the one that the model was trained for, or the chip's.",
     ),
 ]
-Samples = Annotated[int | None, typer.Option(help="Two-photon events for each image (probed: in all).")]
+Samples = Annotated[int | None, typer.Option(help="Two-photon events per image (probed: in all).")]
 JournalPath = Annotated[Path, typer.Option(help="The record of what was bought on a platform.")]
 JOURNAL = Path("qcnn-journal.db")
 
@@ -38,7 +38,7 @@ class Place:
     samples: Annotated[
         int | None,
         typer.Option(
-            help="Two-photon events for each image (probed: in all). To classify on a chip, the default is enough "
+            help="Two-photon events per image (probed: in all). To classify on a chip, the default is enough "
             "that shot noise costs under one point of accuracy."
         ),
     ] = None
@@ -61,12 +61,16 @@ class Place:
             raise InputError("--url is for a cloud run. Name its platform with --platform.")
 
     def connect(
-        self, model: "QCNNClassifier", gradient: str | None = None, seed: int | None = None, wait: bool = True
+        self,
+        model: "QCNNClassifier",
+        data: "Dataset | None",
+        gradient: str | None = None,
+        seed: int | None = None,
+        wait: bool = True,
     ) -> "CloudBackend":
-        """The platform's back end. This reads the platform's record, and buys nothing."""
+        """The platform's back end for `model`, with the default samples for `data`. This buys nothing."""
         from ..backends import CloudBackend
-        from ..workflows.chips import lowering_for
-        from ..workflows.outlook import usual_samples
+        from ..workflows.outlook import default_samples
 
         assert self.platform is not None
         backend = CloudBackend(
@@ -74,7 +78,7 @@ class Place:
             shot_budget=int(self.shot_budget or 0),
             samples=1 if self.samples is None else self.samples,
             journal=self.journal,
-            lowering=lowering_for(model, self.lowering),
+            lowering=self.lowering,
             job_budget=self.job_budget,
             gradient=gradient or "shift",
             seed=seed,
@@ -83,19 +87,15 @@ class Place:
             job_seconds=self.job_seconds,
             wait=wait,
         )
-        if self.samples is None:  # The platform decides the default lowering, and so this.
-            backend.samples = usual_samples(model, backend.lowering)
+        backend.serve(model)
+        if self.samples is None:  # They depend on the lowering, which is known only once the platform is.
+            return backend.with_samples(default_samples(model, data, backend.usual_config))
         return backend
-
-
-def usual_state(backend: "CloudBackend") -> "Hardware":
-    """The platform's chip without the day's calibration, which must not change what a repeated command asks for."""
-    return backend.config or backend.hardware
 
 
 @dataclass
 class Target(Place):
-    """Those, and the options of a run that goes ahead."""
+    """The options that decide the cost, and those of a run that goes ahead."""
 
     seed: Annotated[
         int | None,
@@ -130,12 +130,10 @@ class Target(Place):
         return Simulator(samples=self.samples, seed=self.seed or 0)
 
     def cloud(self, model: "QCNNClassifier", data: "Dataset") -> "CloudBackend":
-        """The same on a platform. It shows its quote, and asks, before it spends."""
+        """The platform's back end that is to classify `data`. It shows its quote, and asks, before it spends."""
         from ..workflows import foresee
 
-        backend = self.connect(model, seed=self.seed, wait=self.wait)
-        if self.samples is None:
-            backend.samples = foresee(model, data, usual_state(backend), backend.lowering).samples
+        backend = self.connect(model, data, seed=self.seed, wait=self.wait)
         today = partial(foresee, model, data, backend.hardware, backend.lowering, backend.samples)
         Purchase(backend, self.yes, outlook=today).attach()
         return backend

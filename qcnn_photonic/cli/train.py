@@ -16,7 +16,7 @@ from . import messages
 from .inputs import Device, Force, Preset, Reading, Source, Stages, check_different, check_output, is_model, load_model
 from .output import Report, progress, say
 from .purchase import Purchase
-from .target import Target, usual_state
+from .target import Target
 
 if TYPE_CHECKING:
     import numpy as np
@@ -151,8 +151,8 @@ def _aim(model: "QCNNClassifier", target: Target, gradient: str | None, seed: in
     from ..model import TrainedFor
 
     if target.platform is not None:
-        cloud = model.backend = target.connect(model, gradient, target.seed, target.wait)
-        model.trained_for = TrainedFor(usual_state(cloud), cloud.lowering)
+        cloud = model.backend = target.connect(model, None, gradient, target.seed, target.wait)
+        model.trained_for = TrainedFor(cloud.usual_config.hardware, cloud.lowering)
         return cloud
     if target.names_chip:
         model.trained_for = workflows.choose_chip(model, target.hardware, target.lowering)
@@ -182,7 +182,7 @@ def _announce(model: "QCNNClassifier", parts: "Split", target: Target) -> None:
 
 
 def _test(model: "QCNNClassifier", test: "Dataset", seed: int) -> tuple[dict[str, Any], list[str], "np.ndarray | None"]:
-    """What `evaluate` would give, plain and with --hardware: as data, as lines, and the plain confusion matrix."""
+    """Score as `evaluate` would, plain and with --hardware. Gives data, lines and the plain confusion matrix."""
     from ..backends import Simulator
     from ..workflows import misfit, score, score_for_chip
 

@@ -13,14 +13,14 @@ from torch import Tensor
 
 from .._support import limits
 from .._support.files import refuse_overwrite, write_files
-from ..backends import Simulator
+from ..backends import Simulator, resolve
 from ..backends.perceval import PercevalBackend
 from ..chip.circuit import Circuit
 from ..chip.drawing import draw
 from ..chip.hardware import Hardware, load_hardware
 from ..chip.to_perceval import build_experiment, check_width
 from ..errors import InputError, counted
-from ..lowerings import LOWERINGS, fitted_circuit, remembered_lowering
+from ..lowerings import LOWERINGS, fitted_circuit
 from ..model import QCNNClassifier
 from ..network.program import Shape
 from .contents import angle_table, readout_arrays, setting_arrays
@@ -64,9 +64,10 @@ def export(
         model: Its readout must be linear.
         x: The images, (batch, channels, *input_shape).
         folder: Where to write. Only an earlier export's files are replaced.
-        hardware: A shipped config's name, a TOML file or a `Hardware`. With none, it is the network as defined.
-        lowering: Its name. On `hardware`, the default is the one that the model was trained for, or the chip's own.
-        samples: The two-photon events for each image. They add each setting's samples and shots to the export.
+        hardware: A shipped config's name, a TOML file or a `Hardware`. The default is the model's chip, if it
+            has one. "ideal" gives the network as it is defined, with feed-forward.
+        lowering: Its name. The default is the one that the model was trained for, or the chip's own.
+        samples: The two-photon events per image. They add each setting's samples and shots to the export.
         force: Whether to replace files that no export wrote, or that were edited since.
         pdf: Whether to write the drawing as circuit.pdf too.
         symbols: Whether the drawing shows the angles as θ₁, θ₂, … in place of their values.
@@ -82,10 +83,9 @@ def export(
         >>> about["lowering"], about["modes"], about["settings"]
         ('routed', 12, 5)
     """
-    if hardware and lowering is None and model.trained_for:
-        lowering = remembered_lowering(model.program, model.trained_for.lowering)
-    chip = load_hardware(hardware or load_hardware("ideal").model_copy(update={"modes": 4096}))
-    backend = PercevalBackend(chip, lowering, samples, seed=0)
+    unlimited = load_hardware("ideal").model_copy(update={"modes": 4096})
+    config = resolve(model, hardware, lowering, samples, fallback=unlimited)
+    chip, backend = config.hardware, PercevalBackend(config.hardware, config.lowering, config.samples, seed=0)
     circuit = fitted_circuit(model.program, chip, backend.lowering)
     check_width(circuit)
     with torch.no_grad():
@@ -144,7 +144,7 @@ def _check_size(settings: int, circuit: Circuit, images: Tensor) -> None:
         raise InputError(
             f"The {counted(settings, 'setting')} of {counted(len(images), 'image')} would take over "
             f"{limits.FILE_BYTES:,} bytes. Export fewer or smaller images, or a network with QLoad and no QPool, which "
-            "needs few settings (--preset belenos or --preset ascella)."
+            'needs few settings (`preset="belenos"` or `preset="ascella"`).'
         )
 
 

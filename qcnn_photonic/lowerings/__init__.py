@@ -23,15 +23,14 @@ __all__ = [
     "check_settings",
     "choose_lowering",
     "fitted_circuit",
-    "remembered_lowering",
 ]
 
 LOWERINGS: dict[str, Lowering] = {each.name: each for each in (ADAPTIVE, ROUTED, PROBED, FOLDED)}
-"""By name. The default on a chip is the first that may be one, and that the chip can run."""
+"""The lowerings by name. A chip's default is the first with `by_default` that it can run."""
 
 
 def choose_lowering(hardware: Hardware, name: str | None) -> str:
-    """`name` if the hardware can run it, or the hardware's default."""
+    """Check that the hardware can run the lowering `name`. Without a name, give the hardware's default."""
     if name is not None and name not in tuple(LOWERINGS):
         raise InputError(f"lowering must be one of {', '.join(LOWERINGS)}; got {brief(name)}.")
     possible = [each for each in LOWERINGS.values() if not _lacks(hardware, each)]
@@ -41,13 +40,6 @@ def choose_lowering(hardware: Hardware, name: str | None) -> str:
         others = " or ".join(f'"{each.name}"' for each in possible)
         raise HardwareError(f'{hardware.name} cannot run "{name}": {reasons}. Use {others}.')
     return name
-
-
-def remembered_lowering(program: Program, trained_for: str) -> str | None:
-    """The lowering to name on a chip, for a model that was `trained_for` this one. None leaves it to the chip."""
-    lowering = LOWERINGS[trained_for]
-    # A chip that has feed-forward uses it by default, and no other chip could.
-    return None if lowering.feed_forward or lowering.obstacle(program) else trained_for
 
 
 def _lacks(hardware: Hardware, lowering: Lowering) -> str:
@@ -74,10 +66,9 @@ def fitted_circuit(program: Program, hardware: Hardware, name: str) -> Circuit:
         return circuit
     ways = _other_lowerings(program, hardware)
     if shape := _largest_shape(program, hardware, lowering):
-        size = "x".join(map(str, dict.fromkeys(shape)))
-        option = f" (--size {size})" if len(shape) == 2 else ""
+        option = f" (`size={shape}`)" if len(shape) == 2 else ""
         ways.insert(0, f"these stages on {'×'.join(map(str, shape))} images{option}")
-    presets = "--preset belenos (24 modes) and --preset ascella (12 modes) fit any images."
+    presets = '`preset="belenos"` (24 modes) and `preset="ascella"` (12 modes) fit any images.'
     raise HardwareError(
         f"The {name} circuit needs {circuit.modes} modes, and {hardware.name} has {hardware.modes}. "
         f"What would fit: {' or '.join(ways) or 'a model with smaller images or fewer empty modes'}. {presets}"

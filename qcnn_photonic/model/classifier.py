@@ -19,7 +19,7 @@ from .estimate import Estimate, estimate
 from .layers import DenseLayer, StageLayer
 from .optics import Optics
 from .readouts import DetectorGroups, ScaledLinear
-from .storage import Record, TrainedFor, read_model, write_model
+from .storage import Record, read_model, write_model
 
 
 class QCNNClassifier(Optics):
@@ -38,7 +38,6 @@ class QCNNClassifier(Optics):
         resample: Whether the command line resamples images to `input_shape`.
         split: Which images `train` held out, or None.
         seen: The sorted `data.fingerprints` of every image that `fit` has trained it on. None if they are unknown.
-        trained_for: The chip and lowering that it was trained for, or None.
 
     Examples:
         >>> QCNNClassifier((4, 4), 2)(torch.rand(3, 1, 4, 4)).shape
@@ -71,7 +70,6 @@ class QCNNClassifier(Optics):
         self.resample = False
         self.split: dict[str, Any] | None = None
         self.seen: np.ndarray | None = np.zeros(0, np.uint64)
-        self.trained_for: TrainedFor | None = None
 
         outcomes = self.program.dense.outcome_count
         if outcomes * num_classes > limits.WEIGHTS:
@@ -86,7 +84,7 @@ class QCNNClassifier(Optics):
 
     @property
     def plain(self) -> bool:
-        """Whether it has its own stages and a linear readout, with no layer added, replaced or hooked."""
+        """Whether the model has its own stages and a linear readout, with no layer added, replaced or hooked."""
         layers = self.layers
         *stages, readout = layers
         return (
@@ -119,7 +117,7 @@ class QCNNClassifier(Optics):
         return sums * scale if bias is None else torch.add(bias, sums, alpha=scale)
 
     def readout(self, probabilities: Tensor) -> Tensor:
-        """Whatever follows `layers.QDense`.
+        """Apply whatever follows `layers.QDense`.
 
         Args:
             probabilities: (batch, outcomes).

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from ..backends import Backend, Simulator
+from ..backends.config import TrainedFor
 from ..errors import InputError
 from ..lowerings.views import stage_circuit
-from ..network.program import Conv, Dense, Pool, Step
+from ..network.program import Conv, Dense, Pool, Program, Step
 from ..simulator import Engine, Factors, State, encode, encode_factors, factor
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class StageLayer(nn.Module):
             return
         self.px = nn.Parameter(torch.empty(len(self.angle_names)))
         self.reset_parameters()
+        self.register_load_state_dict_pre_hook(_require_convention)
         if program.convention == "ry":
             # Marks the state dict. One without the mark is MerLin's, whose gate is Rx.
             self.register_buffer("ry", torch.ones(()))
@@ -51,7 +53,7 @@ class StageLayer(nn.Module):
         return self.advance(x, keep=True)
 
     def advance(self, x: Tensor | Factors | State, keep: bool = False) -> State:
-        """With `keep`, the state has a copy of the angles, so that later training does not change it."""
+        """Give the state after this stage. With `keep` it has a copy of the angles, safe from later training."""
         px = self.px
         if not isinstance(x, State):
             x = self._encode(x, px)
@@ -104,14 +106,15 @@ class StageLayer(nn.Module):
         starts = accumulate(program.shape_after(self.depth), initial=0)
         return [start + mode for start, modes in zip(starts, step.measured, strict=False) for mode in modes]
 
-    def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *args: Any) -> None:
-        theirs = "ry" if f"{prefix}ry" in state_dict else "rx"
-        if f"{prefix}px" in state_dict and theirs != self.engine.program.convention:
-            raise InputError(
-                f'These angles are for convention="{theirs}", and the model has "{self.engine.program.convention}". '
-                f'Build it with convention="{theirs}", or use QCNNClassifier.from_merlin for a MerLin checkpoint.'
-            )
-        super()._load_from_state_dict(state_dict, prefix, *args)
+
+def _require_convention(layer: StageLayer, state_dict: Mapping[str, Any], prefix: str, *_: Any) -> None:
+    """Refuse to load angles that were trained for the other beam splitter."""
+    own, theirs = layer.engine.program.convention, "ry" if f"{prefix}ry" in state_dict else "rx"
+    if f"{prefix}px" in state_dict and theirs != own:
+        raise InputError(
+            f'These angles are for convention="{theirs}", and the model has "{own}". '
+            f'Build it with convention="{theirs}", or use QCNNClassifier.from_merlin for a MerLin checkpoint.'
+        )
 
 
 class DenseLayer(StageLayer):
@@ -119,7 +122,23 @@ class DenseLayer(StageLayer):
 
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine, len(engine.program.front))
-        self.backend: Backend = Simulator()
+        self.trained_for: TrainedFor | None = None
+        self.backend = Simulator()
+
+    @property
+    def program(self) -> Program:
+        return self.engine.program
+
+    @property
+    def backend(self) -> Backend:
+        """The back end, configured for this model even if another model shares it."""
+        self._backend.serve(self)
+        return self._backend
+
+    @backend.setter
+    def backend(self, backend: Backend) -> None:
+        self._backend = backend
+        backend.serve(self)
 
     def reset_parameters(self) -> None:
         if self.px is not None:

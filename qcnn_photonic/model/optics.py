@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from ..backends import Backend
+from ..backends.config import TrainedFor
 from ..chip.hardware import Hardware, load_hardware
-from ..errors import InputError, InputTypeError
-from ..lowerings import views
+from ..errors import InputError, InputTypeError, brief
+from ..lowerings import LOWERINGS, views
 from ..lowerings.resources import Footprint, footprints
 from ..network.compiler import compile_stages
 from ..network.program import Convention, Program, Shape
@@ -102,6 +103,17 @@ class Optics(nn.Module):
             )
         self._dense.backend = backend
 
+    @property
+    def trained_for(self) -> TrainedFor | None:
+        """The chip and the lowering that the model was trained for, or None. They are the defaults of its runs."""
+        return self._dense.trained_for
+
+    @trained_for.setter
+    def trained_for(self, chip: TrainedFor | None) -> None:
+        if chip is not None and chip[1] not in LOWERINGS:
+            raise InputError(f"Expected the lowering {', '.join(LOWERINGS)} in `trained_for`; got {brief(chip[1])}.")
+        self._dense.trained_for = None if chip is None else TrainedFor(load_hardware(chip[0]), chip[1])
+
     def probabilities(self, x: Tensor | Factors) -> Tensor:
         """The chance of each outcome.
 
@@ -179,7 +191,12 @@ class Optics(nn.Module):
 
 @contextmanager
 def running_on(model: Optics, backend: Backend) -> Iterator[None]:
-    """Run `model` on `backend` inside this context, and give it its own back end afterwards."""
+    """Run `model` on `backend` inside this context, and give it its own back end afterwards.
+
+    Args:
+        model: A `QCNNClassifier` or a `QCNNLayer`.
+        backend: The one that stands in.
+    """
     own, model.backend = model.backend, backend
     try:
         yield

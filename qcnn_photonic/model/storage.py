@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -13,24 +13,13 @@ from torch import Tensor
 
 from .._support import limits
 from .._support.files import write_files
-from ..chip.hardware import Hardware
-from ..errors import InputError
+from ..backends.config import TrainedFor
+from ..errors import InputError, brief
+from ..lowerings import LOWERINGS
 
 FORMAT_VERSION = 2
 _KEY = "qcnn_photonic"
 _SEEN = "seen"
-
-
-class TrainedFor(NamedTuple):
-    """What a model was trained for.
-
-    Attributes:
-        hardware: The chip.
-        lowering: The name of the lowering.
-    """
-
-    hardware: Hardware
-    lowering: str
 
 
 class _Versioned(BaseModel, strict=True):
@@ -96,9 +85,19 @@ def read_model(path: Path) -> tuple[Record, dict[str, Tensor], np.ndarray | None
             seen = tensors.pop(_SEEN, None)
             if seen is not None and (seen.dtype != torch.int64 or seen.dim() != 1):
                 raise RuntimeError("its record of training images is not a list of fingerprints")
-            return Record.model_validate_json(text), tensors, None if seen is None else seen.numpy().view(np.uint64)
+            return _record(path, text), tensors, None if seen is None else seen.numpy().view(np.uint64)
     except (safetensors.SafetensorError, ValidationError, RuntimeError) as error:
         raise InputError(
             f"{path} is truncated, damaged or not a model file ({str(error).splitlines()[0]}). "
             "Expected a file written by `train` or `save`."
         ) from None
+
+
+def _record(path: Path, text: str) -> Record:
+    record = Record.model_validate_json(text)
+    if record.trained_for is not None and (name := record.trained_for.lowering) not in LOWERINGS:
+        raise InputError(
+            f"{path} was trained for the lowering {brief(name)}, and this release has {', '.join(LOWERINGS)}. "
+            "Upgrade qcnn-photonic if a newer release wrote it. Otherwise it is damaged."
+        )
+    return record

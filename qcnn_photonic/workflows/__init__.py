@@ -1,11 +1,13 @@
 """What the commands do, for Python users too: split and train, score, quote a whole run, and compare a chip."""
 
+from ..chip.cost import Budget
+from ..model.forecast import Outlook
 from ..model.optics import running_on
 from .chips import chip_backend, choose_chip, misfit, score_for_chip, training_backend
 from .comparison import Comparison, compare
 from .images import Selection, Split, select, split
-from .outlook import Outlook, foresee
-from .quotes import Budget, Quote, quote, training_cost
+from .outlook import foresee
+from .quotes import Quote, quote, training_cost
 from .scoring import Score, score
 from .training import new_model, train
 

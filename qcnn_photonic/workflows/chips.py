@@ -1,49 +1,40 @@
 """The back end that stands for a named chip, with the defaults that the commands use."""
 
-from pathlib import Path
+from dataclasses import replace
 
 from .. import backends
-from ..backends import Backend, Simulator
+from ..backends import Backend, RunConfig, Simulator, resolve
 from ..backends.chip import ChipBackend
-from ..chip.hardware import Hardware, load_hardware
+from ..backends.config import HardwareSource
 from ..data import Dataset
 from ..errors import HardwareError
-from ..lowerings import LOWERINGS, choose_lowering, fitted_circuit, remembered_lowering
+from ..lowerings import LOWERINGS, fitted_circuit
 from ..model import QCNNClassifier, TrainedFor
-from .outlook import foresee
+from .outlook import default_samples
 from .scoring import Score, score
 
-HardwareSource = str | Path | Hardware | None
-
 FEW_SETTINGS = 32
-"""Up to this many settings an image, training goes through the virtual chip."""
+"""Up to this many settings per image, training goes through the virtual chip."""
 
 _USUAL_BATCH = 128
 _SETTINGS_FOR_A_SCORE = 600_000
 
 
-def lowering_for(model: QCNNClassifier, name: str | None = None) -> str | None:
-    """`name`, or else the lowering that `model` was trained for. None stands for the chip's default."""
-    if name is not None or model.trained_for is None:
-        return name
-    return remembered_lowering(model.program, model.trained_for.lowering)
-
-
-def choose_chip(model: QCNNClassifier, hardware: HardwareSource = None, lowering: str | None = None) -> TrainedFor:
-    """The chip and the lowering to use for a model.
+def choose_chip(
+    model: QCNNClassifier, hardware: HardwareSource | None = None, lowering: str | None = None
+) -> TrainedFor:
+    """The chip and the lowering that `backends.resolve` gives a model, as a value for its `trained_for`.
 
     Args:
         model: What it was trained for fills in whichever is not named.
         hardware: A shipped config's name, a TOML file or a `Hardware`. The last resort is "ideal".
         lowering: Its name. The last resort is the chip's default.
     """
-    if hardware is None:
-        hardware = "ideal" if model.trained_for is None else model.trained_for.hardware
-    hardware = load_hardware(hardware)
-    return TrainedFor(hardware, choose_lowering(hardware, lowering_for(model, lowering)))
+    config = resolve(model, hardware, lowering)
+    return TrainedFor(config.hardware, config.lowering)
 
 
-def misfit(model: QCNNClassifier, hardware: HardwareSource = None, lowering: str | None = None) -> str | None:
+def misfit(model: QCNNClassifier, hardware: HardwareSource | None = None, lowering: str | None = None) -> str | None:
     """Why a chip cannot run a model, and what would fit. None if it can.
 
     Args:
@@ -51,7 +42,7 @@ def misfit(model: QCNNClassifier, hardware: HardwareSource = None, lowering: str
         hardware: As for `choose_chip`.
         lowering: As for `choose_chip`.
     """
-    hardware = choose_chip(model, hardware).hardware  # A config that cannot be read is an error, not a misfit.
+    hardware = resolve(model, hardware).hardware  # A config that cannot be read is an error, not a misfit.
     try:
         fitted_circuit(model.program, *choose_chip(model, hardware, lowering))
     except HardwareError as error:
@@ -62,7 +53,7 @@ def misfit(model: QCNNClassifier, hardware: HardwareSource = None, lowering: str
 def chip_backend(
     model: QCNNClassifier,
     data: Dataset,
-    hardware: HardwareSource = None,
+    hardware: HardwareSource | None = None,
     lowering: str | None = None,
     samples: int | None = None,
     seed: int = 0,
@@ -80,13 +71,13 @@ def chip_backend(
         samples: By default enough that shot noise costs under one point of accuracy.
         seed: Draws the shots and the mesh error.
     """
-    chip = choose_chip(model, hardware, lowering)
-    feed_forward = LOWERINGS[chip.lowering].feed_forward
-    if lowering is None and (feed_forward or misfit(model, chip.hardware, chip.lowering)):
-        return Simulator(chip.hardware.noise.indistinguishability, samples, seed)
+    config = resolve(model, hardware, lowering, samples)
+    feed_forward = LOWERINGS[config.lowering].feed_forward
+    if lowering is None and (feed_forward or misfit(model, config.hardware)):
+        return Simulator(config.hardware.noise.indistinguishability, samples, seed)
     if samples is None and not feed_forward:
-        samples = foresee(model, data, *chip).samples
-    return circuits_backend(chip, samples, None, seed)
+        config = replace(config, samples=default_samples(model, data, config))
+    return local_chip(config, seed)
 
 
 def score_for_chip(model: QCNNClassifier, data: Dataset, seed: int = 0) -> Score:
@@ -97,7 +88,7 @@ def score_for_chip(model: QCNNClassifier, data: Dataset, seed: int = 0) -> Score
         data: Labelled images. If they could take over 600,000 settings, a fair sample of them is scored.
         seed: Draws the shots and the mesh error.
     """
-    lowering = LOWERINGS[choose_chip(model).lowering]
+    lowering = LOWERINGS[resolve(model).lowering]
     if not (lowering.shared or misfit(model)):
         data = data.sample(max(1, _SETTINGS_FOR_A_SCORE // lowering.settings(model.program)))
     model.backend = chip_backend(model, data, seed=seed)
@@ -120,17 +111,16 @@ def training_backend(
     """
     if model.trained_for is None:
         return Simulator(samples=samples, seed=seed)
-    chip = choose_chip(model)
-    lowering = LOWERINGS[chip.lowering]
+    config = resolve(model, samples=samples, gradient=gradient)
+    lowering = LOWERINGS[config.lowering]
     few = FEW_SETTINGS * (_USUAL_BATCH if lowering.shared else 1)
     cheap = not (lowering.feed_forward or misfit(model)) and lowering.settings(model.program) <= few
     if cheap or gradient is not None:
-        return circuits_backend(chip, samples, gradient, seed)
-    return Simulator(chip.hardware.noise.indistinguishability, samples, seed)
+        return local_chip(config, seed)
+    return Simulator(config.hardware.noise.indistinguishability, samples, seed)
 
 
-def circuits_backend(chip: TrainedFor, samples: int | None, gradient: str | None, seed: int) -> ChipBackend:
-    """The quickest local back end that runs the lowering's own settings."""
-    if LOWERINGS[chip.lowering].feed_forward:
-        return backends.PercevalBackend(chip.hardware, chip.lowering, samples, gradient or "shift", seed)
-    return backends.VirtualChip(chip.hardware, chip.lowering, samples, gradient, seed)
+def local_chip(config: RunConfig, seed: int) -> ChipBackend:
+    """The quickest back end on this machine that runs the configuration's own settings."""
+    kind = backends.PercevalBackend if LOWERINGS[config.lowering].feed_forward else backends.VirtualChip
+    return kind(config.hardware, config.lowering, config.samples, config.gradient, seed)

@@ -35,8 +35,8 @@ def split(data: Dataset, seed: int = 0, model: QCNNClassifier | None = None, val
     Args:
         data: Labelled images.
         seed: Draws the test images.
-        model: The model to train, if it was trained before. It keeps its split of the same data, and no image
-            that it has seen is in the test part.
+        model: The model to train, if it was trained before. It keeps its classes and its split of the same data,
+            and no image that it has seen is in the test part.
         validation: The share of the training part to set aside for validation.
 
     Examples:
@@ -45,6 +45,7 @@ def split(data: Dataset, seed: int = 0, model: QCNNClassifier | None = None, val
         >>> len(parts.train), len(parts.test)
         (1438, 359)
     """
+    data = data if model is None else own_classes(model, data)
     before = _held_out(model, data)
     if before is not None:
         data = replace(data, test=np.isin(data.origins, before.origins))
@@ -62,7 +63,7 @@ def split(data: Dataset, seed: int = 0, model: QCNNClassifier | None = None, val
 
 
 def split_three_ways(data: Dataset, seed: int, model: QCNNClassifier | None = None) -> Split:
-    """As `split`, with a fifth of the training part for validation, and at least one test image."""
+    """Split as `split` does, with a fifth of the training part for validation, and at least one test image."""
     parts = split(data, seed, model, validation=0.2)
     if not len(parts.test):
         raise InputError("Every held-out image is a copy of a training image. Give data with more different images.")
@@ -126,7 +127,7 @@ def fair_targets(model: QCNNClassifier, data: Dataset) -> np.ndarray | None:
 
 
 def own_classes(model: QCNNClassifier, data: Dataset) -> Dataset:
-    """Without the other classes, where the model was trained on only some classes of this data."""
+    """Drop the other classes, where the model was trained on only some classes of this data."""
     return data.only(model.class_names) if set(model.class_names) < set(data.classes()) else data
 
 

@@ -1,9 +1,7 @@
 """What a run would cost, and what a budget would buy."""
 
-from bisect import bisect_left
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import partial
 from itertools import islice
 from math import prod
 from typing import Any
@@ -11,33 +9,19 @@ from typing import Any
 import torch
 
 from ..backends import Plan
+from ..backends.chip import ChipBackend
+from ..chip.cost import Budget
 from ..chip.hardware import Hardware
 from ..data import Dataset
 from ..errors import InputError, whole_number
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
+from ..model.forecast import Outlook
 from ..training import Recipe
-from .outlook import Outlook, foresee
+from .outlook import default_samples, foresee
 
 _IMAGES_AT_ONCE, _PIXELS_AT_ONCE = 1000, 2**20
 _MOST_IMAGES = 10**12
-
-
-@dataclass(frozen=True)
-class Budget:
-    """What is left to spend.
-
-    Attributes:
-        jobs: The jobs.
-        shots: The shots. By default there is no limit.
-    """
-
-    jobs: int
-    shots: float = float("inf")
-
-    def covers(self, plan: Plan) -> bool:
-        """Whether `plan` fits."""
-        return plan.jobs <= self.jobs and plan.shots <= self.shots
 
 
 @dataclass(frozen=True)
@@ -49,12 +33,14 @@ class Quote:
         outlook: What the money buys. None without images, and for a training step.
         fits_budget: Whether the budget covers the plan.
         images_in_budget: The most images that it covers, up to all of the data. Without data, None means any number.
+        samples: The sample count that was priced.
     """
 
     plan: Plan
     outlook: Outlook | None
     fits_budget: bool
     images_in_budget: int | None
+    samples: int | None = None
 
     def as_dict(self) -> dict[str, Any]:
         """The figures as plain data."""
@@ -79,7 +65,7 @@ def quote(
         budget: What is left to spend.
         images: How many to price, as a fair sample. By default all of `data`, or one without it.
         gradient: Price a training step on them.
-        samples_for: Replace the back end's samples by the default for this chip and these images.
+        samples_for: Price the default samples for this chip and these images. The back end keeps its own.
 
     Examples:
         >>> from qcnn_photonic.backends import VirtualChip
@@ -90,46 +76,69 @@ def quote(
         (14410000, False, 2)
     """
     backend = model.backend
-    if backend.hardware is None:
+    if not isinstance(backend, ChipBackend):
         raise InputError(
             "Expected a model on a chip's back end; got the simulator. Set model.backend to a VirtualChip."
         )
-
-    @cache
-    def cost(count: int, samples: int | None) -> Plan:
-        backend.samples = samples
-        if data is None:
-            return _full_rank_cost(model, count, gradient)
-        return backend.plan(model, torch.from_numpy(data.sample(count).batch()), gradient)
-
-    @cache
-    def outlook(count: int, hardware: Hardware, samples: int | None) -> Outlook:
-        assert data is not None
-        return foresee(model, data.sample(count), hardware, backend.lowering, samples)
-
-    def samples_at(count: int) -> int | None:
-        return given if data is None or samples_for is None else outlook(count, samples_for, None).samples
-
-    given, most = backend.samples, _MOST_IMAGES if data is None else len(data)
+    runs = _Runs(model, backend, data, gradient, samples_for)
     if images is None:
-        images = 1 if data is None else most
-    count = min(whole_number("images", images, 1, _MOST_IMAGES), most)
-    samples = samples_at(count)
-    plan = cost(count, samples)
-    if LOWERINGS[backend.lowering].shared:
-        affordable = (None if data is None else most) if budget.covers(plan) else 0
+        images = 1 if data is None else len(data)
+    count = min(whole_number("images", images, 1, _MOST_IMAGES), runs.most)
+    samples, outlook = runs.samples(count), None
+    plan = runs.cost(samples, count)
+    if data is not None and not gradient:
+        outlook = foresee(model, data.sample(count), backend.hardware, backend.lowering, samples)
+    if not LOWERINGS[backend.lowering].shared:
+        affordable: int | None = runs.affordable(budget, samples, count)
+    elif budget.covers(plan):  # Shared settings serve any number of images.
+        affordable = None if data is None else len(data)
     else:
-        affordable = _largest(lambda n: budget.covers(cost(n, samples)), most)
+        affordable = 0
+    return Quote(plan, outlook, budget.covers(plan), affordable, samples)
+
+
+@dataclass(frozen=True)
+class _Runs:
+    """The runs that a quote chooses among: one for each number of images. The fields are `quote`'s arguments."""
+
+    model: QCNNClassifier
+    backend: ChipBackend
+    data: Dataset | None
+    gradient: bool
+    samples_for: Hardware | None
+
+    @property
+    def most(self) -> int:
+        return _MOST_IMAGES if self.data is None else len(self.data)
+
+    def samples(self, count: int) -> int | None:
+        """The sample count that a run of `count` images would get."""
+        if self.data is None or self.samples_for is None:
+            return self.backend.samples
+        config = replace(self.backend.run_config, hardware=self.samples_for)
+        return default_samples(self.model, self.data.sample(count), config)
+
+    def cost(self, samples: int | None, count: int) -> Plan:
+        plan = partial(self.backend.with_samples(samples).plan, self.model, gradient=self.gradient)
+        if self.data is not None:
+            return plan(torch.from_numpy(self.data.sample(count).batch()))
+        shape = (self.model.channels, *self.model.input_shape)
+        full_rank = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+        block = min(_IMAGES_AT_ONCE, max(1, _PIXELS_AT_ONCE // prod(shape)))
+        blocks, rest = divmod(count - 1, block)
+        last = plan(full_rank.expand(rest + 1, *shape))
+        if not blocks or LOWERINGS[last.lowering].shared:
+            return replace(last, images=count)
+        return plan(full_rank.expand(block, *shape)) * blocks + last  # Each block ends a job early, so this errs high.
+
+    def affordable(self, budget: Budget, samples: int | None, count: int) -> int:
+        """The most images that fit, starting from the `samples` that a run of `count` images gets."""
+        largest = budget.largest(partial(self.cost, samples), self.most)
         # Another number of images may get more samples by default, and must fit with those.
-        while affordable and not budget.covers(cost(affordable, needed := samples_at(affordable))):
-            affordable = _largest(lambda n: budget.covers(cost(n, needed)), affordable)
-    backend.samples = samples
-    if data is None or gradient:
-        return Quote(plan, None, budget.covers(plan), affordable)
-    chosen_here = samples_for == backend.hardware
-    return Quote(
-        plan, outlook(count, backend.hardware, None if chosen_here else samples), budget.covers(plan), affordable
-    )
+        while largest not in (0, count):
+            count = largest
+            largest = budget.largest(partial(self.cost, self.samples(count)), count)
+        return largest
 
 
 def training_cost(model: QCNNClassifier, data: Dataset, recipe: Recipe, start: int = 0) -> Plan:
@@ -148,27 +157,3 @@ def training_cost(model: QCNNClassifier, data: Dataset, recipe: Recipe, start: i
         return first * max(0, recipe.steps - start)
     later = islice(batches, recipe.steps - start - 1)
     return sum((model.backend.plan(model, x[rows], gradient=True) for rows in later), first)
-
-
-def _full_rank_cost(model: QCNNClassifier, count: int, gradient: bool) -> Plan:
-    shape = (model.program.channels, *model.input_shape)
-    image = torch.rand(shape, generator=torch.Generator().manual_seed(0))
-
-    def cost(copies: int) -> Plan:
-        return model.backend.plan(model, image.expand(copies, *shape), gradient)
-
-    block = min(_IMAGES_AT_ONCE, max(1, _PIXELS_AT_ONCE // prod(shape)))
-    if count <= block:
-        return cost(count)
-    if LOWERINGS[model.backend.lowering].shared:
-        return replace(cost(1), images=count)
-    blocks, rest = divmod(count - 1, block)  # Each block ends a job early, so this errs high.
-    return cost(block) * blocks + cost(rest + 1)
-
-
-def _largest(fits: Callable[[int], bool], most: int) -> int:
-    """The last count up to `most` that fits, or 0. Small counts are tried first, since they are cheap to price."""
-    low, high = 0, 1
-    while high < most and fits(high):
-        low, high = high, min(4 * high, most)
-    return low + bisect_left(range(low + 1, high + 1), True, key=lambda count: not fits(count))

@@ -128,12 +128,12 @@ def test_the_quote_is_the_plan_and_progress_counts_it_down(cloud):
 def test_a_refusal_names_the_preset_and_what_it_says_would_fit_does(cloud, options, option):
     model = cloud.model(**options)
     x = images(model, 5)
-    with pytest.raises(BudgetError, match=r"Cheaper: .*--preset ascella") as caught:
+    with pytest.raises(BudgetError, match=r'Cheaper: .*preset="ascella"') as caught:
         model.estimate(x)
     assert not cloud.bodies
-    advised = int(re.search(rf"would buy.*--{option} (\d+)", str(caught.value))[1])
+    advised = int(re.search(rf"would buy.*{option}=(\d+)", str(caught.value))[1])
     if option == "samples":
-        model.backend.samples = advised
+        model.backend = model.backend.with_samples(advised)
     model.estimate(x[:advised] if option == "limit" else x)
     shots, jobs = model.backend.journal.spent()
     assert shots > model.backend.shot_budget / 4 or jobs >= model.backend.job_budget / 2

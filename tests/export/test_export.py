@@ -130,7 +130,8 @@ def test_a_named_chip_gets_the_lowering_that_the_model_was_trained_for(tmp_path)
     model = seeded((12, 12), 2, TWO_SETTINGS)
     model.trained_for = TrainedFor(load_hardware("ascella"), "folded")
     assert export(model, images(model, 1), tmp_path, "ascella")["lowering"] == "folded"
-    assert export(model, images(model, 1), tmp_path)["lowering"] == "adaptive"
+    assert export(model, images(model, 1), tmp_path)["lowering"] == "folded"
+    assert export(model, images(model, 1), tmp_path, "ideal")["lowering"] == "adaptive"
 
 
 @pytest.mark.parametrize("trained_for", ["adaptive", "folded"])

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 from networks import images, seeded
-from scipy.stats import binomtest
 
 from qcnn_photonic import QCNNClassifier, data
-from qcnn_photonic.backends import Simulator, VirtualChip
+from qcnn_photonic.backends import Simulator, VirtualChip, resolve
 from qcnn_photonic.errors import InputError
-from qcnn_photonic.model.forecast import accuracy_interval, forecast
+from qcnn_photonic.model.forecast import forecast
 from qcnn_photonic.training import Recipe, fit
+from qcnn_photonic.workflows import Score
 
 
 @pytest.fixture(scope="module", params=["probed", "routed"])
@@ -35,9 +35,10 @@ def classes(model, x, lowering, samples, seeds=30):
 def test_a_forecast_is_what_the_chip_gives(trained):
     model, x, y, lowering = trained
     samples = 10**5 if lowering == "probed" else 2000
-    expected, found = forecast(model, x, "belenos", lowering, samples), classes(model, x, lowering, samples)
+    expected = forecast(model, x, resolve(model, "belenos", lowering, samples), y)
+    found = classes(model, x, lowering, samples)
     model.backend = Simulator(0.9)
-    for wanted, claimed in [(model(x).argmax(1), expected.agreement), (y, expected.accuracy(y))]:
+    for wanted, claimed in [(model(x).argmax(1), expected.expected_agreement), (y, expected.expected_accuracy)]:
         scores = (found == wanted).double().mean(1)
         assert scores.mean() < 0.9
         assert abs(scores.mean() - claimed) < 3 * scores.std() / len(scores) ** 0.5 + 0.01
@@ -45,8 +46,8 @@ def test_a_forecast_is_what_the_chip_gives(trained):
 
 def test_the_default_samples_cost_under_a_point_and_a_tenth_of_them_more(trained):
     model, x, y, lowering = trained
-    samples = forecast(model, x, "belenos", lowering).samples
-    assert forecast(model, 255 * x, "belenos", lowering).samples == samples
+    samples = forecast(model, x, resolve(model, "belenos", lowering)).samples
+    assert forecast(model, 255 * x, resolve(model, "belenos", lowering)).samples == samples
     best, chosen, fewer = (
         (classes(model, x, lowering, n) == y).double().mean(1) for n in (None, samples, samples // 10)
     )
@@ -56,24 +57,29 @@ def test_the_default_samples_cost_under_a_point_and_a_tenth_of_them_more(trained
 
 def test_intervals_cover_the_mean_over_chips(trained):
     model, x, y, lowering = trained
-    scores = (classes(model, x, lowering, 10**6) == y).double().mean(1)
-    lows, highs = torch.tensor([accuracy_interval(model, x, y, score) for score in scores[:5].tolist()]).T
+    answers, digits = classes(model, x, lowering, 10**6), data.load("digits").subset(np.arange(len(x)))
+    scores = (answers == y).double().mean(1)
+    lows, highs = torch.tensor([Score.of(model, digits, each.numpy()).interval for each in answers[:5]]).T
     assert ((lows < scores.mean()) & (scores.mean() < highs)).all()
     assert (highs - lows).max() < 2 * 2.2 * (scores.var() + 0.25 / len(x)) ** 0.5
 
 
 @pytest.mark.parametrize("right", [0, 31, 40])
 def test_the_simulators_interval_is_wilsons(right):
-    model = seeded((4, 4), 2)
-    expected = binomtest(right, 40).proportion_ci(method="wilson")
-    assert accuracy_interval(model, images(model, 40), np.zeros(40), right / 40) == pytest.approx(expected, abs=1e-4)
+    model, bars = seeded((4, 4), 2), data.load("bas").sample(40)
+    model.class_names = bars.classes()
+    answers = bars.targets(model.class_names) ^ (np.arange(40) >= right)
+    z, p = 1.959964, right / 40
+    reach = z * (p * (1 - p) / 40 + z**2 / (4 * 40**2)) ** 0.5
+    expected = [(p + z**2 / 80 + sign * reach) / (1 + z**2 / 40) for sign in (-1, 1)]
+    assert Score.of(model, bars, answers).interval == pytest.approx(expected, abs=1e-4)
 
 
 def test_defaults_are_enough_for_every_lowering():
     model = seeded((4, 4), 2)
     x = images(model, 3)
-    assert forecast(model, x, "ascella", "probed").samples >= 100_000
-    assert forecast(model, x[:, :, :1] * x[:, :, :, :1], "ascella").samples >= 8 * 119
-    assert forecast(model, x, "ideal", samples=10**9).agreement == 1
+    assert forecast(model, x, resolve(model, "ascella", "probed")).samples >= 100_000
+    assert forecast(model, x[:, :, :1] * x[:, :, :, :1], resolve(model, "ascella")).samples >= 8 * 119
+    assert forecast(model, x, resolve(model, samples=10**9)).expected_agreement == 1
     with pytest.raises(InputError, match="empty batch"):
-        forecast(model, x[:0], "ascella")
+        forecast(model, x[:0], resolve(model, "ascella"))
