@@ -13,6 +13,7 @@ from .._support.files import write_files
 from ..errors import InputError, counted, whole_number
 from ..network.stages import parse_stages
 from . import messages
+from .command import with_flags
 from .inputs import Device, Force, Preset, Reading, Source, Stages, check_different, check_output, is_model, load_model
 from .output import Report, progress, say
 from .purchase import Purchase
@@ -178,7 +179,7 @@ def _announce(model: "QCNNClassifier", parts: "Split", target: Target) -> None:
     aim = f" for {chip.name} ({lowering})," if model.backend.hardware is None else ""
     say(f"Training{aim} on {messages.place(model.backend, target.server)}.")
     if reason := misfit(model):
-        say(f"The model does not fit that chip. {reason}")
+        say(f"The model does not fit that chip. {with_flags(reason)}")
 
 
 def _test(model: "QCNNClassifier", test: "Dataset", seed: int) -> tuple[dict[str, Any], list[str], "np.ndarray | None"]:

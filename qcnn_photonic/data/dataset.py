@@ -148,6 +148,6 @@ class Dataset:
             if label not in positions:
                 raise InputError(
                     f"{origin} has the label {label!r}, but the model's classes are {listed(class_names)}. "
-                    "Correct the label, keep only the model's classes, or train with this class."
+                    "Correct the label, keep only the model's with `classes`, or train with this class."
                 )
         return np.array([positions[label] for label in labels], dtype=np.int64)

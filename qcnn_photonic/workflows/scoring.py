@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._support.intervals import wilson_interval
+from .._support.intervals import Z95, wilson_interval
 from ..backends import VirtualChip
 from ..data import Dataset
 from ..errors import InputError
@@ -86,5 +86,5 @@ def _interval(model: QCNNClassifier, data: Dataset, accuracy: float) -> tuple[fl
         with running_on(model, VirtualChip(backend.hardware, backend.lowering, backend.samples, seed=seed)):
             predicted = logits(model, part.batch()).argmax(1).numpy()
         accuracies.append(Scores.of(confusion(part.targets(model.class_names), predicted, model.num_classes)).accuracy)
-    below, above = (math.hypot(reach, 1.96 * np.std(accuracies, ddof=1)) for reach in (accuracy - low, high - accuracy))
+    below, above = (math.hypot(reach, Z95 * np.std(accuracies, ddof=1)) for reach in (accuracy - low, high - accuracy))
     return max(0.0, accuracy - below), min(1.0, accuracy + above)

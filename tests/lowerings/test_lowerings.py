@@ -94,13 +94,13 @@ def test_too_big_is_refused_before_anything_runs(monkeypatch):
     model = seeded((6, 6), 2)
     model.backend = PercevalBackend("ascella")
     with pytest.raises(
-        HardwareError, match=r"needs 18 modes, and ascella has 12.*4×4.*probed.*12 modes.*--preset ascella"
+        HardwareError, match=r'needs 18 modes, and ascella has 12.*4×4.*probed.*12 modes.*preset="ascella"'
     ):
         model(images(model))
 
 
 def test_a_signal_that_is_too_long_is_told_a_length_that_fits():
-    with pytest.raises(HardwareError, match=r"1×6 images \(--size 1x6\)"):
+    with pytest.raises(HardwareError, match=r"1×6 images \(`size=\(1, 6\)`\)"):
         fitted_circuit(seeded((1, 64), 2).program, load_hardware("ascella"), "routed")
 
 
@@ -194,7 +194,7 @@ def two_settings(side, **keywords):
 def test_the_largest_images_that_fit_a_chip(chip, name, side):
     hardware = load_hardware(chip)
     assert fitted_circuit(two_settings(side).program, hardware, name).modes == hardware.modes
-    with pytest.raises(HardwareError, match=f"--size {side}"):
+    with pytest.raises(HardwareError, match=rf"size=\({side}, {side}\)"):
         fitted_circuit(two_settings(side + 2).program, hardware, name)
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from networks import images, seeded
+from scipy.stats import binomtest
 
 from qcnn_photonic import QCNNClassifier, data
 from qcnn_photonic.backends import Simulator, VirtualChip, resolve
@@ -69,9 +70,7 @@ def test_the_simulators_interval_is_wilsons(right):
     model, bars = seeded((4, 4), 2), data.load("bas").sample(40)
     model.class_names = bars.classes()
     answers = bars.targets(model.class_names) ^ (np.arange(40) >= right)
-    z, p = 1.959964, right / 40
-    reach = z * (p * (1 - p) / 40 + z**2 / (4 * 40**2)) ** 0.5
-    expected = [(p + z**2 / 80 + sign * reach) / (1 + z**2 / 40) for sign in (-1, 1)]
+    expected = binomtest(right, 40).proportion_ci(method="wilson")
     assert Score.of(model, bars, answers).interval == pytest.approx(expected, abs=1e-4)
 
 
