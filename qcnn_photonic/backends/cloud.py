@@ -16,7 +16,7 @@ from ..chip.circuit import Sweep
 from ..chip.cost import JOB_SECONDS, Budget, Plan
 from ..chip.hardware import SHIPPED, Hardware, load_hardware
 from ..chip.shots import FEWEST_SAMPLES
-from ..cloud import jobs, timing, trails
+from ..cloud import jobs, timing
 from ..cloud.budgets import cheaper_ways
 from ..cloud.connection import Connection
 from ..cloud.dispatch import Dispatcher
@@ -25,7 +25,7 @@ from ..cloud.journal import Journal
 from ..cloud.keys import purchase_key, server_name
 from ..cloud.platform import Platform, calibration_warning
 from ..cloud.records import RUNNING, Job
-from ..cloud.shortfall import Missing, Needs, Shortfall
+from ..cloud.shortfall import MissingSettings, Purchases, Shortfall
 from ..counts.measurement import Balancing
 from ..counts.readings import Readings
 from ..errors import counted, whole_number
@@ -105,7 +105,6 @@ class CloudBackend(ChipBackend):
         self.progress: Callable[[int, int, float], None] | None = None
         self._jobs_ended = 0
         self._last_pass: ChipPass | None = None
-        self._trail: trails.Trail | None = None
         self._connection = Connection(platform, token, url)
         if hardware is None and (chip := self._connection.platform.rpartition(":")[2]) in SHIPPED:
             hardware = chip
@@ -137,10 +136,9 @@ class CloudBackend(ChipBackend):
     def anchor(self, run: str, tensors: Sequence[Tensor]) -> None:
         """Record a training run's `tensors` before this step. In a repeat of the run, put the recorded ones back."""
         values = torch.cat([tensor.detach().cpu().double().flatten() for tensor in tensors]).numpy()
-        self._trail, recorded = trails.follow(self.journal, self._trail, run, self.step, values)
-        if recorded is not None:
-            for tensor, own in zip(tensors, torch.tensor(recorded).split([t.numel() for t in tensors]), strict=True):
-                tensor.detach().copy_(own.view_as(tensor))
+        recorded = torch.tensor(self.journal.retrace(run, self.step, values))
+        for tensor, own in zip(tensors, recorded.split([tensor.numel() for tensor in tensors]), strict=True):
+            tensor.detach().copy_(own.view_as(tensor))
 
     def calibration_warning(self) -> str | None:
         """A sentence for the user if the platform's figures, as last read, are far worse than its config's."""
@@ -186,17 +184,17 @@ class CloudBackend(ChipBackend):
         platform.hardware = self.hardware
         return platform
 
-    def _needs(self, sweeps: Sequence[Sweep], draw: int) -> Needs:
+    def _purchases(self, sweeps: Sequence[Sweep], draw: int) -> Purchases:
         key = purchase_key(self._connection.url, self._connection.platform, self.seed, draw, sweeps[0].circuit)
-        return Needs(self.journal, key, sweeps)
+        return Purchases(self.journal, key, sweeps)
 
-    def _price(self, to_buy: Sequence[Missing], images: int = 0) -> Plan:
+    def _price(self, to_buy: Sequence[MissingSettings], images: int = 0) -> Plan:
         sweeps = [Sweep(circuit, order.angles, None, order.samples, together) for circuit, order, together in to_buy]
         return replace(self._pricing(to_buy[0].circuit).exact(sweeps), images=images)
 
-    def _shortfall(self, needs: Needs) -> Shortfall:
+    def _shortfall(self, purchases: Purchases) -> Shortfall:
         """Give the settings that are missing, or raise the error of a job that stands in their way."""
-        shortfall = needs.shortfall(self.hardware.noise.transmittance)
+        shortfall = purchases.shortfall(self.hardware.noise.transmittance)
         if shortfall.to_buy and (unsure := self.journal.jobs("uncertain")):
             raise jobs.uncertain(self.journal, unsure[0].name)
         if shortfall.stopped:
@@ -211,12 +209,14 @@ class CloudBackend(ChipBackend):
     def _admit(self, chip_pass: ChipPass) -> None:
         self._last_pass = chip_pass
         passes = [sweeps for sweeps in (chip_pass.sweeps(), chip_pass.sweeps(shifted=True)) if sweeps]
-        if not any(self._needs(sweeps, chip_pass.draw).must_buy for sweeps in passes):
+        if not any(self._purchases(sweeps, chip_pass.draw).must_buy for sweeps in passes):
             return
         with self._spending():
             self._collect_pending()
             platform = self._refresh()
-            to_buy = [part for sweeps in passes for part in self._shortfall(self._needs(sweeps, chip_pass.draw)).to_buy]
+            to_buy = [
+                part for sweeps in passes for part in self._shortfall(self._purchases(sweeps, chip_pass.draw)).to_buy
+            ]
         if not to_buy:
             return
         # A run that is under way waits for a calibration to end. A new one would be quoted from stale figures.
@@ -244,13 +244,13 @@ class CloudBackend(ChipBackend):
 
     def _read(self, chip_pass: ChipPass, shifted: bool) -> list[Readings]:
         sweeps, draw = chip_pass.sweeps(shifted), chip_pass.draw
-        needs = self._needs(sweeps, draw)
-        if not needs.met:
+        purchases = self._purchases(sweeps, draw)
+        if not purchases.met:
             with self._spending():
                 # A later round buys the rest of a job that was cut off, or packs the rest by what was learned.
-                while shortfall := self._shortfall(needs := self._needs(sweeps, draw)):
+                while shortfall := self._shortfall(purchases := self._purchases(sweeps, draw)):
                     self._buy(shortfall)
-        return [needs.readings(self.hardware.noise.mesh_error)]
+        return [purchases.readings(self.hardware.noise.mesh_error)]
 
     @contextmanager
     def _spending(self) -> Iterator[None]:

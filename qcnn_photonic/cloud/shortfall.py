@@ -143,7 +143,3 @@ class Purchases:
             pairs_by_job.append(sent.sum())
         noise = Noise.model_validate(_mean(sources, pairs_by_job) | {"mesh_error": mesh_error})
         return Readings(counts, pairs, efficiencies / pairs[:, None], doubtful > pairs / 2, noise)
-
-
-Needs = Purchases  # Until backends/cloud.py uses the new names.
-Missing = MissingSettings
