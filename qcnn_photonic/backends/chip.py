@@ -61,7 +61,7 @@ class ChipBackend(Backend):
     _fitted: _Fitted | None = None
 
     def __init__(self, hardware: HardwareSource, lowering: str | None, samples: int | None, gradient: str | None):
-        if not self._virtual and gradient not in CHIP_GRADIENTS:
+        if not self._virtual and (gradient := "shift" if gradient is None else gradient) not in CHIP_GRADIENTS:
             raise InputError(f"gradient must be one of {', '.join(CHIP_GRADIENTS)}; got {brief(gradient)}.")
         self._named_lowering = lowering
         self.run_config = resolve(None, hardware, lowering, samples, gradient, passive=self._virtual)
@@ -74,7 +74,7 @@ class ChipBackend(Backend):
     def with_samples(self, samples: int | None) -> Self:
         """A back end like this one, with another sample count. This one keeps its own."""
         other = copy.copy(self)
-        other.run_config = replace(self.run_config, samples=samples)
+        other.run_config = resolve(None, self.hardware, self.lowering, samples, self.gradient)
         other.seek(self.step)
         return other
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from .._support import limits
 from ..chip.hardware import Hardware, load_hardware
-from ..errors import InputError, brief, whole_number
+from ..errors import HardwareError, InputError, brief, whole_number
 from ..lowerings import LOWERINGS, choose_lowering
 from ..network.program import Program
 
@@ -54,12 +54,6 @@ class RunConfig:
     samples: int | None
     gradient: str
 
-    def __post_init__(self) -> None:
-        if self.gradient not in (names := ("backprop", *CHIP_GRADIENTS)):
-            raise InputError(f"gradient must be one of {', '.join(names)}; got {brief(self.gradient)}.")
-        if self.samples is not None:
-            object.__setattr__(self, "samples", whole_number("samples", self.samples, 1, limits.SAMPLES))
-
 
 def resolve(
     model: Trained | None,
@@ -97,8 +91,13 @@ def resolve(
         usable = chip.model_copy(update={"feed_forward": False}) if passive else chip
         lowering = _default_lowering(model, usable)
     lowering = choose_lowering(chip, lowering)
+    if passive and LOWERINGS[lowering].feed_forward:
+        raise HardwareError(f'A virtual chip has no feed-forward. For "{lowering}", use PercevalBackend.')
     if gradient is None:
         gradient = "shift" if LOWERINGS[lowering].feed_forward else "backprop"
+    if gradient not in (names := ("backprop", *CHIP_GRADIENTS)):
+        raise InputError(f"gradient must be one of {', '.join(names)}; got {brief(gradient)}.")
+    samples = None if samples is None else whole_number("samples", samples, 1, limits.SAMPLES)
     return RunConfig(chip, lowering, samples, gradient)
 
 

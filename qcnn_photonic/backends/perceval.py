@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ import torch
 
 from ..chip.circuit import Circuit, Sweep
 from ..chip.coincidences import mesh_noise, perturbed, push
-from ..chip.hardware import Hardware
 from ..chip.to_perceval import add_detectors, build_experiment, slos
 from ..counts.readings import Cells, Readings
 from .chip_pass import ChipPass
@@ -28,19 +26,9 @@ class PercevalBackend(SimulatedChip):
         lowering: "adaptive", "routed", "probed" or "folded". The default is the model's, and else the chip's.
         samples: The two-photon events per image, or for the whole batch under "probed". None leaves shot noise
             out, but not the other errors.
-        gradient: "shift", "spsa" or "simulator".
+        gradient: "shift", which is the default, "spsa" or "simulator".
         seed: Of the mesh error and the shot noise. If None, it is drawn from torch's generator.
     """
-
-    def __init__(
-        self,
-        hardware: str | Path | Hardware,
-        lowering: str | None = None,
-        samples: int | None = None,
-        gradient: str = "shift",
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(hardware, lowering, samples, gradient, seed)
 
     def _read(self, chip_pass: ChipPass, shifted: bool) -> Iterator[Readings]:
         for sweep in chip_pass.sweeps(shifted):

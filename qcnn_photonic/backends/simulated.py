@@ -15,10 +15,10 @@ class SimulatedChip(ChipBackend):
     def __init__(
         self,
         hardware: HardwareSource,
-        lowering: str | None,
-        samples: int | None,
-        gradient: str | None,
-        seed: int | None,
+        lowering: str | None = None,
+        samples: int | None = None,
+        gradient: str | None = None,
+        seed: int | None = None,
     ) -> None:
         super().__init__(hardware, lowering, samples, gradient)
         self.seed = choose_seed(seed)

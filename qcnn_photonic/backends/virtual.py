@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,9 +9,7 @@ import torch.utils.checkpoint
 from torch import Tensor
 
 from ..chip.coincidences import mesh_noise
-from ..chip.hardware import Hardware
 from ..counts.readings import Readings
-from ..errors import HardwareError
 from ..network.program import Program
 from ..simulator import State
 from .chip_pass import ChipPass, images_of
@@ -50,18 +47,6 @@ class VirtualChip(SimulatedChip):
     """
 
     _virtual = True
-
-    def __init__(
-        self,
-        hardware: str | Path | Hardware,
-        lowering: str | None = None,
-        samples: int | None = None,
-        gradient: str | None = None,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(hardware, lowering, samples, gradient, seed)
-        if self._lowering.feed_forward:
-            raise HardwareError(f'A virtual chip has no feed-forward. For "{lowering}", use PercevalBackend.')
 
     @property
     def costly(self) -> bool:

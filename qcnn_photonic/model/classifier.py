@@ -239,10 +239,10 @@ class QCNNClassifier(Optics):
         try:
             model = cls._restore(record.config, tensors)
             model.class_names = model._checked_names(record.class_names)
+            model.trained_for = record.trained_for
         except InputError as error:
-            raise InputError(f"{path} is damaged. {error}") from None
-        model.resample, model.split = record.resample, record.split
-        model.seen, model.trained_for = seen, record.trained_for
+            raise InputError(f"{path} is damaged, or from a newer release. {error}") from None
+        model.resample, model.split, model.seen = record.resample, record.split, seen
         return model
 
     def _checked_names(self, names: list[str]) -> list[str]:

@@ -111,7 +111,7 @@ class Optics(nn.Module):
     @trained_for.setter
     def trained_for(self, chip: TrainedFor | None) -> None:
         if chip is not None and chip[1] not in LOWERINGS:
-            raise InputError(f"Expected the lowering {', '.join(LOWERINGS)} in `trained_for`; got {brief(chip[1])}.")
+            raise InputError(f"Expected one of the lowerings {', '.join(LOWERINGS)}; got {brief(chip[1])}.")
         self._dense.trained_for = None if chip is None else TrainedFor(load_hardware(chip[0]), chip[1])
 
     def probabilities(self, x: Tensor | Factors) -> Tensor:

@@ -14,8 +14,7 @@ from torch import Tensor
 from .._support import limits
 from .._support.files import write_files
 from ..backends.config import TrainedFor
-from ..errors import InputError, brief
-from ..lowerings import LOWERINGS
+from ..errors import InputError
 
 FORMAT_VERSION = 2
 _KEY = "qcnn_photonic"
@@ -85,19 +84,10 @@ def read_model(path: Path) -> tuple[Record, dict[str, Tensor], np.ndarray | None
             seen = tensors.pop(_SEEN, None)
             if seen is not None and (seen.dtype != torch.int64 or seen.dim() != 1):
                 raise RuntimeError("its record of training images is not a list of fingerprints")
-            return _record(path, text), tensors, None if seen is None else seen.numpy().view(np.uint64)
+            record = Record.model_validate_json(text)
     except (safetensors.SafetensorError, ValidationError, RuntimeError) as error:
         raise InputError(
             f"{path} is truncated, damaged or not a model file ({str(error).splitlines()[0]}). "
             "Expected a file written by `train` or `save`."
         ) from None
-
-
-def _record(path: Path, text: str) -> Record:
-    record = Record.model_validate_json(text)
-    if record.trained_for is not None and (name := record.trained_for.lowering) not in LOWERINGS:
-        raise InputError(
-            f"{path} was trained for the lowering {brief(name)}, and this release has {', '.join(LOWERINGS)}. "
-            "Upgrade qcnn-photonic if a newer release wrote it. Otherwise it is damaged."
-        )
-    return record
+    return record, tensors, None if seen is None else seen.numpy().view(np.uint64)
