@@ -78,7 +78,10 @@ def train(
     else on the simulator. An interrupted run carries on when the same command is given again.
     """
     from .. import workflows
-    from ..training import Recipe, pick_device, pictures
+    from ..charts.confusion import confusion_chart
+    from ..charts.learning import learning_curves
+    from ..charts.style import file_bytes, is_our_chart
+    from ..training import Recipe, pick_device
 
     if target.platform is not None and steps is None:
         raise InputError("Training on a platform needs --steps N, so that its whole cost can be quoted first.")
@@ -87,7 +90,7 @@ def train(
     check_output(out, replace=force or is_model(out))
     curves, confusion = out.with_suffix(".curves.png"), out.with_suffix(".confusion.png")
     for picture in (curves, confusion):
-        check_output(picture, replace=force or (picture.is_file() and pictures.is_our_picture(picture)))
+        check_output(picture, replace=force or (picture.is_file() and is_our_chart(picture)))
     model, data = start.begin(source, reading, seed)
     parts = workflows.split(data, seed, model, validation)
     cloud = _aim(model.to(where), target, gradient, seed)
@@ -112,9 +115,9 @@ def train(
         checkpoint.unlink(missing_ok=True)
 
     result, lines, matrix = _test(model, parts.test, seed)
-    files = {curves: pictures.learning_curves(history)}
+    files = {curves: file_bytes(learning_curves(history.race, history.final, history.validation), "png")}
     if matrix is not None:
-        files[confusion] = pictures.confusion_picture(matrix, model.class_names)
+        files[confusion] = file_bytes(confusion_chart(matrix, model.class_names), "png")
     write_files(files)
     if not parts.unseen:
         lines.append(f"{start.init} {messages.NO_RECORD}, so some may be among these test images.")

@@ -1,9 +1,10 @@
 """What each of a chip's errors does to a trained model's accuracy."""
 
-from pathlib import Path
+from dataclasses import replace
 
 from ..backends import Backend, Simulator
-from ..chip.hardware import SHIPPED, Hardware, Noise, load_hardware
+from ..backends.config import HardwareSource
+from ..chip.hardware import SHIPPED, Noise, load_hardware
 from ..data import Dataset
 from ..lowerings import fitted_circuit
 from ..model import QCNNClassifier
@@ -22,7 +23,7 @@ _ERRORS = {
 def noise(
     model: QCNNClassifier,
     data: Dataset,
-    hardware: str | Path | Hardware | None = None,
+    hardware: HardwareSource | None = None,
     lowering: str | None = None,
     *,
     limit: int | None = None,
@@ -65,11 +66,11 @@ def noise(
                 backends = [Simulator(value if error == "indistinguishability" else 1)]
             elif chip is not None:
                 erring = perfect.model_copy(update={"noise": Noise().model_copy(update={error: value})})
-                backends = virtual_chips(erring, chip.lowering, None, seed, draws if error == "mesh_error" else 1)
+                backends = virtual_chips(replace(chip, hardware=erring), seed, draws if error == "mesh_error" else 1)
             if chip is not None or error == "indistinguishability":
                 points.append(({"error": error, "value": value, "chip": named.get(value, "")}, backends))
     for each in chips:
         if chip is not None and not misfit(model, each, chip.lowering):
-            backends = virtual_chips(each, chip.lowering, None, seed, draws)
+            backends = virtual_chips(replace(chip, hardware=each), seed, draws)
             points.append(({"error": "all", "value": None, "chip": each.name}, backends))
     return scored_points(model, test, points, "simulator" if chip is None else chip.lowering, keep, progress)

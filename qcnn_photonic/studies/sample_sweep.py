@@ -1,10 +1,10 @@
 """What shot noise does to a trained model's accuracy, and what more samples cost."""
 
-from pathlib import Path
+from dataclasses import replace
 
 import torch
 
-from ..chip.hardware import Hardware
+from ..backends.config import HardwareSource
 from ..chip.shots import FEWEST_SAMPLES
 from ..data import Dataset
 from ..lowerings import LOWERINGS, fitted_circuit
@@ -17,7 +17,7 @@ from .sweeps import affordable_images, scored_points, studied_chip, virtual_chip
 def samples(
     model: QCNNClassifier,
     data: Dataset,
-    hardware: str | Path | Hardware | None = None,
+    hardware: HardwareSource | None = None,
     lowering: str | None = None,
     *,
     limit: int | None = None,
@@ -42,14 +42,14 @@ def samples(
         `images`, `lowering`, and the last four columns of `noise`.
     """
     chip = studied_chip(model, hardware, lowering)
-    fitted_circuit(model.program, *chip)
+    fitted_circuit(model.program, chip.hardware, chip.lowering)
     test, draws = affordable_images(model, data, chip, limit)
     fewest = FEWEST_SAMPLES * LOWERINGS[chip.lowering].settings(model.program)
     ladder = [count for power in range(2, 12) for count in (10**power, 3 * 10**power) if count >= fewest][:9]
     x, points = torch.from_numpy(test.batch()).to(device_of(model)), []
     per = "run" if LOWERINGS[chip.lowering].shared else "image"
     for count in ladder:
-        backends = virtual_chips(*chip, count, seed, draws)
+        backends = virtual_chips(replace(chip, samples=count), seed, draws)
         plan = backends[0].plan(model, x)
         cost = {"jobs": plan.jobs, "hours": plan.hours, "credits": plan.credits}
         points.append(({"samples": count, "samples_per": per, "chip": chip.hardware.name} | cost, backends))

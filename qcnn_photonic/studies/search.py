@@ -11,7 +11,7 @@ import torch
 
 from .._support import limits
 from .._support.threads import useful_threads
-from ..backends import Simulator, VirtualChip
+from ..backends import Backend, Simulator, resolve
 from ..chip.hardware import Hardware, load_hardware
 from ..data import Dataset
 from ..data.pixels import Size
@@ -23,6 +23,7 @@ from ..workflows import Score, new_model, running_on, score, score_for_chip, spl
 from ..workflows.images import split_three_ways
 from .candidates import Candidate, for_chip, for_simulator
 from .runs import Keep, Progress, Run, Table, spread
+from .sweeps import virtual_chips
 
 _MOST_TRAINING, _MOST_VALIDATION = 8000, 2000
 """The short runs take at most this many images."""
@@ -183,14 +184,14 @@ def _try(
     """A candidate's row in the table, after a short training."""
     model = _untrained(candidate, chip, train, seed, device)
     _fit(model, train, steps, seed, restarts=1)
-    resources, backends = model.resources(chip), [Simulator()]
+    resources, backends = model.resources(chip), list[Backend]([Simulator()])
     modes, settings = model.program.dense.modes, None
     if chip is not None and candidate.lowering is not None:
         footprint = resources.lowerings[candidate.lowering]
         modes, settings, lowering = footprint.modes, footprint.settings, LOWERINGS[candidate.lowering]
         count = min(max(_VALIDATION_SETTINGS // (settings * (1 if lowering.shared else len(held))), 1), _MOST_CHIPS)
         if not lowering.feed_forward:  # Feed-forward needs a chip without noise, which the simulator is.
-            backends = [VirtualChip(chip, lowering.name, seed=each) for each in range(count)]  # type: ignore[misc]
+            backends = virtual_chips(resolve(model), seed, count)
     answers = []
     for backend in backends:
         with running_on(model, backend):

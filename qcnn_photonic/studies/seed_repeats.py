@@ -7,6 +7,7 @@ import numpy as np
 
 from .._support import limits
 from .._support.seeding import seeded
+from .._support.torch_private import has_hooks
 from ..backends import Simulator
 from ..data import Dataset
 from ..errors import InputError, whole_number
@@ -44,7 +45,10 @@ def seeds(
         `validation_accuracy`, and the run's final `test_accuracy` on the ideal simulator. A model that was trained
         for a chip also has `chip_accuracy`, on the virtual one.
     """
-    if not _rebuilt_from_config(model):
+    with seeded(0):
+        fresh = QCNNClassifier.from_config(model.export_config())
+    altered = str(fresh.layers) != str(model.layers) or any(map(has_hooks, model.modules()))
+    if altered or not all(parameter.requires_grad for parameter in model.parameters()):
         raise InputError(
             "Expected a model with the layers that it was built with, and none frozen: each seed builds it afresh. "
             "For any other, build one model per seed and pass them to training.fit_seeds."
@@ -58,12 +62,6 @@ def seeds(
         [(_curves, model, parts.train, parts.validation, parts.test, steps, g) for g in groups], keep, progress
     )
     return [row for rows in found for row in rows]
-
-
-def _rebuilt_from_config(model: QCNNClassifier) -> bool:
-    with seeded(0):
-        fresh = QCNNClassifier.from_config(model.export_config())
-    return model.plain and str(fresh.layers) == str(model.layers) and all(p.requires_grad for p in model.parameters())
 
 
 def _curves(

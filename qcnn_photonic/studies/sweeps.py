@@ -1,21 +1,21 @@
 """What the noise and samples studies share: the chip, the test images, and the score at each point."""
 
 import copy
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from .._support.intervals import wilson_interval
-from ..backends import Backend, VirtualChip
-from ..chip.hardware import Hardware
+from ..backends import Backend, RunConfig, resolve
+from ..backends.config import HardwareSource
 from ..data import Dataset
 from ..errors import InputError, counted
 from ..lowerings import LOWERINGS
-from ..model import QCNNClassifier, TrainedFor
+from ..model import QCNNClassifier
 from ..training import Scores, confusion, logits
 from ..training.devices import device_of
-from ..workflows import choose_chip, running_on, select
+from ..workflows import running_on, select
+from ..workflows.chips import local_chip
 from .runs import Keep, Progress, Table, spread
 
 MOST_IMAGES, _FEWEST_IMAGES = 1000, 10
@@ -24,14 +24,14 @@ _SETTINGS = 100_000
 _MOST_CHIPS = 8
 
 
-def studied_chip(model: QCNNClassifier, hardware: str | Path | Hardware | None, lowering: str | None) -> TrainedFor:
+def studied_chip(model: QCNNClassifier, hardware: HardwareSource | None, lowering: str | None) -> RunConfig:
     """The chip and the lowering of a study, which must be one that a virtual chip can run."""
     if model.program.photons > 2:
         raise InputError(
             f"Today's chips take two photons, and this model has {model.program.photons}. Only its noise study runs, "
             "without `hardware` and `lowering`."
         )
-    chip = choose_chip(model, "belenos" if hardware is None and model.trained_for is None else hardware, lowering)
+    chip = resolve(model, hardware, lowering, fallback="belenos")
     if LOWERINGS[chip.lowering].feed_forward:
         raise InputError(
             f'Expected a lowering for a chip without feed-forward; got "{chip.lowering}" on {chip.hardware.name}. '
@@ -49,7 +49,7 @@ def unseen_images(model: QCNNClassifier, data: Dataset, limit: int) -> Dataset:
     return test
 
 
-def affordable_images(model: QCNNClassifier, data: Dataset, chip: TrainedFor, limit: int | None) -> tuple[Dataset, int]:
+def affordable_images(model: QCNNClassifier, data: Dataset, chip: RunConfig, limit: int | None) -> tuple[Dataset, int]:
     """The images to score, and the number of virtual chips to score them on."""
     test, lowering = unseen_images(model, data, MOST_IMAGES if limit is None else limit), LOWERINGS[chip.lowering]
     with torch.no_grad():
@@ -65,10 +65,9 @@ def affordable_images(model: QCNNClassifier, data: Dataset, chip: TrainedFor, li
     return test, min(max(_SETTINGS // settings, 1), _MOST_CHIPS)
 
 
-def virtual_chips(hardware: Hardware, lowering: str, samples: int | None, seed: int, count: int) -> list[Backend]:
+def virtual_chips(chip: RunConfig, seed: int, count: int) -> list[Backend]:
     """Virtual chips that differ in their draws of the shots and the mesh errors."""
-    seeds = np.random.SeedSequence(seed).generate_state(count).tolist()
-    return [VirtualChip(hardware, lowering, samples, seed=each) for each in seeds]
+    return [local_chip(chip, each) for each in np.random.SeedSequence(seed).generate_state(count).tolist()]
 
 
 def scored_points(

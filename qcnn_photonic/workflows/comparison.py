@@ -1,6 +1,5 @@
 """A chip's answers beside the simulator's."""
 
-import io
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -16,8 +15,6 @@ from ..model.optics import running_on
 from ..training.devices import device_of, images_at_once
 from .images import fair_targets
 from .scoring import Score
-
-_MOST_DOTS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,24 +93,12 @@ class Comparison:
             place: Where the run took place, for the title. Say so if it was a virtual or an emulated chip.
             kind: "png", "pdf" or "svg".
         """
-        from matplotlib.figure import Figure
+        from ..charts.agreement import agreement
+        from ..charts.style import file_bytes
 
-        images = 1 + _MOST_DOTS // self.simulated_probabilities.shape[1]
-        simulated, measured = (
-            each[:: 1 + len(each) // images].flatten().cpu().numpy()
-            for each in (self.simulated_probabilities, self.measured.probabilities)
-        )
-        figure = Figure(figsize=(4.5, 4.5), dpi=150, layout="constrained")
-        axes = figure.add_subplot(xlabel="simulated probability", ylabel="measured probability", aspect="equal")
+        simulated, measured = self.simulated_probabilities.cpu().numpy(), self.measured.probabilities.cpu().numpy()
         title = f"{place}\n{self.measured.lowering}, mean distance {self.distances.mean():.3f}"
-        axes.set_title(title, fontsize="medium", parse_math=False)
-        axes.axline((0, 0), slope=1, color="black", linewidth=0.8)
-        axes.plot(simulated, measured, ".", markersize=3, alpha=0.4, markeredgewidth=0, rasterized=True)
-        ends = min(axes.get_xlim()[0], axes.get_ylim()[0]), max(axes.get_xlim()[1], axes.get_ylim()[1])
-        axes.set(xlim=ends, ylim=ends)
-        file = io.BytesIO()
-        figure.savefig(file, format=kind)
-        return file.getvalue()
+        return file_bytes(agreement(simulated, measured, title), kind)
 
 
 @torch.no_grad()

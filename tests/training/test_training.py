@@ -11,7 +11,7 @@ from qcnn_photonic import QCNNClassifier, QCNNError, data
 from qcnn_photonic.backends import PercevalBackend, Simulator, VirtualChip
 from qcnn_photonic.presets import preset
 from qcnn_photonic.simulator import factor
-from qcnn_photonic.training import Recipe, Scores, confusion, devices, fit, fit_seeds, logits, pictures
+from qcnn_photonic.training import Recipe, Scores, confusion, devices, fit, fit_seeds, logits
 from qcnn_photonic.training.batches import LabelledImages
 from qcnn_photonic.training.gradients import AdjointPass
 from qcnn_photonic.training.recipe import PIXEL_NOISE, schedule, tuning
@@ -163,7 +163,7 @@ def test_a_batch_too_large_for_memory_takes_the_same_step_in_pieces(monkeypatch)
     assert np.allclose(history.validation, whole.validation)
 
 
-def test_validation_scores_reach_the_history_the_callback_and_the_picture():
+def test_validation_scores_reach_the_history_and_the_callback():
     model, calls, (x, y) = bars_model(), [], (X[200:], Y[200:])
 
     def callback(history):
@@ -175,7 +175,6 @@ def test_validation_scores_reach_the_history_the_callback_and_the_picture():
     assert [score.step for score in history.validation] == [call[0] for call in calls] == list(range(3, 46, 3))
     plain = fit(bars_model(), X[:200], Y[:200], Recipe(0, 45, 64, 2))
     assert (plain.final, plain.validation) == (history.final, [])
-    assert pictures.learning_curves(plain) != pictures.learning_curves(history)
 
 
 def test_validation_runs_no_settings(monkeypatch):
