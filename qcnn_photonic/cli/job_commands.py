@@ -71,10 +71,7 @@ def adopt(
     from ..cloud import jobs
 
     jobs.adopt(_open(journal), name, job_id)
-    return Report(
-        {"adopted": name, "job_id": job_id},
-        [f"Adopted {name}. Run the original command again to collect it."],
-    )
+    return Report({"adopted": name, "job_id": job_id}, [f"Adopted {name}. Run the same command again to collect it."])
 
 
 def discard(name: Name, journal: JournalPath = JOURNAL) -> Report:

@@ -14,7 +14,6 @@ from .errors import CloudError, StillRunning
 from .journal import Journal
 from .platform import Platform
 from .records import RUNNING, Order
-from .timing import job_time
 
 POLL_SECONDS = (0.05, 30.0)
 """The first pause between polls, and the longest that it grows to."""
@@ -90,7 +89,7 @@ class Dispatcher:
 
     @staticmethod
     def _seconds(hardware: Hardware, order: Order) -> float:
-        return job_time(hardware, len(order), int(order.shots.sum()))
+        return hardware.seconds_per_job + float(hardware.seconds(order.shots).sum())
 
     def _poll(self) -> tuple[bool, list[str]]:
         """Poll each job once. Return whether one is on the chip, and the states of those that have ended."""

@@ -191,11 +191,9 @@ def discard(journal: Journal, name: str, token: str | None = None) -> None:
         job = _in_state(journal, name, ("uncertain", *RUNNING, *STOPPED))
         if job.state in RUNNING:
             connection = Connection(job.platform, token, job.url)
-            try:
+            with suppress(JobError):  # Its results are unusable, which is why it is being discarded.
                 if collect(journal, connection, job.name, float("inf")) in _UNFINISHED:
                     raise InputError(f"Job {job.name} is still running. Cancel it first, and wait for it to stop.")
-            except JobError:
-                pass  # Its results are unusable, which is why it is being discarded.
         journal.mark(job.name, "discarded", was=("uncertain", *RUNNING, *STOPPED))
 
 

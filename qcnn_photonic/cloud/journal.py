@@ -94,8 +94,7 @@ class Journal:
     @property
     def is_new(self) -> bool:
         """Whether the journal holds no job, so that its budgets are untouched and it has nothing to reuse."""
-        with self._open() as db:
-            return db.execute("SELECT 1 FROM jobs").fetchone() is None
+        return not self.jobs()
 
     def first_seed(self, seed: int) -> int:
         """The seed that this journal was first used with, which is `seed` if it is new."""
@@ -103,40 +102,32 @@ class Journal:
             db.execute("INSERT OR IGNORE INTO meta VALUES ('seed', ?)", [seed])
             return int(db.execute("SELECT value FROM meta WHERE key = 'seed'").fetchone()[0])
 
+    def _select(self, condition: str, *values: object) -> list[Job]:
+        with self._open() as db:
+            return [Job(*row) for row in db.execute(f"SELECT * FROM jobs WHERE {condition} ORDER BY rowid", values)]
+
     def jobs(self, *states: str) -> list[Job]:
         """The jobs in any of `states`, or else all of them, oldest first."""
-        where = f"WHERE state IN ({', '.join('?' * len(states))})" if states else ""
-        with self._open() as db:
-            return [Job(*row) for row in db.execute(f"SELECT * FROM jobs {where} ORDER BY rowid", states)]
+        return self._select(f"state IN ({', '.join('?' * len(states))})" if states else "TRUE", *states)
 
     def job(self, name_or_id: str) -> Job:
-        with self._open() as db:
-            row = db.execute("SELECT * FROM jobs WHERE name = ?", [name_or_id]).fetchone()
-            row = row or db.execute("SELECT * FROM jobs WHERE job_id = ? ORDER BY rowid DESC", [name_or_id]).fetchone()
-        if row is None:
-            raise InputError(f"{self.path} has no job named {name_or_id!r}. `qcnn-photonic jobs list` shows them.")
-        return Job(*row)
+        if found := self._select("name = ?", name_or_id) or self._select("job_id = ?", name_or_id):
+            return found[-1]
+        raise InputError(f"{self.path} has no job named {name_or_id!r}. `qcnn-photonic jobs list` shows them.")
 
     def timed_jobs(self, platform: str, most: int) -> list[Job]:
-        """The platform's latest jobs that ran to their end or their time limit and have a duration, newest first."""
-        with self._open() as db:
-            rows = db.execute(
-                "SELECT * FROM jobs WHERE platform = ? AND state IN ('done', 'cut off') AND duration > 0 "
-                "ORDER BY rowid DESC LIMIT ?",
-                [platform, most],
-            )
-            return [Job(*row) for row in rows]
+        """The platform's latest jobs that ran to their end or their time limit, and have a duration."""
+        timed = "SELECT rowid FROM jobs WHERE platform = ? AND state IN ('done', 'cut off') AND duration > 0"
+        return self._select(f"rowid IN ({timed} ORDER BY rowid DESC LIMIT ?)", platform, most)
 
     def spent(self) -> tuple[int, int]:
         """The shots and the jobs that are bought, pending or uncertain."""
-        with self._open() as db:
-            shots = [row[0] for row in db.execute(f"SELECT shots FROM jobs WHERE {_CHARGED}")]
-        return sum(shots), len(shots)
+        charged = self._select(_CHARGED)
+        return sum(job.shots for job in charged), len(charged)
 
     def credits(self) -> float:
         """The price of the jobs that are bought, pending or uncertain, by the unofficial rule."""
-        with self._open() as db:
-            return sum(Job(*row).credits for row in db.execute(f"SELECT * FROM jobs WHERE {_CHARGED}"))
+        return sum(job.credits for job in self._select(_CHARGED))
 
     def orders(self, key: str) -> list[StoredOrder]:
         """Every order that was placed under `key`, oldest first."""
@@ -243,10 +234,7 @@ class Journal:
 
     def raw_results(self) -> list[dict[str, Any]]:
         """Every finished setting, with its counts by detection pattern and where they came from."""
-        with self._open() as db:
-            names = [
-                row[0] for row in db.execute("SELECT name FROM jobs JOIN results ON job = name ORDER BY jobs.rowid")
-            ]
+        names = [job.name for job in self._select("name IN (SELECT job FROM results)")]
         settings = []
         for job, results in self.results(names):
             order = self.order(job.name)

@@ -24,7 +24,9 @@ def learned(hardware: Hardware, jobs: Sequence[Job], job_seconds: float) -> Hard
     """
     if not jobs:
         return hardware
-    expected = np.array([(job.settings * hardware.seconds_per_setting, _counting(hardware, job)) for job in jobs])
+    rates = [hardware.model_copy(update={"noise": job.read_noise()}).shots_per_second for job in jobs]
+    expected = np.array([(job.settings * hardware.seconds_per_setting, job.shots) for job in jobs], dtype=float)
+    expected[:, 1] /= rates
     taken = np.array([job.duration or 0 for job in jobs]) - hardware.seconds_per_job
     # A whole second is allowed for, since durations are reported in those.
     if (abs(taken - expected.sum(1)) <= _CLOSE_ENOUGH * expected.sum(1) + 1).all():
@@ -40,12 +42,3 @@ def learned(hardware: Hardware, jobs: Sequence[Job], job_seconds: float) -> Hard
     # One job that stalled must not lead to the belief that no setting fits a job, which no later job could correct.
     each = min(each, max(hardware.seconds_per_setting, job_seconds / 3))
     return hardware.model_copy(update={"seconds_per_setting": each, "clock_mhz": clock})
-
-
-def _counting(hardware: Hardware, job: Job) -> float:
-    return job.shots / hardware.model_copy(update={"noise": job.read_noise()}).shots_per_second
-
-
-def job_time(hardware: Hardware, settings: int, shots: int) -> float:
-    """The seconds that a job should take."""
-    return hardware.seconds_per_job + settings * hardware.seconds(shots / settings)
