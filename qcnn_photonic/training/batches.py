@@ -43,8 +43,10 @@ class LabelledImages:
         self.weights = None if weights is None else _weights(weights, len(x)).to(like)[:, None]
         self._classes, self._label_column = model.num_classes, self.labels[:, None]
         self._tuning = recipe.tuning(model)
-        self._form = _Pixels(model) if model.program.rank is None else _Factored(model)
-        self._table = self._form.table(images)
+        self._shape = x.shape[1:]
+        self._factored = None if model.program.rank is None else _Factored(model)
+        pixels = images.movedim(-1, 1) if model.channels > 1 else images
+        self._table = self._factored.table(images) if self._factored else pixels.flatten(1)
         gap, self.spread = _distances(images, self.labels, self.sample(len(self)))
         self.noise = self._tuning.noise * min(recipe.PIXEL_NOISE, recipe.NOISE_PER_GAP * gap) if noisy else 0.0
 
@@ -70,21 +72,8 @@ class LabelledImages:
         targets = table.new_full((*rows.shape, self._classes), floor)
         targets.scatter_(-1, embedding(rows, self._label_column), 1 - smoothing + floor)
         weights = None if self.weights is None else embedding(rows, self.weights)
-        return Batch(self._form.inputs(table), targets if weights is None else targets * weights, weights)
-
-
-class _Pixels:
-    """Stores each image's pixels as one row of a table, to which noise can be added."""
-
-    def __init__(self, model: QCNNClassifier) -> None:
-        self._shape = (model.channels, *model.input_shape)
-
-    def table(self, images: Tensor) -> Tensor:
-        """Return the table for (N, *registers) images of unit norm, whose channels come last."""
-        return images.reshape(len(images), -1, self._shape[0]).mT.reshape(len(images), -1)
-
-    def inputs(self, table: Tensor) -> Tensor:
-        return table.view(*table.shape[:-1], *self._shape)
+        inputs = self._factored.inputs(table) if self._factored else table.view(*rows.shape, *self._shape)
+        return Batch(inputs, targets if weights is None else targets * weights, weights)
 
 
 class _Factored:

@@ -4,8 +4,8 @@ import hashlib
 import tempfile
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import safetensors
 import safetensors.torch
@@ -23,8 +23,7 @@ EVERY_SECONDS = 2.0
 _MODEL = "model/"
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(NamedTuple):
     """The state of a run between two steps. `model` is the model's state dict."""
 
     model: Mapping[str, Tensor]
@@ -32,8 +31,8 @@ class Snapshot:
     history: History
 
 
-def digest(text: str, tensors: Iterable[Tensor]) -> str:
-    """Hash a text and the values of tensors, whatever their device."""
+def digest(tensors: Iterable[Tensor], text: str = "") -> str:
+    """Hash the values of tensors, whatever their device, together with a text."""
     found = hashlib.sha256(text.encode())
     for tensor in tensors:
         found.update(tensor.detach().cpu().float().flatten().contiguous().numpy().data)
@@ -45,7 +44,7 @@ class Checkpoint:
 
     def __init__(self, path: Path, run: str, state: Mapping[str, Tensor]) -> None:
         self.path = path
-        self._metadata = {"qcnn_photonic_checkpoint": FORMAT_VERSION, "run": run, "start": _state_digest(state)}
+        self._metadata = {"qcnn_photonic_checkpoint": FORMAT_VERSION, "run": run, "start": digest(state.values())}
         self._written = time.monotonic()
         if path.is_dir():
             raise InputError(f"{path} is a folder; expected the name of a checkpoint file.")
@@ -98,10 +97,6 @@ class Checkpoint:
             | {name: torch.tensor(curve, dtype=torch.float64) for name, curve in curves.items()}
         )
         copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-        metadata = self._metadata | {"reached": _state_digest(snapshot.model)}
+        metadata = self._metadata | {"reached": digest(snapshot.model.values())}
         write_files({self.path: safetensors.torch.save(copies, metadata)})
         self._written = time.monotonic()
-
-
-def _state_digest(state: Mapping[str, Tensor]) -> str:
-    return digest("", state.values())

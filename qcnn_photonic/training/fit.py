@@ -178,14 +178,22 @@ def _fit(
         held_out = None if validation is None else _validation(model, validation)
         prints = fingerprints(x.to("cpu", torch.float32 if x.dtype == torch.bfloat16 else x.dtype).numpy())
         numbers = [images.labels, *([] if images.weights is None else [images.weights])]
-        name = digest(f"{_description(model, recipe)} {model.backend.step} {prints.tobytes().hex()}", numbers)
+        name = digest(numbers, f"{_description(model, recipe)} {model.backend.step} {prints.tobytes().hex()}")
         checkpoint = None if path is None else Checkpoint(path, name, model.state_dict())
         for each in models:
             if each.seen is not None:  # A version-1 model stays unable to say what it was trained on.
                 each.seen = np.union1d(each.seen, prints)
         loop = Loop(name, models, recipes, images, held_out, checkpoint, progress, callback)
-        with _resumable(loop):
+        start = copy.deepcopy(model.state_dict())
+        try:
             loop.train()
+        except BaseException:
+            # The model goes back to where the same call will resume: its checkpoint, or its start.
+            if checkpoint or model.backend.replays or not loop.past_race:
+                saved = checkpoint.read() if checkpoint else None
+                model.load_state_dict(saved.model if saved else start)
+                model.backend.seek(loop.first_step)
+            raise
     return loop.histories
 
 
@@ -209,18 +217,3 @@ def _conditions(model: QCNNClassifier, recipe: Recipe) -> Iterator[None]:
             yield
         except torch.OutOfMemoryError:
             raise InputError(f"{device} ran out of memory. Use fewer or smaller images, or the CPU.") from None
-
-
-@contextmanager
-def _resumable(loop: Loop) -> Iterator[None]:
-    """On an interruption, put the model where the same call will resume: at its checkpoint, or at its start."""
-    start = copy.deepcopy(loop.model.state_dict())
-    try:
-        yield
-    except BaseException:
-        backend = loop.model.backend
-        if loop.checkpoint or backend.replays or not loop.past_race:
-            saved = loop.checkpoint.read() if loop.checkpoint else None
-            loop.model.load_state_dict(saved.model if saved else start)
-            backend.seek(loop.first_step)
-        raise

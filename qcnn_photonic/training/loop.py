@@ -64,7 +64,7 @@ class Loop:
         try:
             self._descend(stepper, racing=False)
         finally:
-            self._update_models(stepper)
+            stepper.copy_to(self.models)
         self.model.backend.seek(self.first_step + self.recipe.race_steps + self.recipe.steps)
 
     def _race(self) -> None:
@@ -72,8 +72,8 @@ class Loop:
         stepper = self._stepper(torch.cat(rivals))
         self._descend(stepper, racing=True)
         losses = stepper.losses(self.images.sample(_JUDGED_IMAGES)).view(len(self.models), -1)
-        for index, winner in enumerate(losses.argmin(1).tolist()):
-            stepper.copy_to(index * self.recipe.restarts + winner, self.models[index])
+        winners = [index * self.recipe.restarts + best for index, best in enumerate(losses.argmin(1).tolist())]
+        stepper.copy_to(self.models, winners)
 
     def _stepper(self, weights: Tensor) -> Stepper:
         """Build a stepper for these weights. The first one of a resumed run takes the saved state."""
@@ -83,10 +83,6 @@ class Loop:
                 tensor.copy_(saved)
             self._saved = None
         return stepper
-
-    def _update_models(self, stepper: Stepper) -> None:
-        for replica, model in enumerate(self.models):
-            stepper.copy_to(replica, model)
 
     def _descend(self, stepper: Stepper, racing: bool) -> None:
         """Take the steps that are left of the race, or of the run after it."""
@@ -134,7 +130,7 @@ class Loop:
             else:
                 history.final += own.flatten().tolist()
         if not racing:
-            self._update_models(stepper)
+            stepper.copy_to(self.models)
 
     def _report(self) -> None:
         for model, history in zip(self.models, self.histories, strict=True):

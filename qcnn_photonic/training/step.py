@@ -63,11 +63,12 @@ class Stepper:
                 _set_weights(model, row)
                 named_views(model, row)[BIAS] += self._centring.common_part(model)
 
-    def copy_to(self, replica: int, model: QCNNClassifier) -> None:
-        """Give `model` the weights of that replica."""
-        _set_weights(model, self.adam.weights[replica])
-        if self._centring:
-            model.get_parameter(BIAS).detach().sub_(self._centring.common_part(model))
+    def copy_to(self, models: list[QCNNClassifier], replicas: list[int] | None = None) -> None:
+        """Give each model the weights of its replica. By default the replicas are taken in order."""
+        for model, replica in zip(models, replicas or range(len(models)), strict=True):
+            _set_weights(model, self.adam.weights[replica])
+            if self._centring:
+                model.get_parameter(BIAS).detach().sub_(self._centring.common_part(model))
 
     def step(self, draws: Tensor, pace: Tensor) -> Tensor:
         """Take a step at `pace` times the peak rates, and return the (replicas,) losses without reading the device.
