@@ -10,7 +10,7 @@ from ..errors import InputError, brief
 from .axes import Shape, as_stack, row_shape
 from .dataset import Dataset
 from .labels import check_trained_on, label_text
-from .pixels import Size, check_room, check_sides, has_colour, prepare
+from .pixels import Size, check_room, check_sides, prepare
 
 _LABEL_CHARACTERS = 255
 
@@ -63,7 +63,7 @@ def assemble(
         images if request.colour else images[:, 0],
         np.array(texts) if any(texts) else None,
         np.array(origins, dtype=object),
-        greyed=not request.colour and has_colour(stack),
+        greyed=stack.shape[1] > request.channels and any((image != image[0]).any() for image in stack),
         row_shape=row_shape(what, pixels.shape[1], hint) if flat else None,
         stored_size=(stack.shape[2], stack.shape[3]),
     )

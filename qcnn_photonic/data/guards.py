@@ -1,5 +1,6 @@
 """What every reader does about files that are too large or damaged."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,11 +23,14 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except UnicodeDecodeError as error:
+        raise InputError(f'{path} holds text that is not UTF-8. Save it as UTF-8, such as "CSV UTF-8".') from error
     except MemoryError as error:
         raise InputError(f"Cannot read {path} as {kind}: it claims more memory than there is.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path} as {kind}: {error.strerror or error}.") from error
     except Exception as error:  # Decoders raise a dozen unrelated types for a damaged file.
-        raise InputError(
-            f"Cannot read {path} as {kind}: {str(error).rstrip('.')}. Save or download it again."
-        ) from error
+        problem = f"{str(error).rstrip('.')}. Save or download it again."
+        if re.search("Object arrays|Python objects", problem):  # numpy would advise allowing pickles.
+            problem = "it holds Python objects, which could run code. Save images as floats and labels as str."
+        raise InputError(f"Cannot read {path} as {kind}: {problem}") from error

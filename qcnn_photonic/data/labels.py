@@ -39,16 +39,6 @@ def check_trained_on(train: Iterable[str], other: Iterable[str], part: str) -> N
         )
 
 
-def look_alikes(names: list[str]) -> tuple[str, str] | None:
-    """Find two names that may be one class typed twice, such as "cat" and "Cat.". Letters such as "a" and "A" pass."""
-    seen: dict[str, str] = {}
-    for name in names:
-        loose = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        if len(loose) > 2 and seen.setdefault(loose, name) != name:
-            return seen[loose], name
-    return None
-
-
 def natural_key(name: str) -> tuple[object, ...]:
     """Sort numbers by value and before words, and "cell2" before "cell10"."""
     if _NUMBER.fullmatch(name):

@@ -53,11 +53,6 @@ def _with_channels(stack: np.ndarray, channels: int) -> np.ndarray:
     return (299 * red + 587 * green + 114 * blue) / 1000
 
 
-def has_colour(stack: np.ndarray) -> bool:
-    """Whether the channels of (N, C, H, W) images differ anywhere."""
-    return stack.shape[1] > 1 and any((plane != image[0]).any() for image in stack for plane in image[1:])
-
-
 def prepare(stack: np.ndarray, origins: Sequence[str], size: Size | None, channels: int) -> np.ndarray:
     """Check (N, C, H, W) images, and return them in float32 with that many `channels`, resampled to `size`."""
     height, width = stack.shape[2:]

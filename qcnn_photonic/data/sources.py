@@ -1,6 +1,7 @@
 """Choose the reader for a source."""
 
 import os
+import unicodedata
 from pathlib import Path
 
 from .._support import limits
@@ -9,7 +10,6 @@ from .assemble import Request
 from .axes import CHANNELS, Shape
 from .dataset import Dataset
 from .guards import reading
-from .labels import look_alikes
 from .pixels import Size, checked_size
 from .readers.arrays import is_array_file, read_array_file, read_array_folder, read_npz
 from .readers.builtin import BUILT_IN, read_built_in
@@ -70,12 +70,15 @@ def _check_classes(source: object, data: Dataset) -> None:
             f"{source} has {len(classes):,} different labels; the limit is {limits.CLASSES:,} classes. "
             "Check that the labels are classes, not ids or measurements."
         )
-    if pair := look_alikes(classes):
-        first, second = (f"{name!r} ({data.origins[labels.index(name)]})" for name in pair)
-        raise InputError(
-            f"The labels {first} and {second} may be one class typed in two ways. "
-            "Spell them the same, or give the two classes distinct names."
-        )
+    spellings: dict[str, str] = {}
+    for name in classes:
+        loose = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if len(loose) > 2 and spellings.setdefault(loose, name) != name:  # Letters such as "a" and "A" may differ.
+            first, second = (f"{each!r} ({data.origins[labels.index(each)]})" for each in (spellings[loose], name))
+            raise InputError(
+                f"The labels {first} and {second} may be one class typed in two ways. "
+                "Spell them the same, or give the two classes distinct names."
+            )
 
 
 def _shape(shape: Shape | None) -> Shape | None:

@@ -76,7 +76,7 @@ def _canonical(data: Dataset) -> tuple[np.ndarray, str]:
     images = np.ascontiguousarray(data.images, dtype="<f4")
     hashes = [
         hashlib.sha256(image.tobytes() + label.encode(errors="surrogatepass")).digest()
-        for image, label in zip(images, [] if data.labels is None else data.labels.tolist(), strict=True)
+        for image, label in zip(images, np.asarray(data.labels).tolist(), strict=True)
     ]
     order = sorted(range(len(data)), key=hashes.__getitem__)
     whole = "x".join(map(str, images.shape[1:])).encode() + b"".join(sorted(hashes))

@@ -80,7 +80,7 @@ def with_row_2(value):
         ({"x": X, "y": [0, 1, np.nan, 0, 1, 0]}, "row 2 has no label"),
         ({"x": X, "y": Y[:5]}, "needs 6 labels"),
         ({"x": X, "y": np.ones((6, 2))}, "row 0: .* one-hot"),
-        ({"x": X, "y": Y.astype(object)}, r"\[y\] holds Python objects"),
+        ({"x": X, "y": Y.astype(object)}, r"\[y\]: it holds Python objects"),
         ({"x": X, "y": ["cat"] * 5 + ["Cat"]}, r"'Cat' \(.*row 5\) and 'cat'"),
         ({"x": X * 1j, "y": Y}, "real numbers"),
         ({"x": X[:0], "y": Y[:0]}, "no images"),

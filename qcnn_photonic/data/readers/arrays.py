@@ -3,8 +3,6 @@
 import gzip
 import math
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -32,7 +30,7 @@ def read_npz(path: Path, request: Request) -> Dataset:
         keys = archive.files
 
         def get(key: str) -> np.ndarray:
-            with _no_pickles(f"{path}[{key}]"):
+            with reading(path, f"a .npz file, at [{key}]"):
                 return np.asarray(archive[key])
 
         def pair(images: str, labels: str | None) -> Dataset:
@@ -69,7 +67,7 @@ def _array_files(folder: Path) -> list[str]:
 def _read(path: Path) -> np.ndarray:
     if path.suffix.lower() == ".npy":
         # Mapping the file exposes a header that promises more than the file holds.
-        with reading(path, "a .npy file"), _no_pickles(path):
+        with reading(path, "a .npy file"):
             return np.asarray(np.lib.format.open_memmap(path, mode="r"))
     import idx2numpy
 
@@ -81,20 +79,6 @@ def _read(path: Path) -> np.ndarray:
             return file.read(count)
 
         return idx2numpy.convert_from_file(SimpleNamespace(read=read))
-
-
-@contextmanager
-def _no_pickles(what: object) -> Iterator[None]:
-    """Give advice of our own where numpy would suggest allowing pickles."""
-    try:
-        yield
-    except ValueError as error:
-        if "object" not in str(error).lower():
-            raise
-        raise InputError(
-            f"{what} holds Python objects, which could run code when loaded. "
-            "Save plain arrays instead: images.astype(float) and labels.astype(str)."
-        ) from error
 
 
 def _assemble(what: str, pixels: np.ndarray, labels: np.ndarray | None, request: Request) -> Dataset:

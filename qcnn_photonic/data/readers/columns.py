@@ -24,11 +24,11 @@ def find_header(path: Path, head: list[list[str]], label: str | None) -> tuple[l
     if not any(counts):
         raise InputError(f"{path}: expected rows of numbers, with one column per pixel; found none.")
     first = next(i for i, count in enumerate(counts) if 2 * count > max(counts))
-    wanted = {name for name in _wanted(label) if not NUMBER.fullmatch(name)}
+    wanted = _LABELS if label is None else () if NUMBER.fullmatch(label) else (_plain(label),)
 
     def likeness(i: int) -> tuple[bool, int]:
         cells = [_plain(cell) for cell in head[i] if cell.strip()]
-        return not wanted.isdisjoint(cells), len(cells)
+        return any(name in cells for name in wanted), len(cells)
 
     # A title above the table fills few cells; a header fills about as many as an image does.
     headers = [i for i in range(first) if 2 * likeness(i)[1] > max(counts)]
@@ -48,7 +48,8 @@ def find_header(path: Path, head: list[list[str]], label: str | None) -> tuple[l
 
 def label_column(path: Path, names: list[str], request: Request) -> int | None:
     """Find the position of the label column, if there is one."""
-    found = [i for i, name in enumerate(names) if _plain(name) in _wanted(request.label)]
+    wanted = _LABELS if request.label is None else (_plain(request.label),)
+    found = [i for i, name in enumerate(names) if _plain(name) in wanted]
     if len(found) > 1:
         first, second = (f"column {i + 1} ({names[i]!r})" for i in found[:2])
         raise InputError(f"{path}: both {first} and {second} could hold the labels. Remove one, or pass `label`.")
@@ -81,10 +82,6 @@ def pixel_columns(path: Path, names: list[str], label: int | None, rows: list[li
 
 def _plain(name: str) -> str:
     return name.strip().casefold().removeprefix("# ")  # numpy.savetxt starts its header with "# "
-
-
-def _wanted(label: str | None) -> tuple[str, ...]:
-    return _LABELS if label is None else (_plain(label),)
 
 
 def _counts_up(row: list[str]) -> bool:

@@ -4,7 +4,6 @@ import csv
 import itertools
 import re
 from array import array
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
@@ -27,27 +26,15 @@ _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 def read_table(path: Path, request: Request) -> Dataset:
     """Read a CSV file. Rows are numbered as a spreadsheet numbers them."""
     with reading(path, "a CSV file"), path.open(encoding="utf-8-sig", newline="") as file:
-        try:
-            return _read(path, file, request)
-        except UnicodeDecodeError as error:
-            raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
-
-
-def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield the number and the cells of each row that is not empty."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return ((number, row) for number, row in enumerate(reader, 1) if any(map(str.strip, row)))
-
-
-def _separator(lines: list[str]) -> str:
-    """The separator that cuts the most numbers out of the first lines."""
-    return max(_SEPARATORS, key=lambda s: sum(count_numbers(line.replace('"', "").split(s)) for line in lines))
+        return _read(path, file, request)
 
 
 def _read(path: Path, file: TextIO, request: Request) -> Dataset:
-    separator = _separator(list(itertools.islice(filter(str.strip, file), _HEAD_ROWS)))
+    lines = [line.replace('"', "") for line in itertools.islice(filter(str.strip, file), _HEAD_ROWS)]
+    separator = max(_SEPARATORS, key=lambda each: sum(count_numbers(line.split(each)) for line in lines))
     file.seek(0)
-    rows = _rows(file, separator)
+    reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+    rows = ((number, row) for number, row in enumerate(reader, 1) if any(map(str.strip, row)))
     head = list(itertools.islice(rows, _HEAD_ROWS))
     names, start = find_header(path, [row for _, row in head], request.label)
     label_at = label_column(path, names, request)
