@@ -19,7 +19,8 @@ def transformed() -> bool:
     try:
         return torch.jit.is_tracing() or torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
     except AttributeError:
-        return _refused(lambda: _Identity.apply(torch.ones(()))) or not _refused(_make_dual)
+        one = torch.ones(())  # torch refuses to make a dual tensor outside forward mode.
+        return _refuses(_Identity.apply, one) or not _refuses(forward_ad.make_dual, one, one)
 
 
 class _Identity(torch.autograd.Function):
@@ -30,14 +31,9 @@ class _Identity(torch.autograd.Function):
         return x
 
 
-def _make_dual() -> None:
-    """torch refuses this call outside forward mode."""
-    forward_ad.make_dual(torch.ones(()), torch.ones(()))
-
-
-def _refused(call: Callable[[], object]) -> bool:
+def _refuses(function: Callable[..., object], *args: Tensor) -> bool:
     try:
-        call()
+        function(*args)
     except RuntimeError:
         return True
     return False

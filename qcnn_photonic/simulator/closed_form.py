@@ -74,17 +74,9 @@ def tabulate(xp: Library, layout: Layout, matrices: Sequence[Array], v: float) -
         branches = xp.take(branches, layout.branches.lasts, 0)
         branch_weights = xp.take(chain.reshape(-1, 1), layout.branches.entries, 0) * v
     exits = xp.join([layout.stays, exits], 1)
-    tables = Tables(
-        rows=paths.entering[: layout.shape[0]],
-        columns=paths.entering[layout.shape[0] :],
-        row_exits=exits[0],
-        column_exits=exits[1],
-        alpha=coherence[0] * (pairs.orders * v),
-        beta=coherence[1].conj(),
-        branches=branches,
-        branch_weights=branch_weights,
-        v=v,
-    )
+    rows, columns = paths.entering[: layout.shape[0]], paths.entering[layout.shape[0] :]
+    alpha, beta = coherence[0] * (pairs.orders * v), coherence[1].conj()
+    tables = Tables(rows, columns, exits[0], exits[1], alpha, beta, branches, branch_weights, v)
     return tables, TableSteps(paths, pure, chain)
 
 

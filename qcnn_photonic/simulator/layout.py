@@ -172,15 +172,8 @@ def _pairs(modes: int) -> Pairs:
     lows, highs = np.triu_indices(modes)
     outcome_of = np.zeros((modes, modes), dtype=np.int64)
     outcome_of[lows, highs] = outcome_of[highs, lows] = np.arange(len(lows))
-    return Pairs(
-        lows=lows,
-        highs=highs,
-        forwards=lows * modes + highs,
-        backwards=highs * modes + lows,
-        outcome_of=outcome_of.ravel(),
-        orders=np.where(lows == highs, 1.0, 2.0),
-        half_orders=np.where(lows == highs, 0.5, 1.0),
-    )
+    orders = np.where(lows == highs, 1.0, 2.0)
+    return Pairs(lows, highs, lows * modes + highs, highs * modes + lows, outcome_of.ravel(), orders, orders / 2)
 
 
 def _branches(program: Program, detectors: int) -> Branches:

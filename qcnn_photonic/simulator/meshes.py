@@ -28,7 +28,8 @@ class Interferometer(ABC):
 
     def __init__(self, modes: int) -> None:
         self.modes, each = modes, np.arange(modes)
-        self._quarter_turns = Constants[Array](np.array([1, 1j, -1, -1j], np.complex64)[(each - each[:, None]) % 4])
+        self.to_rx = Constants[Array](np.array([1, 1j, -1, -1j], np.complex64)[(each - each[:, None]) % 4])
+        """The factors that turn a matrix of Ry gates into that of Rx gates: mode m is seen m quarter turns on."""
 
     @abstractmethod
     def forward(self, xp: Library, angles: Tensor) -> tuple[Array, Any]:
@@ -41,10 +42,6 @@ class Interferometer(ABC):
     def recorded(self, angles: Tensor) -> Tensor:
         """The matrix for real gates, by calls that autograd and `torch.func` can follow."""
         return self.forward(TORCH, angles)[0]
-
-    def as_rx(self, matrix: Tensor) -> Tensor:
-        """An Rx gate is an Ry gate seen with mode m turned by m quarter turns, and so is a whole mesh of them."""
-        return matrix * self._quarter_turns.beside(matrix)
 
     def matrix(self, angles: Tensor, convention: Convention = "ry") -> Tensor:
         """The (input, output) amplitudes, with gradients."""
@@ -169,7 +166,7 @@ def matrices(meshes: Sequence[Interferometer], angles: Sequence[Tensor], convent
         real = [mesh.recorded(own) for mesh, own in zip(meshes, angles, strict=True)]
     else:
         real = _Matrices.apply(meshes, *angles)
-    return real if convention == "ry" else [mesh.as_rx(matrix) for mesh, matrix in zip(meshes, real, strict=True)]
+    return real if convention == "ry" else [ry * mesh.to_rx.beside(ry) for mesh, ry in zip(meshes, real, strict=True)]
 
 
 class _Matrices(torch.autograd.Function):
