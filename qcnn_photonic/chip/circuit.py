@@ -97,16 +97,11 @@ class Circuit:
         """The photons sent in, spare ones included. A full event has as many detections."""
         return len(self.photons) + len(self.registers)
 
-    @property
-    def twinned(self) -> bool:
-        """Whether each dense output is split between two detectors, so that two photons in it can be seen."""
-        return self.threshold and self.bunching
-
     def port_name(self, mode: int) -> str:
         """The name of a mode that detects a dense output."""
         port = self.ports[mode]
         twin = "a" if self.ports.index(port) == mode else "b"
-        return f"dense_{port}{twin if self.twinned else ''}"
+        return f"dense_{port}{twin if self.ports.count(port) > 1 else ''}"
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:
@@ -123,10 +118,10 @@ class Circuit:
     def multiplicity(self) -> np.ndarray:
         """For each of the `columns`, the number of events that one count stands for.
 
-        Two photons in one output reach different detectors only half of the time, so they count double.
+        Two photons in one output reach both of its threshold detectors only half of the time, so they count double.
         """
         bunched = self.outcomes[:, 0] == self.outcomes[:, 1]
-        return np.append(np.where(self.twinned & bunched, 2.0, 1.0), 1.0)
+        return np.append(np.where(self.threshold & bunched, 2.0, 1.0), 1.0)
 
     def columns(self, patterns: np.ndarray) -> np.ndarray:
         """For each row of photon numbers by mode, the position of its outcome.

@@ -18,9 +18,6 @@ reclaim_ctrl_c()
 _MOST_MODES = 256
 """The most modes that a Fock state can have in Perceval."""
 
-_LONGEST_FLAT = 500
-"""Perceval rereads an experiment at each addition. So a longer run of gates is added as one sub-circuit."""
-
 
 def build_experiment(
     circuit: Circuit, image: np.ndarray | None = None, values: Mapping[str, float] | None = None
@@ -61,27 +58,30 @@ def assemble(
             case Permutation():
                 passive.append((part.mode, pcvl.PERM(list(part.targets))))
             case Reinjection():
-                _add_run(experiment, passive)
-                passive = []
+                _flush(experiment, passive)
                 add_detectors(experiment, threshold, part.watched)
                 experiment.add(part.watched[0], _provider(part))
             case _:
                 assert_never(part)
-    _add_run(experiment, passive)
+    _flush(experiment, passive)
     for name, value in values.items():
         parameter(name).set_value(float(value))
     return experiment
 
 
-def _add_run(experiment: pcvl.Experiment, run: list[tuple[int, pcvl.ACircuit]]) -> None:
-    if len(run) > _LONGEST_FLAT:
+def _flush(experiment: pcvl.Experiment, run: list[tuple[int, pcvl.ACircuit]]) -> None:
+    """Move a run of gates into the experiment.
+
+    Perceval rereads an experiment at each addition, so a long run goes in as one sub-circuit.
+    """
+    if len(run) > 500:
         top = min(mode for mode, _ in run)
         whole = pcvl.Circuit(max(mode + part.m for mode, part in run) - top)
         for mode, part in run:
             whole.add(mode - top, part)
-        run = [(top, whole)]
-    for mode, part in run:
-        experiment.add(mode, part)
+        run[:] = [(top, whole)]
+    while run:
+        experiment.add(*run.pop(0))
 
 
 def add_detectors(experiment: pcvl.Experiment, threshold: bool, modes: Modes | None = None) -> None:

@@ -15,15 +15,7 @@ from .lowering import Lowering
 from .probed import PROBED
 from .routed import ROUTED
 
-__all__ = [
-    "LOWERINGS",
-    "ROUNDING",
-    "Lowered",
-    "Lowering",
-    "check_settings",
-    "choose_lowering",
-    "fitted_circuit",
-]
+__all__ = ["LOWERINGS", "ROUNDING", "Lowered", "Lowering", "check_settings", "choose_lowering", "fitted_circuit"]
 
 LOWERINGS: dict[str, Lowering] = {each.name: each for each in (ADAPTIVE, ROUTED, PROBED, FOLDED)}
 """The lowerings by name. A chip's default is the first with `by_default` that it can run."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..chip.circuit import Phase
 from ..network.program import Program
 from .wiring import Wiring
 
@@ -21,8 +22,7 @@ def add_loaders(wiring: Wiring) -> None:
     for name, wires in zip(_REGISTERS, wiring.registers, strict=True):
         for i, wire in enumerate(wires[:-1]):
             wiring.split(wire, f"load_{name}_{i}")
-        for i, wire in enumerate(wires[1:], 1):
-            wiring.phase(wire, f"phase_{name}_{i}")
+        wiring.components += [Phase(wiring.at(wire), f"phase_{name}_{i}") for i, wire in enumerate(wires[1:], 1)]
     wiring.loaders = len(wiring.components)
 
 

@@ -71,24 +71,15 @@ class Lowered:
     @cached_property
     def sweeps(self) -> tuple[Sweep, ...]:
         """Every setting, as a value for each of the circuit's parameters."""
+        own = dict(zip(self.state.program.angle_names, on_host(torch.cat(self.state.angles)), strict=True))
         if self.superposed is not None:
-            values = self._table(1, {})
+            values = np.array([[own[name] for name in self.circuit.parameters]])
             return tuple(Sweep(self.circuit, values, image) for image in on_host(self.superposed))
-        own = loader_values([on_host(each) for each in self.products], self.tolerance)
-        if self.product_of is not None:
-            own = {name: column[self.product_of.cpu().numpy()] for name, column in own.items()}
-        if self.pattern_of is not None:
-            own |= {name: column[self.pattern_of.cpu().numpy()] for name, column in self.patterns.items()}
-        together = None if self.owners is None else self.owners.cpu().numpy()
-        return (Sweep(self.circuit, self._table(len(self), own), together=together),)
-
-    def _table(self, settings: int, own: dict[str, np.ndarray]) -> np.ndarray:
-        angles = on_host(torch.cat(self.state.angles))
-        columns = dict(zip(self.state.program.angle_names, angles, strict=True)) | own
-        table = np.empty((len(self.circuit.parameters), settings))
-        for row, name in zip(table, self.circuit.parameters, strict=True):
-            row[:] = columns[name]
-        return table.T
+        loaders = loader_values([on_host(each) for each in self.products], self.tolerance)
+        for columns, rows in ((loaders, self.product_of), (self.patterns, self.pattern_of)):
+            own |= {name: column if rows is None else column[rows.cpu().numpy()] for name, column in columns.items()}
+        table = np.stack([np.broadcast_to(own[name], len(self)) for name in self.circuit.parameters]).T
+        return (Sweep(self.circuit, table, together=None if self.owners is None else self.owners.cpu().numpy()),)
 
 
 def on_host(tensor: Tensor) -> np.ndarray:

@@ -85,7 +85,9 @@ def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
         check_settings(len(owners) * cost(program, 1))
         sides = torch.zeros_like(owners, dtype=torch.int8)
     patterns, pattern_sides, pattern_weight = _patterns(program)
-    copies = _copies(sides, pattern_sides.to(sides), program.real)
+    # With real gates a setting and its conjugate give the same result. So the first of a pair stands for both, and
+    # the second for none. The product state says which is first, or the pattern does if that state is real.
+    copies = 1 + program.real * torch.where(sides[:, None] == 0, pattern_sides.to(sides), sides[:, None])
     product_of, pattern_of = copies.nonzero(as_tuple=True)
     return Lowered(
         circuit,
@@ -98,16 +100,6 @@ def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
         pattern_of=pattern_of,
         tolerance=tolerance,
     )
-
-
-def _copies(product_sides: Tensor, pattern_sides: Tensor, real: bool) -> Tensor:
-    """(products, patterns): how many settings each combination stands for.
-
-    With real gates a setting and its conjugate give the same result. So the first of a pair stands for both, and
-    the second for none. The product state says which is first, or the pattern does if that state is real.
-    """
-    sides = torch.where(product_sides[:, None] == 0, pattern_sides, product_sides[:, None])
-    return 1 + sides * real
 
 
 def _patterns(program: Program) -> tuple[dict[str, np.ndarray], Tensor, float]:

@@ -76,9 +76,6 @@ class Wiring:
         """Add a splitter on `wire` and the wire below it."""
         self.components.append(Splitter(self.at(wire), angle, convention))
 
-    def phase(self, wire: Wire, angle: str) -> None:
-        self.components.append(Phase(self.at(wire), angle))
-
     def conv(self, step: Conv) -> None:
         self.begin(step.name)
         for wires, gates in zip(self.registers, step.gates, strict=True):
@@ -105,8 +102,7 @@ class Wiring:
         }
         pairs = [(partners.get(mode, (step.name, register, mode)), wires[mode]) for mode in step.kept[register]]
         self.gather([wire for pair in pairs for wire in pair])
-        for wire, name in zip(partners.values(), phases, strict=False):
-            self.phase(wire, name)
+        self.components += map(Phase, map(self.at, partners.values()), phases)
         for dump, _ in pairs:
             self.split(dump, convention=convention)
         self.registers[register] = [kept for _, kept in pairs]

@@ -91,25 +91,21 @@ class _Sheet:
         """For each mode, the name that its wire had at the input. Names follow their wires through permutations."""
         for axis, modes in zip(circuit.axes, circuit.registers or circuit.loaded, strict=True):
             self.names |= {mode: f"{axis} {i}" for i, mode in enumerate(modes)}
-        left = self._inputs()
+        numbers = _MARGIN + _width(str(circuit.modes - 1), _SMALL)
+        left = numbers + 14 + max(_width(name, _SMALL) for name in self.names.values())
+        for mode in range(circuit.modes):
+            self.marks.append(Text(str(mode), (numbers, self.y(mode)), _SMALL, "end", _FAINT))
+            if mode in self.names:
+                self.marks.append(Text(self.names[mode], (left - 7, self.y(mode)), _SMALL, "end"))
+            if mode in circuit.photons:
+                self.marks.append(Box((left, self.y(mode)), 7, 7, INK, rounding=3.5))
         self.free = [left + 6.0] * circuit.modes
         """For each mode, the x from which it has room."""
-        self.drawn = dict.fromkeys(range(circuit.modes), left)
+        self.drawn: dict[int, float] = dict.fromkeys(range(circuit.modes), left)
         """For each mode that is not yet detected, the x up to which its wire is drawn."""
 
     def y(self, mode: float) -> float:
         return self.top + mode * _PITCH
-
-    def _inputs(self) -> float:
-        numbers = _MARGIN + _width(str(self.circuit.modes - 1), _SMALL)
-        left = numbers + 14 + max(_width(name, _SMALL) for name in self.names.values())
-        for mode in range(self.circuit.modes):
-            self.marks.append(Text(str(mode), (numbers, self.y(mode)), _SMALL, "end", _FAINT))
-            if mode in self.names:
-                self.marks.append(Text(self.names[mode], (left - 7, self.y(mode)), _SMALL, "end"))
-            if mode in self.circuit.photons:
-                self.marks.append(Box((left, self.y(mode)), 7, 7, INK, rounding=3.5))
-        return left
 
     def section(self, section: Section, end: int | None) -> None:
         kind = section.name.partition("_")[0]
