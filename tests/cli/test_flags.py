@@ -1,12 +1,16 @@
 """The library's messages name Python arguments, and the command line turns those into flags."""
 
+import ast
 import json
+import re
+from pathlib import Path
 from typing import Annotated
 
 import pytest
 import typer
 from typer.testing import CliRunner
 
+import qcnn_photonic
 from qcnn_photonic.cli.command import command, with_flags
 from qcnn_photonic.cli.output import Report
 from qcnn_photonic.errors import InputError
@@ -53,3 +57,17 @@ def test_errors_and_notes_name_the_commands_flags(library, shown):
     assert failed.stderr == f"Error: {shown}\n"
     assert json.loads(failed.stdout)["error"] == shown
     assert CliRunner().invoke(app, [library]).stdout == f"{shown}\n"
+
+
+def test_no_text_of_the_library_names_a_flag():
+    """Text that quotes a whole command may, and so may the script in an export, which is a command itself."""
+    package, found = Path(qcnn_photonic.__file__).parent, []
+    for path in package.rglob("*.py"):
+        if path.parent.name != "cli" and path.name != "predict.py":
+            for statement in ast.walk(tree := ast.parse(path.read_text())):
+                if isinstance(statement, ast.JoinedStr):  # An f-string counts as one text.
+                    statement.values = [ast.Constant(ast.unparse(statement))]
+            texts = [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)]
+            unquoted = (re.sub("`qcnn-photonic [^`]*`", "", text) for text in texts if isinstance(text, str))
+            found += [f"{path.name}: {text}" for text in unquoted if re.search(r"(?<![\w-])--[a-z]", text)]
+    assert found == []
