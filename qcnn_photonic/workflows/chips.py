@@ -58,7 +58,7 @@ def chip_backend(
     samples: int | None = None,
     seed: int = 0,
 ) -> Backend:
-    """What that chip would give: the back end of `evaluate --hardware`.
+    """Return the back end that stands for a chip, as the `evaluate` command uses it.
 
     It is the virtual chip, with the lowering and the samples that a run on the cloud would use. Unless a lowering is
     named, the simulator stands in for a chip that is too small, and for one that runs the network as it is defined.
