@@ -79,7 +79,7 @@ class Hardware(_Section):
 
     Examples:
         >>> round(load_hardware("belenos").seconds(10**6), 1)
-        8.8
+        14.8
     """
 
     name: str = Field(min_length=1)

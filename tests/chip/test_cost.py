@@ -22,11 +22,11 @@ def test_a_plan_by_hand():
     found = plan(model, images(model, 3), "probed", 136_000)
     shots = np.ceil(2 * 1.955 / 0.045 * (1000 + 3 * 1000**0.5))
     assert (found.images, found.settings, found.samples, found.shots) == (3, 136, 136_000, 136 * shots)
-    assert found.jobs == 4
-    assert found.seconds == pytest.approx(4 * 7.5 + 136 * (6.5 + shots / (4.94e6 * 0.045 * 1.955)))
-    assert found.credits == pytest.approx(4 * (1 + shots / 1e6))
-    assert str(found).startswith("4 jobs, about 0.3 hours on the chip and 4.4 credits (unofficial): 136 settings")
-    assert "<th>Jobs</th><td>4</td>" in found._repr_html_()
+    assert found.jobs == 7
+    assert found.seconds == pytest.approx(7 * 8 + 136 * (12.5 + shots / (4.94e6 * 0.045 * 1.955)))
+    assert found.credits == pytest.approx(7 * (1 + shots / 1e6))
+    assert str(found).startswith("7 jobs, about 0.5 hours on the chip and 7.7 credits (unofficial): 136 settings")
+    assert "<th>Jobs</th><td>7</td>" in found._repr_html_()
     assert found + found == found * 2
 
 
@@ -36,11 +36,11 @@ def test_time_grows_with_the_shots():
     assert found.shots / BELENOS.shots_per_second < found.seconds < 300 * found.jobs < 1.2 * found.seconds
 
 
-def test_two_hundred_images_of_two_settings_are_twelve_jobs():
+def test_two_hundred_images_of_two_settings_are_23_jobs():
     for side, lowering in [(12, "routed"), (24, "folded")]:
         model = seeded((side, side), 10, TWO_SETTINGS)
         found = plan(model, images(model, 200), lowering, 25_000)
-        assert (found.settings, found.jobs) == (400, 12)
+        assert (found.settings, found.jobs) == (400, 23)  # At 13.75 s per setting, a job holds 9 images.
 
 
 @given(
@@ -51,10 +51,10 @@ def test_jobs_hold_every_setting_fit_their_time_and_keep_an_image_whole(groups, 
     shots, labels = np.concatenate(groups), np.repeat(np.arange(len(groups)), [len(group) for group in groups])
     jobs = Packing(BELENOS, 50).jobs(shots, labels if together else None)
     assert np.concatenate([np.arange(len(shots))[job] for job in jobs]).tolist() == list(range(len(shots)))
-    assert max(7.5 + BELENOS.seconds(shots[job]).sum() for job in jobs) < 280
+    assert max(8 + BELENOS.seconds(shots[job]).sum() for job in jobs) < 280
     for job in jobs[1:] if together else ():
         if labels[job.start] == labels[job.start - 1]:
-            assert BELENOS.seconds(shots[labels == labels[job.start]]).sum() > 270
+            assert BELENOS.seconds(shots[labels == labels[job.start]]).sum() > 269
 
 
 @given(
@@ -87,6 +87,6 @@ def test_a_plan_needs_no_settings_built():
 
 
 def test_a_job_too_short_for_one_setting_is_refused():
-    with pytest.raises(HardwareError, match="over 15 s on belenos, and the limit is 10 s"):
+    with pytest.raises(HardwareError, match="over 22 s on belenos, and the limit is 10 s"):
         Packing(BELENOS, 50, 10)
     assert len(Packing(Hardware(name="instant", modes=4), 96).jobs(np.ones(301))) == 3

@@ -19,23 +19,23 @@ def paced(hardware, **figures):
     return hardware.model_copy(update=figures)
 
 
-def test_136_settings_on_belenos_are_four_jobs_and_none_is_cut_off(serve):
-    # The slowest that was recorded.
+def test_136_settings_on_belenos_are_seven_jobs_and_none_is_cut_off(serve):
+    # Near the slower of the two jobs that were recorded.
     cloud = serve("belenos")
-    cloud.hardware = paced(cloud.hardware, seconds_per_setting=6.9)
+    cloud.hardware = paced(cloud.hardware, seconds_per_setting=13.0)
     model = seeded((8, 8), 10)
     model.backend = cloud.backend(samples=136_000)
     plan = model.backend.plan(model, images(model))
     model.estimate(images(model))
-    assert (plan.settings, plan.jobs, sum(cloud.sizes())) == (136, 4, 136)
-    assert statuses(cloud) == ["completed"] * 4
+    assert (plan.settings, plan.jobs, sum(cloud.sizes())) == (136, 7, 136)
+    assert statuses(cloud) == ["completed"] * 7
 
 
-def test_200_images_of_two_settings_are_a_dozen_jobs_that_part_no_image(serve):
+def test_200_images_of_two_settings_are_twenty_jobs_that_part_no_image(serve):
     cloud = serve("belenos")
     model = seeded((12, 12), 10, [QLoad(2), QConv(2, 2), QMerge(2), QDense(bunching=False)])
     x = images(model, 200)
-    model.backend = cloud.backend(lowering="routed", samples=10_000, job_budget=12)
+    model.backend = cloud.backend(lowering="routed", samples=10_000, job_budget=20)
     plan = model.backend.plan(model, x)
     model.estimate(x)
     assert len(cloud.finished()[0]) > 100

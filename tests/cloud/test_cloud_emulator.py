@@ -104,7 +104,7 @@ def test_it_times_a_job_by_its_settings_and_shots_and_limits_its_name(serve):
     work = factory.build_computation("sample_count")
     work.add_params(max_samples=10**6)
     layer.get_job_status(layer.send(computer.prepare_payload(work)))
-    assert [job.seconds for job in cloud.jobs.values()] == [pytest.approx(7.5 + 6.5 + 1 / (4.94 * 0.045 * 1.955))]
+    assert [job.seconds for job in cloud.jobs.values()] == [pytest.approx(8 + 12.5 + 1 / (4.94 * 0.045 * 1.955))]
     work.job_name = "x" * 51
     with pytest.raises(requests.HTTPError, match="at most 50 characters"):
         layer.send(computer.prepare_payload(work))
