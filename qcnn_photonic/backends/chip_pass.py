@@ -16,8 +16,8 @@ from ..counts.tally import divided
 from ..lowerings import Lowered
 from ..simulator import Factors, State
 
-_BLOCK = 2**20
-"""The number of entries in the coincidence tables that are held at once."""
+_BLOCK = 2**21
+"""Settings × modes² in one call of the closed form."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,10 +84,22 @@ class ChipPass:
         """(rows, 2, modes): where each of those settings sends its two photons, at these angles of the model."""
         assert self.transfer is not None
         lowered = self.lowered
-        products = rows if lowered.product_of is None else lowered.product_of[rows]
-        patterns = None if lowered.pattern_of is None else lowered.pattern_of[rows].cpu()
-        phases = {name: torch.from_numpy(values)[patterns] for name, values in lowered.patterns.items()}
-        return self.transfer.columns([each[products] for each in lowered.products], phases, angles)
+        if lowered.product_of is None or lowered.pattern_of is None:
+            pairs = zip(lowered.products, self.transfer.matrices({}, angles), strict=True)
+            # The settings run fastest in memory, as the closed form wants them.
+            return torch.stack([matrix[0].T @ loads[rows].to(matrix).T for loads, matrix in pairs]).permute(2, 0, 1)
+        # Settings share their product states and their patterns, so the table of all combinations is quicker.
+        (products, product_of), (patterns, pattern_of) = (
+            np.unique(each[rows].cpu().numpy(), return_inverse=True)
+            for each in (lowered.product_of, lowered.pattern_of)
+        )
+        phases = {name: torch.from_numpy(values[patterns]) for name, values in lowered.patterns.items()}
+        pairs = zip(lowered.products, self.transfer.matrices(phases, angles), strict=True)
+        table = torch.stack(
+            [torch.einsum("si,pim->msp", loads[products].to(matrix), matrix) for loads, matrix in pairs]
+        )
+        table, places = table.flatten(2), product_of * len(patterns) + pattern_of
+        return (table if np.array_equal(places, np.arange(table.shape[2])) else table[..., places]).permute(2, 0, 1)
 
     def rates(self, columns: Tensor, noise: Noise, mesh_noise: Tensor | None = None) -> Tensor:
         """(..., cells): the closed form for (..., 2, modes) columns and even outputs."""
@@ -95,7 +107,9 @@ class ChipPass:
 
     def results(self, rates: Tensor) -> Tensor:
         """(..., outcomes): what unlimited samples at those (..., cells) rates would give."""
-        sums = self.cells.by_column(rates * self.cells.multiplicity.to(rates))
+        if self.circuit.conditional and len(self.cells) == self.cells.outcomes:
+            return rates  # Each outcome is then one pair of detectors.
+        sums = self.cells.by_column(rates) * torch.from_numpy(self.circuit.multiplicity).to(rates)
         return sums[..., :-1] if self.circuit.conditional else sums[..., :-1] / sums.sum(-1, keepdim=True)
 
 

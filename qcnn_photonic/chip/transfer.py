@@ -1,6 +1,6 @@
 """Carries the two photons' amplitudes from the loaders to the detectors, with gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from itertools import groupby
 
 import numpy as np
@@ -22,6 +22,7 @@ class Transfer:
     def __init__(self, circuit: Circuit, program: Program) -> None:
         self.circuit, self.convention = circuit, program.convention
         angles = {name: position for position, name in enumerate(program.angle_names)}
+        self._inputs = torch.eye(circuit.modes)[None, [mode for modes in circuit.loaded for mode in modes]]
         self._steps: list[_Step] = []
         for kind, run in groupby(circuit.components[circuit.loaders :], _kind):
             parts: list = list(run)
@@ -32,29 +33,23 @@ class Transfer:
             else:
                 self._steps.append(torch.from_numpy(push(parts, np.eye(circuit.modes), {}).T.copy()))
 
-    def columns(self, loads: Sequence[Tensor], phases: dict[str, Tensor], angles: Tensor) -> Tensor:
-        """Return the (settings, 2, modes) complex columns, in the precision and on the device of `angles`.
+    def matrices(self, phases: Mapping[str, Tensor], angles: Tensor) -> tuple[Tensor, ...]:
+        """Return each photon's (patterns, modes of its register, modes) amplitudes to reach the detectors.
 
         Args:
-            loads: For each photon, the (settings, modes of its register) amplitudes that its loader prepares.
-            phases: (settings,) radians, for each of the pools' phases.
-            angles: The model's angles, in the order of `Program.angle_names`.
+            phases: (patterns,) radians, for each of the pools' phases. With no phases there is one pattern.
+            angles: The model's angles, in the order of `Program.angle_names`. They set the precision and the device.
         """
-        modes, kind = self.circuit.modes, angles.dtype.to_complex()
-        placed = [
-            torch.nn.functional.pad(load, (own[0], modes - 1 - own[-1])).to(angles.device, kind)
-            for load, own in zip(loads, self.circuit.loaded, strict=True)
-        ]
-        light = torch.stack(placed, 1)
+        light = self._inputs.to(angles.device, angles.dtype.to_complex())
         for step in self._steps:
             if isinstance(step, list):
-                turns = angles.new_zeros(len(light), 1, modes)
-                for phase in step:
-                    turns[:, 0, phase.mode] += phases[phase.angle].to(angles)
-                light = light * torch.complex(turns.cos(), turns.sin())
+                values = torch.stack([phases[phase.angle] for phase in step], 1).to(angles)
+                turns = values.new_zeros(len(values), self.circuit.modes)
+                turns[:, [phase.mode for phase in step]] = values
+                light = light * torch.complex(turns.cos(), turns.sin())[:, None]
             else:
                 light = light @ (step.matrix(angles, self.convention) if isinstance(step, Mesh) else step).to(light)
-        return light
+        return light.split(list(map(len, self.circuit.loaded)), 1)
 
 
 def _kind(part: Component) -> type | None:

@@ -57,9 +57,8 @@ class Cells:
             detectors, column = detectors[:, counted], column[counted]
         self.column, self.detectors = torch.from_numpy(column), torch.from_numpy(detectors)
         self.multiplicity = torch.from_numpy(circuit.multiplicity[column])
-        watched, (first, second) = np.unique(detectors), np.searchsorted(np.unique(detectors), detectors)
-        self._watched, self._flat = torch.from_numpy(watched), torch.from_numpy(first * len(watched) + second)
-        self._once = torch.from_numpy(np.where(detectors[0] == detectors[1], 0.5, 1.0))
+        self._watched = torch.from_numpy(np.unique(detectors))
+        self._bunched = bool((detectors[0] == detectors[1]).any())
         self._place = np.full((circuit.modes, circuit.modes), UNUSABLE)
         self._place[tuple(detectors)] = np.arange(len(column))
 
@@ -77,9 +76,10 @@ class Cells:
 
     def rates(self, columns: Tensor, noise: Noise) -> Tensor:
         """Return the (..., cells) rates at even outputs, for (..., 2, modes) columns of the circuit or the chip."""
-        table = coincidences(columns.index_select(-1, self._watched.to(columns.device)), noise).flatten(-2)
-        rates = table.gather(-1, self._flat.to(table.device).expand(*table.shape[:-1], -1))
-        return rates if self.circuit.threshold else rates * self._once.to(rates)
+        if len(self._watched) < columns.shape[-1]:  # The cells are all the pairs of the watched modes.
+            columns = columns.movedim((-2, -1), (0, 1)).index_select(1, self._watched.to(columns.device))
+            columns = columns.movedim((0, 1), (-2, -1))
+        return coincidences(columns, noise, self._bunched)
 
     def efficiency(self, outputs: np.ndarray) -> Tensor:
         """Return the (..., cells) efficiencies: each is the product of two of the (..., modes) `outputs`."""
@@ -87,8 +87,8 @@ class Cells:
 
     def by_column(self, values: Tensor) -> Tensor:
         """Sum (..., cells) values into the (..., outcomes + 1) columns."""
-        column = self.column.to(values.device).expand_as(values)
-        return values.new_zeros(*values.shape[:-1], self.outcomes + 1).scatter_add(-1, column, values)
+        sums = values.new_zeros(self.outcomes + 1, *values.shape[:-1])
+        return sums.index_add_(0, self.column.to(values.device), values.movedim(-1, 0)).movedim(0, -1)
 
 
 @lru_cache(maxsize=8)
