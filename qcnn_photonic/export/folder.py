@@ -19,7 +19,7 @@ from ..chip.circuit import Circuit
 from ..chip.drawing import draw
 from ..chip.hardware import Hardware, load_hardware
 from ..chip.to_perceval import build_experiment, check_width
-from ..errors import InputError, counted
+from ..errors import InputError, InputTypeError, counted
 from ..lowerings import LOWERINGS, fitted_circuit
 from ..model import QCNNClassifier
 from ..network.program import Shape
@@ -83,6 +83,10 @@ def export(
         >>> about["lowering"], about["modes"], about["settings"]
         ('routed', 12, 5)
     """
+    if not isinstance(model, QCNNClassifier):
+        raise InputTypeError(
+            f"Expected a QCNNClassifier; got {type(model).__name__}. For a QCNNLayer's circuit, use its `to_perceval`."
+        )
     unlimited = load_hardware("ideal").model_copy(update={"modes": 4096})
     config = resolve(model, hardware, lowering, samples, fallback=unlimited)
     chip, backend = config.hardware, PercevalBackend(config.hardware, config.lowering, config.samples, seed=0)

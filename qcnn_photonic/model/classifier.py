@@ -100,7 +100,7 @@ class QCNNClassifier(Optics):
         Args:
             x: (batch, channels, *input_shape) pixels. A model with `QLoad` also takes their `Factors`.
         """
-        if torch.compiler.is_compiling() or not self.plain:
+        if (torch.compiler.is_compiling() and not torch.compiler.is_exporting()) or not self.plain:
             self._check_layers()
             return self.layers(x)
         # Nobody is looking at the probabilities, so the back end may go straight to their weighted sums.

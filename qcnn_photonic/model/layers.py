@@ -34,11 +34,21 @@ class StageLayer(nn.Module):
             self.px = None
             return
         self.px = nn.Parameter(torch.empty(len(self.angle_names)))
+        self._mark_angles()
         self.reset_parameters()
         self.register_load_state_dict_pre_hook(_require_convention)
         if program.convention == "ry":
             # Marks the state dict. One without the mark is MerLin's, whose gate is Rx.
             self.register_buffer("ry", torch.ones(()))
+
+    def _mark_angles(self) -> None:
+        """Let the parameter itself name its convention, for a dict of `named_parameters`, which has no buffers."""
+        if self.px is not None:
+            self.px.convention = self.engine.program.convention  # type: ignore[attr-defined]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._mark_angles()  # A deep copy of a parameter drops the mark.
 
     def reset_parameters(self) -> None:
         # Nearly balanced splitters send the sum of two pixels to the mode that a pool keeps. Training that
@@ -107,13 +117,22 @@ class StageLayer(nn.Module):
         return [start + mode for start, modes in zip(starts, step.measured, strict=False) for mode in modes]
 
 
-def _require_convention(layer: StageLayer, state_dict: Mapping[str, Any], prefix: str, *_: Any) -> None:
-    """Refuse to load angles that were trained for the other beam splitter."""
-    own, theirs = layer.engine.program.convention, "ry" if f"{prefix}ry" in state_dict else "rx"
-    if f"{prefix}px" in state_dict and theirs != own:
+def _require_convention(layer: StageLayer, state_dict: Mapping[str, Any], prefix: str, metadata: Any, *_: Any) -> None:
+    """Refuse to load angles that were trained for the other beam splitter, or that may have been."""
+    own, angles = layer.engine.program.convention, state_dict.get(f"{prefix}px")
+    named = "ry" if f"{prefix}ry" in state_dict else getattr(angles, "convention", None)
+    theirs = named or "rx"
+    if angles is None or theirs == own:
+        return
+    if named or "version" in metadata:  # Only a whole state dict has a version, so this one never had the mark.
         raise InputError(
             f'These angles are for convention="{theirs}", and the model has "{own}". '
             f'Build it with convention="{theirs}", or use QCNNClassifier.from_merlin for a MerLin checkpoint.'
+        )
+    if layer.px is None or not torch.equal(layer.px, angles.to(layer.px)):
+        raise InputError(
+            "These angles do not say which beam splitter they are for. If they come from a model like this one, load "
+            '`model.state_dict() | angles`. If they are MerLin\'s, they are for convention="rx": build the model so.'
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn, get_args
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +25,9 @@ from .layers import DenseLayer, StageLayer
 if TYPE_CHECKING:
     import perceval
     import sympy
+
+# Stages are plain data, so a checkpoint that holds them, as Lightning's do, may load under `weights_only`.
+torch.serialization.add_safe_globals(list(get_args(Stage)))
 
 
 @dataclass(frozen=True)
@@ -239,3 +242,19 @@ class QCNNLayer(Optics):
             return found.new_zeros(len(x), self.output_size).index_put((lit,), found) * self.output_size
         stand_ins = torch.where(lit.view(-1, *[1] * (x.dim() - 1)), x, 1)
         return self.probabilities(stand_ins) * (lit[:, None] * self.output_size)
+
+    def save(self, path: str | Path) -> NoReturn:
+        """Refuse, since a model file holds a whole classifier.
+
+        Args:
+            path: It is left as it is.
+        """
+        raise InputTypeError("Only a QCNNClassifier has a model file. Save a QCNNLayer's `state_dict()` with torch.")
+
+    def estimate(self, x: Tensor) -> NoReturn:
+        """Refuse, since there are no classes to estimate.
+
+        Args:
+            x: It is not run.
+        """
+        raise InputTypeError("Only a QCNNClassifier has classes to estimate. For a QCNNLayer, use `probabilities`.")

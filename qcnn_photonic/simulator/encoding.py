@@ -24,7 +24,7 @@ def encode(x: Tensor, shape: Shape, dtype: torch.dtype, channels: int = 1) -> Te
         x = x.to(torch.promote_types(x.dtype, dtype))
     x = x.squeeze(1) if channels == 1 else x.movedim(1, -1)
     axes = tuple(range(1, x.dim()))
-    # Nothing can be read back while a CUDA graph is captured, so there an unusable image gives NaN.
+    # Neither a captured CUDA graph nor an exported program can raise, so there an unusable image gives NaN.
     captured = x.is_cuda and not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing()
     if not (captured or transformed()) and x.numel():
         norms = torch.linalg.vector_norm(x, dim=axes, keepdim=True)
@@ -34,7 +34,7 @@ def encode(x: Tensor, shape: Shape, dtype: torch.dtype, channels: int = 1) -> Te
     # Dividing by the peak first keeps the squares in range. It also turns every unusable image into NaN.
     x = x / torch.linalg.vector_norm(x.detach(), torch.inf, axes, keepdim=True)
     norms = torch.linalg.vector_norm(x, dim=axes, keepdim=True)
-    return x / (norms if captured else norms + _checked_zeros(norms.detach()))
+    return x / (norms if captured or torch.compiler.is_exporting() else norms + _checked_zeros(norms.detach()))
 
 
 def encode_factors(factors: Factors, program: Program) -> Factors:

@@ -51,7 +51,8 @@ class Engine:
 
     def project(self, images: Tensor | Factors, angles: Sequence[Tensor], weights: Tensor, v: float = 1.0) -> Tensor:
         """Compute `probabilities(...) @ weights.T`, more cheaply if the batch has more rows than the weights."""
-        if (images.rows if isinstance(images, Factors) else images).shape[0] < weights.shape[0]:
+        batch = (images.rows if isinstance(images, Factors) else images).shape[0]
+        if not torch.compiler.is_exporting() and batch < weights.shape[0]:  # An exported program takes any batch.
             return torch.nn.functional.linear(self.probabilities(images, angles, v), weights)
         if not self._conditional:
             return self._run(images, angles, weights, v)
