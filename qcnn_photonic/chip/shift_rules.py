@@ -7,7 +7,7 @@ from typing import assert_never
 
 import numpy as np
 
-from ..network.program import Conv, Gate, Load, Merge, Pool, Program
+from ..network.program import Conv, Gate, Load, Merge, Pool, Program, Tile
 
 SPSA_STEP = 0.15
 """SPSA's step in radians. The bias grows with its square, and the shot noise with its inverse."""
@@ -73,7 +73,7 @@ def _passes(program: Program, angle: int, register: int) -> set[int]:
 
     for step in program.front:
         match step:
-            case Load():
+            case Tile() | Load():
                 pass
             case Conv():
                 cross(step.gates[register])

@@ -60,10 +60,11 @@ def fitted_circuit(program: Program, hardware: Hardware, name: str) -> Circuit:
     if shape := _largest_shape(program, hardware, lowering):
         option = f" (`size={shape}`)" if len(shape) == 2 else ""
         ways.insert(0, f"these stages on {'×'.join(map(str, shape))} images{option}")
+    smaller = "images" if program.tiling is None else "tiles"
     presets = '`preset="belenos"` (24 modes) and `preset="ascella"` (12 modes) fit any images.'
     raise HardwareError(
         f"The {name} circuit needs {circuit.modes} modes, and {hardware.name} has {hardware.modes}. "
-        f"What would fit: {' or '.join(ways) or 'a model with smaller images or fewer empty modes'}. {presets}"
+        f"What would fit: {' or '.join(ways) or f'a model with smaller {smaller} or fewer empty modes'}. {presets}"
     )
 
 

@@ -3,11 +3,9 @@
 from itertools import chain
 from typing import assert_never
 
-import torch
-
 from ..chip.circuit import Circuit, Reinjection
 from ..errors import HardwareError
-from ..network.program import Conv, Load, Merge, Pool, Program
+from ..network.program import Conv, Load, Merge, Pool, Program, Tile
 from ..simulator import State
 from .lowered import Lowered, mixture
 from .lowering import Lowering
@@ -40,7 +38,7 @@ def wire_steps(
     detected: list[list[Wire]] = [[] for _ in registers]
     for step in steps:
         match step:
-            case Load():
+            case Tile() | Load():
                 pass
             case Conv():
                 wiring.conv(step)
@@ -77,7 +75,8 @@ def cost(program: Program, rank: int) -> int:
 def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
     images = state.images
     if state.factors is None:
-        return Lowered(circuit, state, images.new_ones(len(images)), torch.arange(len(images)), superposed=images)
+        [lit] = images.flatten(1).any(1).nonzero(as_tuple=True)
+        return Lowered(circuit, state, images.new_ones(len(lit)), lit, superposed=images[lit])
     weights, owners, (rows, columns) = mixture(state, tolerance)
     return Lowered(circuit, state, weights, owners, superposed=rows[:, :, None] * columns[:, None])
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..chip.circuit import Circuit
-from ..network.program import Conv, Load, Merge, Pool, Program
+from ..network.program import Conv, Load, Merge, Pool, Program, Tile
 from ..simulator import State, factor
 from .loader import add_loaders, obstacle
 from .lowered import Lowered, check_settings, mixture
@@ -27,7 +27,7 @@ def circuit(program: Program, threshold: bool) -> Circuit:
     add_loaders(wiring)
     for step in program.front:
         match step:
-            case Load():
+            case Tile() | Load():
                 pass
             case Conv():
                 wiring.conv(step)
@@ -124,7 +124,7 @@ def _entangled(state: State, tolerance: float) -> _Products:
     rows, singular, columns = factor(images, min(images.shape[1:]))
     ranks = (singular > tolerance).sum(1)
     groups = []
-    for rank in ranks.unique().tolist():
+    for rank in ranks[ranks > 0].unique().tolist():
         [owners] = (ranks == rank).nonzero(as_tuple=True)
         groups.append(_signed_sum(rows[owners, :rank], singular[owners, :rank], columns[owners, :rank], owners))
     joined = _Products(*map(torch.cat, zip(*groups, strict=True)))

@@ -9,8 +9,8 @@ from typing import NoReturn, TypeVar, assert_never
 
 from .._support import limits
 from ..errors import InputError, InputTypeError, brief, whole_number
-from .program import Conv, Convention, Dense, Gate, Load, Merge, Pool, Program, Shape, Step
-from .stages import QConv, QDense, QLoad, QMerge, QPool, Stage
+from .program import Conv, Convention, Dense, Gate, Load, Merge, Pool, Program, Shape, Step, Tile
+from .stages import QConv, QDense, QLoad, QMerge, QPool, QTile, Stage
 
 _ORDINALS = ("first", "second", "third", "fourth")
 _Kind = TypeVar("_Kind", Pool, Merge)
@@ -52,14 +52,18 @@ def _check_order(stages: Sequence[Stage]) -> None:
     for position, stage in enumerate(stages):
         if not isinstance(stage, Stage):
             raise InputTypeError(
-                f"Stage {position} must be a QLoad(...), QConv(...), QPool(...), QMerge(...) or QDense(); "
+                f"Stage {position} must be a QTile(...), QLoad(...), QConv(...), QPool(...), QMerge(...) or QDense(); "
                 f"got {brief(stage)}."
             )
     for position, stage in enumerate(stages):
         if isinstance(stage, QDense) != (position == len(stages) - 1):
             raise InputError(f"Stage {position} is {stage}, but the list must end in its only QDense.")
-        if isinstance(stage, QLoad) and position:
+        if isinstance(stage, QTile) and position:
             raise InputError(f"Stage {position} is {stage}, which can only be the first stage. Move it there.")
+        if isinstance(stage, QLoad) and not all(isinstance(earlier, QTile) for earlier in stages[:position]):
+            raise InputError(
+                f"Stage {position} is {stage}, which can only be the first stage, or follow a QTile. Move it there."
+            )
 
 
 @dataclass
@@ -78,6 +82,8 @@ class _Compiler:
         kind = type(stage).__name__
         name = f"{kind}_{Counter(map(type, self.stages[: position + 1]))[type(stage)]}"
         match stage:
+            case QTile():
+                return self._tile(kind, stage.size, stage.stride or stage.size)
             case QLoad():
                 if len(self.shape) > 2:
                     self._misfit("it loads two photons, so it takes grey images or signals only. Remove it.")
@@ -106,6 +112,29 @@ class _Compiler:
         if not sizes:
             self._misfit("it needs a spatial register of 2 modes. Remove it, or use a larger image.")
         return sizes
+
+    def _tile(self, name: str, size: int, stride: int) -> Tile:
+        sides = self._spatial()
+        if size > min(sides.values()):
+            self._misfit(f"size can be 2 to {min(sides.values())} there.")
+        if stride > size:
+            self._misfit(f"stride can be 1 to {size}, the tiles' size, so that no pixel is left out.")
+        if any((side - size) % stride for side in sides.values()):
+            self._misfit(self._tile_advice(list(sides.values()), size, stride))
+        grid = tuple(1 if side == 1 else (side - size) // stride + 1 for side in self.image)
+        self.shape = tuple(size if register in sides else own for register, own in enumerate(self.shape))
+        if (values := prod(grid) * prod(self.shape)) > limits.PIXELS:
+            self._misfit(f"an input's tiles can have {limits.PIXELS:,} values, not {values:,}. Use a larger stride.")
+        return Tile(name, self.shape, stride, grid)
+
+    def _tile_advice(self, sides: Sequence[int], size: int, stride: int) -> str:
+        strides = [step for step in range(1, size + 1) if not any((side - size) % step for side in sides)]
+        larger = "×".join(str(1 if side == 1 else side + (size - side) % stride) for side in self.image)
+        smaller = "×".join(str(1 if side == 1 else side - (side - size) % stride) for side in self.image)
+        return (
+            f"the tiles must cover the image exactly (the strides {strides} would). "
+            f"To keep these tiles, resample the images to {larger} or to {smaller} with `size` as you load them."
+        )
 
     def _conv(self, name: str, stage: QConv) -> Conv:
         k, sizes = stage.kernel_size, self._spatial()
@@ -151,12 +180,14 @@ class _Compiler:
         for k in (stage.kernel_size for stage in self.stages if isinstance(stage, QPool | QMerge)):
             step = lcm(step, lcm(whole * k, left) // left)
             left, whole = left * (k - 1), whole * k
+        rule = f"kernel_size must divide each spatial one ({f'{kernels} would' if kernels else 'no kernel does'})."
+        if isinstance(self.stages[0], QTile):
+            return f"{rule} To keep these stages, give QTile a size that is a multiple of {step}."
         larger = "×".join(str(1 if side == 1 else -(-side // step) * step) for side in self.image)
         smaller = "×".join(str(1 if side == 1 else max(side // step, 1) * step) for side in self.image)
         how = " with `size` as you load them" if len(self.image) == 2 else ". Pass any channel axis as `channels`"
         return (
-            f"kernel_size must divide each spatial one ({f'{kernels} would' if kernels else 'no kernel does'}). "
-            f"To keep these stages, resample the {'×'.join(map(str, self.image))} images "
+            f"{rule} To keep these stages, resample the {'×'.join(map(str, self.image))} images "
             f"to {' or to '.join(dict.fromkeys((larger, smaller)))}{how}."
         )
 

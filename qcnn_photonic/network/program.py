@@ -8,7 +8,7 @@ as the stages before left it.
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, combinations_with_replacement
-from math import comb
+from math import comb, prod
 from typing import Any, Literal
 
 from .stages import Stage
@@ -32,6 +32,17 @@ class Gate:
 
     mode: int
     angle: int
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The input is cut into tiles, `stride` pixels apart, and each enters as an image with registers of `shape`."""
+
+    name: str
+    shape: Shape
+    stride: int
+    grid: Shape
+    """The number of tiles along each spatial axis."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +91,7 @@ class Merge(Reduction):
     """A slot becomes (slot + i · measured)/√2. The other kept modes of its register lose half their light too."""
 
 
-Step = Load | Conv | Pool | Merge
+Step = Tile | Load | Conv | Pool | Merge
 
 
 @dataclass(frozen=True)
@@ -119,8 +130,25 @@ class Program:
     dense: Dense
 
     @cached_property
+    def tiling(self) -> Tile | None:
+        """How an input is cut into tiles, or None if it enters whole."""
+        return next((step for step in self.front if isinstance(step, Tile)), None)
+
+    @property
+    def tiles(self) -> int:
+        """The number of tiles in an input. It is 1 without tiling."""
+        return 1 if self.tiling is None else prod(self.tiling.grid)
+
+    @property
+    def output_size(self) -> int:
+        """The number of probabilities for an input: the dense stage's outcomes for each tile."""
+        return self.tiles * self.dense.outcome_count
+
+    @cached_property
     def registers(self) -> Shape:
-        """The modes of each register, at the input."""
+        """The modes of each register, for one input or one of its tiles."""
+        if self.tiling is not None:
+            return self.tiling.shape
         return (*self.input_shape, self.channels) if self.channels > 1 else self.input_shape
 
     @property
@@ -144,7 +172,7 @@ class Program:
     @property
     def rank(self) -> int | None:
         """The most product states that an image enters as, or None if it enters whole."""
-        return first.rank if self.front and isinstance(first := self.front[0], Load) else None
+        return next((step.rank for step in self.front if isinstance(step, Load)), None)
 
     @property
     def real(self) -> bool:

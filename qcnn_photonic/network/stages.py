@@ -38,8 +38,29 @@ class _Value:
 
 
 @dataclass(frozen=True, repr=False)
+class QTile(_Value):
+    """Cuts an image into tiles, which all go through the same circuit. It can only be the first stage.
+
+    The other stages see one tile as their image. The network's probabilities are those of each tile in turn, row by
+    row, times that tile's share of the sum of the tiles' norms.
+
+    Args:
+        size: The pixels along each spatial axis of a tile. An axis of one pixel is not cut.
+        stride: The pixels from one tile to the next, from 1 to `size`. The default is `size`.
+    """
+
+    size: int
+    stride: int | None = None
+
+    def __post_init__(self) -> None:
+        self._check("size", 2)
+        if self.stride is not None:
+            self._check("stride", 1)
+
+
+@dataclass(frozen=True, repr=False)
 class QLoad(_Value):
-    """Sends an image in as a mixture of its leading product states. It can only be the first stage.
+    """Sends an image in as a mixture of its leading product states. Only a `QTile` can come before it.
 
     With the singular value decomposition X = Σ sᵢ uᵢ vᵢᵀ, the state uᵢ ⊗ vᵢ has a weight in proportion to sᵢ².
 
@@ -130,7 +151,7 @@ class QDense(_Value):
             )
 
 
-Stage = QLoad | QConv | QPool | QMerge | QDense
+Stage = QTile | QLoad | QConv | QPool | QMerge | QDense
 DEFAULT_STAGES: tuple[Stage, ...] = (QConv(2, 2), QPool(2), QDense())
 _KINDS = {kind.__name__.lower(): kind for kind in get_args(Stage)}
 
@@ -170,7 +191,7 @@ def parse_stages(text: str) -> list[Stage]:
 def _make(name: object, args: list[Any], keywords: dict[str, Any]) -> Stage:
     kind = _KINDS.get(str(name).lower())
     if kind is None:
-        raise InputError(f"Expected the stage QLoad, QConv, QPool, QMerge or QDense; got {brief(name)}.")
+        raise InputError(f"Expected the stage QTile, QLoad, QConv, QPool, QMerge or QDense; got {brief(name)}.")
     try:
         return kind(*args, **keywords)
     except InputError:

@@ -5,20 +5,20 @@ from typing import assert_never
 
 import sympy
 
-from .program import Conv, Gate, Load, Merge, Pool, Program, splitter_matrix
+from .program import Conv, Gate, Load, Merge, Pool, Program, Tile, splitter_matrix
 
 
 def stage_matrices(program: Program) -> dict[str, sympy.Matrix]:
     """Each stage's map on one photon's amplitudes, output by input, with the registers in order.
 
-    A pool's is the map when nothing clicks, and a merge's leaves out the dumps. A load changes the image and not
-    the light, so its matrix is the identity. The dense matrix includes the empty modes.
+    A pool's is the map when nothing clicks, and a merge's leaves out the dumps. Tiling and loading change the image
+    and not the light, so their matrix is the identity. The dense matrix includes the empty modes.
     """
     matrices = {}
     for depth, step in enumerate(program.front):
         sizes = program.shape_after(depth)
         match step:
-            case Load():
+            case Tile() | Load():
                 blocks = [sympy.eye(size) for size in sizes]
             case Conv():
                 blocks = [_mesh(program, size, gates) for size, gates in zip(sizes, step.gates, strict=True)]

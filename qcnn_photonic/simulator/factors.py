@@ -49,7 +49,7 @@ def factor(images: Tensor, rank: int) -> Factors:
     arbitrary = (1 + torch.arange(x.shape[2], dtype=x.dtype, device=x.device) ** 2).cos()
     apart = -s.diff(dim=1) > TIE * (s[:, 1:] * s[:, :1]).sqrt()
     group = torch.nn.functional.pad(apart.cumsum(1), (1, 0))
-    if transformed() or not (apart | (s[:, 1:] < 1e-13 * s[:, :1]))[:, :rank].all():
+    if transformed() or not (apart | (s[:, 1:] <= 1e-13 * s[:, :1]))[:, :rank].all():
         # Any rotation among tied vectors is as right as another. Take the one that diagonalises `arbitrary`.
         tied = group[:, :, None] == group[:, None]
         rotation = torch.linalg.eigh((v * arbitrary) @ v.mT * tied + torch.diag_embed(3.0 * group))[1].mT

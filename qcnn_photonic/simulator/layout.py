@@ -10,7 +10,7 @@ from typing import NamedTuple, assert_never
 
 import numpy as np
 
-from ..network.program import Conv, Gate, Load, Merge, Pool, Program, Reduction, Shape
+from ..network.program import Conv, Gate, Load, Merge, Pool, Program, Reduction, Shape, Tile
 from .libraries import Array
 from .meshes import Interferometer, Mesh
 from .windows import Windows
@@ -113,7 +113,7 @@ def lay_out_front(program: Program, depth: int, ends: int) -> Front:
     for position, step in enumerate(steps):
         before, after = starts(program.shape_after(position)), starts(step.shape)
         match step:
-            case Load():
+            case Tile() | Load():
                 pass
             case Conv():
                 laid.append(None)
@@ -191,7 +191,7 @@ def _chains(program: Program, register: int) -> list[tuple[int, int]]:
     detector = 0
     for step in program.front:
         match step:
-            case Load():
+            case Tile() | Load():
                 pass
             case Conv():
                 for gate in step.gates[register]:
