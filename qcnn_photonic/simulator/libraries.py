@@ -49,7 +49,7 @@ class Library(NamedTuple):
 
 
 def _torch_bmm(left: Tensor, right: Tensor) -> Tensor:
-    return torch.bmm(left if left.dim() == 3 else left.expand(len(right), -1, -1), right)
+    return torch.bmm(left if left.dim() == 3 else left.expand(right.shape[0], -1, -1), right)
 
 
 def _torch_add_at(values: Tensor, positions: Tensor, axis: int, size: int) -> Tensor:
