@@ -117,6 +117,16 @@ class CloudBackend(ChipBackend):
         first = self.journal.first_seed(seed or 0)
         self.seed = first if seed is None else seed
 
+    @property
+    def title(self) -> str:
+        """The platform's name for a figure, which says so wherever the counts may not be a real chip's."""
+        server, name = server_name(self._connection.url), self._connection.platform
+        if server.startswith("localhost:"):
+            return f"Emulated {name}, not hardware"
+        if server != "api.cloud.quandela.com:443":
+            return f"{name}, on a server other than Quandela's"
+        return name if name.lower().startswith("qpu:") else f"{name}, not hardware"
+
     def __repr__(self) -> str:
         return f"CloudBackend({self.hardware.name!r}, url={self._connection.url!r}, journal={str(self.journal.path)!r})"
 

@@ -3,20 +3,32 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from .lettering import legible
 from .style import COLUMN, new_figure, styled
 
-_MOST_DOTS = 20_000
+_MOST_DOTS, _MOST_BARS = 20_000, 60
 
 
 @styled
-def agreement(simulated: np.ndarray, measured: np.ndarray, title: str) -> Figure:
-    """A dot for each outcome of each image, from two (images, outcomes) arrays. Of many images, it takes a sample."""
-    every = 1 + len(simulated) // (1 + _MOST_DOTS // simulated.shape[1])
-    figure = new_figure(COLUMN, COLUMN)
+def agreement(simulated: np.ndarray, measured: np.ndarray, errors: np.ndarray, title: str) -> Figure:
+    """A dot for each outcome of each image, from three (images, outcomes) arrays. Of many dots, it takes a sample.
+
+    Error bars on every dot would hide each other, so a few have them, which are spread evenly along the axis.
+    """
+    drawn = np.random.default_rng(0).permutation(simulated.size)[:_MOST_DOTS]
+    x, y, errors = (each.ravel()[drawn] for each in (simulated, measured, errors))
+    # The choice depends on the simulated values alone, so it favours neither good dots nor bad ones.
+    barred = np.unique(np.abs(x - np.linspace(x.min(), x.max(), _MOST_BARS)[:, None]).argmin(1))
+    figure = new_figure(COLUMN, COLUMN + 0.3)
     axes = figure.add_subplot(xlabel="simulated probability", ylabel="measured probability", aspect="equal")
-    axes.set_title(title, parse_math=False)
-    axes.axline((0, 0), slope=1, color="black", linewidth=0.8)
-    axes.plot(simulated[::every].ravel(), measured[::every].ravel(), ".", alpha=0.4, markeredgewidth=0, rasterized=True)
+    lines, lettering = legible(title.split("\n"), 56)
+    figure.suptitle("\n".join(lines), size="medium", **lettering)
+    axes.axline((0, 0), slope=1, color="black", linewidth=0.6)
+    dots = "one outcome of one image"
+    axes.plot(x, y, ".", color="0.55", alpha=0.6, markeredgewidth=0, rasterized=True, label=dots)
+    bars = f"± standard error, for {len(barred)} of them"
+    axes.errorbar(x[barred], y[barred], errors[barred], fmt="o", markersize=2, elinewidth=0.6, capsize=0, label=bars)
     ends = min(axes.get_xlim()[0], axes.get_ylim()[0]), max(axes.get_xlim()[1], axes.get_ylim()[1])
     axes.set(xlim=ends, ylim=ends)
+    axes.legend(loc="upper left", fontsize=7, borderaxespad=0.1)
     return figure

@@ -5,52 +5,69 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullLocator
+from matplotlib.ticker import MaxNLocator
 
-from .style import PAGE, Rows, column, grouped, new_figure, styled
+from .style import COLUMN, Rows, column, grouped, new_figure, styled
+
+_POINTS = 60
+"""A loss is drawn as its means over this many stretches of steps."""
 
 
 @styled
 def learning_curves(race: Sequence[Sequence[float]], final: Sequence[float], validation: Sequence[Any]) -> Figure:
     """The curves of one run, from the fields of its `History`."""
-    figure = new_figure(PAGE, 4)
-    axes = figure.add_subplot(xlabel="step", ylabel="loss", yscale="log", title="Training")
-    # Plain numbers: typesetting powers of ten would take as long as the rest of the picture.
-    axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 3, 5)), major_formatter="{x:g}", minor_locator=NullLocator())
+    figure, panels = _panels(2 if validation else 1)
+    stretch = max((len(race) + len(final)) // _POINTS, 1)
     if race:
-        axes.plot(race, color="0.6", linewidth=0.5)[0].set_label("restarts, racing")
-    axes.plot(len(race) + np.arange(len(final)), final, linewidth=0.8, label="training batch")
+        panels[0].plot(*_smoothed(race, stretch, 0), color="0.6", linewidth=0.5)[0].set_label("restarts")
+    marker = "o" if len(final) == 1 else None
+    panels[0].plot(*_smoothed(final, stretch, len(race)), marker=marker, label="training")
+    panels[0].set_ylabel("loss" if stretch == 1 else f"loss, mean of {stretch:,} steps")
     if validation:
         steps, losses, accuracies = np.transpose(validation)
-        axes.plot(len(race) + steps - 1, losses, "o-", color="C1", markersize=3, label="validation")
-        right = axes.twinx()
-        right.plot(len(race) + steps - 1, 100 * accuracies, "s--", color="C2", markersize=3)
-        right.set_ylabel("validation accuracy, %", color="C2")
-    axes.legend(loc="center right" if validation else "upper right")
+        panels[0].plot(len(race) + steps, losses, "o-", color="C1", markersize=2, label="validation")
+        panels[1].plot(len(race) + steps, 100 * accuracies, "o-", color="C1", markersize=2)
+    figure.legend(loc="outside upper center", ncols=3)
     return figure
 
 
 @styled
 def seed_curves(table: Rows) -> Figure:
     """The curves in the table of the seeds study, with their mean."""
-    figure = new_figure(PAGE, 2.4)
-    losses, accuracies = figure.subplots(1, 2)
+    figure, (losses, accuracies) = _panels(2)
     runs = list(grouped(table, "seed").values())
     steps = column(runs[0], "step")
-    for axes, name, scale, colour in (
-        (losses, "training_loss", 1, "C0"),
-        (losses, "validation_loss", 1, "C1"),
-        (accuracies, "validation_accuracy", 100, "C1"),
+    for axes, name, scale, colour, label in (
+        (losses, "training_loss", 1, "C0", "training"),
+        (losses, "validation_loss", 1, "C1", "validation"),
+        (accuracies, "validation_accuracy", 100, "C1", None),
     ):
         curves = scale * np.array([column(rows, name) for rows in runs])
         axes.plot(steps, curves.T, color=colour, alpha=0.3, linewidth=0.5)
-        axes.plot(steps, curves.mean(0), color=colour, label=name.split("_")[0])
-    name, where = ("chip_accuracy", "test, virtual chip") if "chip_accuracy" in table[0] else ("test_accuracy", "test")
+        axes.plot(steps, curves.mean(0), color=colour, label=label)
+    name, where = ("chip_accuracy", "virtual chip") if "chip_accuracy" in table[0] else ("test_accuracy", "simulator")
     test = 100 * np.array([rows[0][name] for rows in runs])
-    label = f"{where}: {test.mean():.1f} ± {test.std(ddof=1):.1f}%"
-    accuracies.errorbar(steps[-1], test.mean(), test.std(ddof=1), fmt="o", color="k", capsize=2, label=label)
-    losses.set(xlabel="step", ylabel=f"loss, {len(runs)} seeds")
-    accuracies.set(xlabel="step", ylabel="accuracy, %")
-    losses.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
-    accuracies.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, columnspacing=1)
+    label = f"test, {where}:\n{test.mean():.1f} ± {test.std(ddof=1):.1f}%"
+    accuracies.errorbar(steps[-1], test.mean(), test.std(ddof=1), fmt="o", color="k", label=label)
+    losses.set_ylabel(f"loss, {len(runs)} seeds")
+    figure.legend(loc="outside upper center", ncols=3)
     return figure
+
+
+def _panels(count: int) -> tuple[Figure, Any]:
+    """A panel for the loss, and below it perhaps one for the accuracy."""
+    figure = new_figure(COLUMN, 1.2 + 1.2 * count)
+    panels = figure.subplots(count, sharex=True, squeeze=False)[:, 0]
+    panels[-1].set_xlabel("step")
+    panels[-1].xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=(1, 2, 5, 10)))
+    if count == 2:
+        panels[1].set_ylabel("accuracy, %")
+    figure.align_ylabels()
+    return figure, panels
+
+
+def _smoothed(losses: Sequence[Any], stretch: int, first: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean step and the mean loss of each stretch, for losses that begin after the step `first`."""
+    parts = np.array_split(np.arange(len(losses)), max(len(losses) // stretch, min(len(losses), 2)))
+    values = np.asarray(losses)
+    return np.array([first + 1 + part.mean() for part in parts]), np.array([values[part].mean(0) for part in parts])

@@ -1,11 +1,11 @@
 """The one style of all charts, which suits a journal's page, and their files."""
 
 import io
-import warnings
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+import matplotlib.rcsetup
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -15,10 +15,23 @@ COLUMN, PAGE = 3.4, 7.0
 Rows = list[dict[str, Any]]
 
 _MAKER = "qcnn-photonic"
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+"""Okabe and Ito's, which colour-blind readers can tell apart."""
+
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 8,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=_COLOURS),
     "legend.frameon": False,
+    "legend.columnspacing": 1,
+    "legend.handlelength": 1.5,
+    "legend.handletextpad": 0.5,
+    "errorbar.capsize": 2,
+    "savefig.dpi": 300,
+    "text.usetex": False,  # TeX would read class names as commands.
     "lines.linewidth": 1,
     "lines.markersize": 3,
     "pdf.fonttype": 42,  # Journals refuse Type 3 fonts.
@@ -36,17 +49,14 @@ def new_figure(width: float, height: float) -> Figure:
 @styled
 def file_bytes(figure: Figure, form: str) -> bytes:
     """The figure as a "pdf", "png" or "svg" file."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        maker = {"Software" if form == "png" else "Creator": _MAKER}
-        figure.savefig(file := io.BytesIO(), format=form, dpi=200, metadata=maker)
+    figure.savefig(file := io.BytesIO(), format=form, metadata={"Software" if form == "png" else "Creator": _MAKER})
     return file.getvalue()
 
 
 def is_our_chart(path: Path) -> bool:
-    """Whether `file_bytes` made this PNG file, so that it may be replaced."""
-    with path.open("rb") as file:
-        return f"tEXtSoftware\0{_MAKER}".encode() in file.read(256)
+    """Whether `file_bytes` made this PNG or PDF file, so that it may be replaced."""
+    content = path.read_bytes()
+    return any(mark.encode() in content for mark in (f"tEXtSoftware\0{_MAKER}", f"/Creator ({_MAKER})"))
 
 
 def column(rows: Rows, name: str) -> np.ndarray:

@@ -3,7 +3,7 @@
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from ..workflows import Comparison
 
 _ROWS_BESIDE_FILE = 10
+_SHOWN = ("image", "label", "class", "logit", "logit_error", "flip_chance", "simulator_class")
+"""The columns that fit a terminal. The CSV file and --json have the others too."""
 
 
 def submit(
@@ -61,7 +63,7 @@ def submit(
     columns = [name for name, value in records[0].items() if not isinstance(value, list)]
     files = {} if out is None else {out: csv_of(records, columns)}
     if figure is not None:
-        files[figure] = found.figure(target.server, figure.suffix[1:].lower())
+        files[figure] = found.figure(backend.title, figure.suffix[1:].lower())
     write_files(files)
     shots, jobs = backend.journal.spent()
     notes = messages.caveats(selection)
@@ -81,9 +83,19 @@ def submit(
             *([] if out is None else [f"Wrote {counted(len(records), 'row')} to {out}."]),
             *([] if figure is None else [f"Wrote {figure}."]),
         ],
-        columns,
-        table_of(shown, columns),
+        *_table(shown),
     )
+
+
+def _table(records: list[dict[str, Any]]) -> tuple[list[str], list[list[object]]]:
+    """The header and the rows for a terminal, within 100 columns. A long name keeps its end, which tells it apart."""
+    header = [name for name in _SHOWN if name in records[0]]
+    rows = table_of(records, header)
+    for row in rows:
+        for place, cell in enumerate(row):
+            longest = 14 if header[place] == "image" else 10
+            row[place] = cell if len(str(cell)) <= longest else f"…{str(cell)[1 - longest :]}"
+    return header, rows
 
 
 def _findings(found: "Comparison") -> list[str]:

@@ -88,8 +88,10 @@ def train(
     seed, where = whole_number("--seed", target.seed or 0, 0, limits.SEED), pick_device(device)
     check_different(out, target.journal)
     check_output(out, replace=force or is_model(out))
-    curves, confusion = out.with_suffix(".curves.png"), out.with_suffix(".confusion.png")
-    for picture in (curves, confusion):
+    curves, confusion = (
+        [out.with_suffix(f".{name}.{form}") for form in ("png", "pdf")] for name in ("curves", "confusion")
+    )
+    for picture in (*curves, *confusion):
         check_output(picture, replace=force or (picture.is_file() and is_our_chart(picture)))
     model, data = start.begin(source, reading, seed)
     parts = workflows.split(data, seed, model, validation)
@@ -115,9 +117,10 @@ def train(
         checkpoint.unlink(missing_ok=True)
 
     result, lines, matrix = _test(model, parts.test, seed)
-    files = {curves: file_bytes(learning_curves(history.race, history.final, history.validation), "png")}
+    charts = [(curves, learning_curves(history.race, history.final, history.validation))]
     if matrix is not None:
-        files[confusion] = file_bytes(confusion_chart(matrix, model.class_names), "png")
+        charts.append((confusion, confusion_chart(matrix, model.class_names)))
+    files = {path: file_bytes(chart, path.suffix[1:]) for paths, chart in charts for path in paths}
     write_files(files)
     if not parts.unseen:
         lines.append(f"{start.init} {messages.NO_RECORD}, so some may be among these test images.")
@@ -139,7 +142,7 @@ def train(
             "lowering": backend.lowering,
             "indistinguishability": backend.indistinguishability,
             "trained_for": messages.trained_for(model),
-            "pictures": [str(file) for file in files],
+            "pictures": [str(file) for file in files if file.suffix == ".png"],
         },
         [
             model.summary() + ("" if model.convention == "ry" else " with MerLin's Rx gates, which can learn less"),

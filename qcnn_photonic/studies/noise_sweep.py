@@ -4,20 +4,19 @@ from dataclasses import replace
 
 from ..backends import Backend, Simulator
 from ..backends.config import HardwareSource
-from ..chip.hardware import SHIPPED, Noise, load_hardware
+from ..chip.hardware import Noise
 from ..data import Dataset
 from ..lowerings import fitted_circuit
 from ..model import QCNNClassifier
-from ..workflows import misfit
 from .runs import Keep, Progress, Table
 from .sweeps import MOST_IMAGES, affordable_images, scored_points, studied_chip, unseen_images, virtual_chips
 
 _ERRORS = {
-    "indistinguishability": (0, 0.25, 0.5, 0.75, 1),
-    "g2": (0, 0.05, 0.1, 0.2),
-    "mesh_error": (0, 0.11, 0.24, 0.35),
+    "indistinguishability": (0, 0.25, 0.5, 0.75, 0.9, 1),
+    "g2": (0, 0.01, 0.02, 0.05, 0.1, 0.2),
+    "mesh_error": (0, 0.07, 0.11, 0.16, 0.24, 0.35),
 }
-"""The values that are tried for each error, beside those of the real chips."""
+"""The values that are tried for each error, beside the chip's own."""
 
 
 def noise(
@@ -33,6 +32,8 @@ def noise(
 ) -> Table:
     """Accuracy against indistinguishability, g2 and mesh error, each alone and without shot noise.
 
+    The model is not retrained, so this shows how fragile it is. `ablation` asks whether interference helps.
+
     Args:
         model: A trained model. One of more than two photons runs on no chip, so it gets the first error only.
         data: Labelled images. Those that the model was trained on are left out.
@@ -47,19 +48,22 @@ def noise(
     Returns:
         Rows of `error`, `value`, `chip`, `lowering`, `images`, `accuracy`, its `spread` over up to 8 virtual chips,
         and the `low` and `high` ends of its 95% interval for so many images.
-        `chip` names a real one that has that value. The error "all" is a real chip with all its errors.
+        If the chip was named or trained for, `chip` marks its own values, and the error "all" has them together.
     """
-    chips, points = [chip for chip in map(load_hardware, SHIPPED) if chip.noise != Noise()], []
     if model.program.photons > 2 and hardware is None and lowering is None:
-        chip, test, draws = None, unseen_images(model, data, limit or MOST_IMAGES), 1
+        chip, test, draws = None, unseen_images(model, data, MOST_IMAGES if limit is None else limit), 1
     else:
         chip = studied_chip(model, hardware, lowering)
         room = chip.hardware if hardware else chip.hardware.model_copy(update={"modes": 4096})
         wide = fitted_circuit(model.program, room, chip.lowering).modes
         perfect = chip.hardware.model_copy(update={"modes": max(wide, chip.hardware.modes), "noise": Noise()})
         test, draws = affordable_images(model, data, chip, limit)
+    # The fallback chip only lends its detectors, and one that had to be made wider is no longer that chip.
+    asked_for = hardware is not None or model.trained_for is not None
+    marked = chip if chip is not None and asked_for and wide <= chip.hardware.modes else None
+    points: list[tuple[dict, list[Backend]]] = []
     for error, usual in _ERRORS.items():
-        named = {getattr(each.noise, error): each.name for each in chips}
+        named = {} if marked is None else {getattr(marked.hardware.noise, error): marked.hardware.name}
         for value in sorted({*map(float, usual), *named}):
             backends: list[Backend]
             if error == "indistinguishability" or not value:  # Every lowering is exact there.
@@ -69,8 +73,8 @@ def noise(
                 backends = virtual_chips(replace(chip, hardware=erring), seed, draws if error == "mesh_error" else 1)
             if chip is not None or error == "indistinguishability":
                 points.append(({"error": error, "value": value, "chip": named.get(value, "")}, backends))
-    for each in chips:
-        if chip is not None and not misfit(model, each, chip.lowering):
-            backends = virtual_chips(replace(chip, hardware=each), seed, draws)
-            points.append(({"error": "all", "value": None, "chip": each.name}, backends))
+    if marked is not None:
+        points.append(
+            ({"error": "all", "value": None, "chip": marked.hardware.name}, virtual_chips(marked, seed, draws))
+        )
     return scored_points(model, test, points, "simulator" if chip is None else chip.lowering, keep, progress)

@@ -87,7 +87,7 @@ class Comparison:
         }
 
     def figure(self, place: str, kind: str = "png") -> bytes:
-        """Measured against simulated probabilities, as the bytes of a file.
+        """Measured against simulated probabilities, with error bars, as the bytes of a file.
 
         Args:
             place: Where the run took place, for the title. Say so if it was a virtual or an emulated chip.
@@ -96,9 +96,10 @@ class Comparison:
         from ..charts.agreement import agreement
         from ..charts.style import file_bytes
 
-        simulated, measured = self.simulated_probabilities.cpu().numpy(), self.measured.probabilities.cpu().numpy()
+        arrays = self.simulated_probabilities, self.measured.probabilities, self.measured.probability_errors
+        simulated, measured, errors = (each.cpu().numpy() for each in arrays)
         title = f"{place}\n{self.measured.lowering}, mean distance {self.distances.mean():.3f}"
-        return file_bytes(agreement(simulated, measured, title), kind)
+        return file_bytes(agreement(simulated, measured, errors, title), kind)
 
 
 @torch.no_grad()

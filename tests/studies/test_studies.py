@@ -28,7 +28,7 @@ def trained():
     return model
 
 
-def test_noise_agrees_with_the_plain_model_and_marks_the_real_chips(trained):
+def test_noise_agrees_with_the_plain_model(trained):
     rows = {
         (row["error"], row["value"] if row["error"] != "all" else row["chip"]): row
         for row in studies.noise(trained, BARS, limit=60)
@@ -43,8 +43,18 @@ def test_noise_agrees_with_the_plain_model_and_marks_the_real_chips(trained):
             assert rows["g2", g2]["accuracy"] == workflows.score(trained, test).accuracy
     assert rows["mesh_error", 0.35]["accuracy"] < rows["mesh_error", 0.07]["accuracy"]
     assert rows["mesh_error", 0.35]["spread"] > 0
-    assert (rows["mesh_error", 0.16]["chip"], rows["g2", 0.02]["chip"]) == ("belenos", "ascella")
-    assert {("all", "ascella"), ("all", "belenos")} <= set(rows)
+    assert {row["chip"] for row in rows.values()} == {""}
+
+
+def test_noise_marks_only_the_chip_that_was_asked_for(trained):
+    table = studies.noise(trained, BARS, "ascella", limit=5)
+    assert [(row["error"], row["value"], row["chip"]) for row in table if row["chip"]] == [
+        ("indistinguishability", 0.91, "ascella"),
+        ("g2", 0.02, "ascella"),
+        ("mesh_error", 0.07, "ascella"),
+        ("all", None, "ascella"),
+    ]
+    assert studies.figure("noise", table).get_suptitle() == "Virtual Ascella (routed). The model is not retrained."
 
 
 def test_samples_cost_what_the_chips_clock_says_and_end_at_its_accuracy(trained):

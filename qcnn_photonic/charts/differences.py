@@ -1,0 +1,37 @@
+"""How far each variant of an ablation is from the model."""
+
+from matplotlib.figure import Figure
+
+from .lettering import legible
+from .style import COLUMN, Rows, new_figure, styled
+
+_MARKS = {
+    "helps": ("worse", "C0", "o"),
+    "cannot tell": ("cannot tell", "0.45", "s"),
+    "hurts": ("better", "C1", "D"),
+}
+"""For each verdict on what the variant lacks: how the variant compares with the model, and its colour and marker."""
+
+
+@styled
+def differences(table: Rows) -> Figure:
+    """The difference in accuracy with its interval, for each variant in the table of the ablation that has one."""
+    model, *others = table
+    rows = [row for row in others if row["difference"] is not None]
+    figure = new_figure(COLUMN, 1.3 + 0.18 * len(rows))
+    axes = figure.add_subplot(xlabel="variant minus model, points of accuracy\n(95% intervals)")
+    axes.axvline(0, color="black", linewidth=0.6)
+    for verdict, (label, colour, marker) in _MARKS.items():
+        for place, row in enumerate(rows):
+            if row["verdict"] == verdict:
+                difference, low, high = (100 * row[name] for name in ("difference", "low", "high"))
+                reach = [[difference - low], [high - difference]]
+                axes.errorbar(difference, place, xerr=reach, fmt=marker, color=colour, label=label)
+                label = "_"  # matplotlib leaves such a label out of the legend.
+    axes.set_yticks(range(len(rows)), [row["variant"] for row in rows])
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.grid(axis="y", color="0.92", linewidth=0.5)
+    [where], lettering = legible([model["scored_on"]], 30)
+    figure.suptitle(f"Model: {model['accuracy']:.1%} on the {where}, {model['runs']} runs", size="medium", **lettering)
+    figure.legend(loc="outside lower center", ncols=3)
+    return figure
