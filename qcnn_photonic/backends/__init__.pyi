@@ -1,4 +1,5 @@
 from .base import Backend as Backend
+from .base import ChipFit as ChipFit
 from .base import Hardware as Hardware
 from .base import Noise as Noise
 from .base import Plan as Plan

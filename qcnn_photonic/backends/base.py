@@ -10,12 +10,13 @@ from torch import Tensor
 from .._support import limits
 from ..chip.cost import Plan
 from ..chip.hardware import Hardware, Noise, load_hardware
+from ..counts.diagnosis import ChipFit
 from ..counts.measurement import Measurement
 from ..errors import whole_number
 from ..simulator import State
 from .config import Trained
 
-__all__ = ["Backend", "Hardware", "Network", "Noise", "Plan", "choose_seed", "load_hardware"]
+__all__ = ["Backend", "ChipFit", "Hardware", "Network", "Noise", "Plan", "choose_seed", "load_hardware"]
 
 
 class Network(Trained, Protocol):

@@ -22,6 +22,7 @@ from ..chip.shots import FEWEST_SAMPLES, allocate, check_samples, shots_needed
 from ..chip.transfer import Transfer
 from ..counts.measurement import Measurement
 from ..counts.readings import Cells, Readings, cells_of
+from ..counts.tally import Tally
 from ..errors import GradientError, InputError, SamplingError, brief, counted
 from ..lowerings import LOWERINGS, ROUNDING, Lowered, Lowering, check_settings, fitted_circuit
 from ..network.program import Program
@@ -120,7 +121,7 @@ class ChipBackend(Backend):
 
     @abstractmethod
     def _read(self, chip_pass: ChipPass, shifted: bool) -> Iterable[Readings]:
-        """Run `chip_pass.sweeps(shifted)`. The readings come in order, in one block or several."""
+        """Run `chip_pass.sweeps(shifted)`. Give one `Readings` for each calibration, or any number if shifted."""
 
     def _admit(self, chip_pass: ChipPass) -> None:
         """Refuse the whole pass before any of it runs, if it cannot be afforded."""
@@ -238,7 +239,7 @@ class ChipBackend(Backend):
         found, state = self._forward(chip_pass), chip_pass.lowered.state
         if not chip_pass.trains:
             return chip_pass.probabilities(found.results())
-        simulator = Simulator(found.hardware.noise.indistinguishability)
+        simulator = Simulator(found.noise.indistinguishability)
         if self.gradient == "simulator":
             return _with_gradient_of(simulator.probabilities(state), chip_pass.probabilities(found.results()).detach())
         # The shifted settings run only if backward() is called, and only once.
@@ -258,22 +259,23 @@ class ChipBackend(Backend):
     def _forward(self, chip_pass: ChipPass) -> PassResults:
         check_settings(len(chip_pass.lowered) * len(chip_pass.rule.shifts))
         self._admit(chip_pass)
-        return self._checked(PassResults.of(chip_pass, self._read(chip_pass, shifted=False), self.hardware))
+        found = PassResults.of(chip_pass, self._read(chip_pass, shifted=False), self.hardware.modes)
+        self._check(found.tally, chip_pass.circuit)
+        return found
 
     def _shifted(self, forward: PassResults) -> Tensor:
         """Run the shifted settings, and give their (shifts, settings, outcomes) results."""
         chip_pass = forward.chip_pass
-        blocks = (
-            PassResults.of(chip_pass, [each], self.hardware, forward) for each in self._read(chip_pass, shifted=True)
-        )
-        results = torch.cat([self._checked(block).results() for block in blocks])
+        tally = forward.shifted(self._read(chip_pass, shifted=True))
+        self._check(tally, chip_pass.circuit)
         # Each superposed input is a sweep of one setting, whose shifts come together.
         sweeps = len(chip_pass.lowered) if chip_pass.circuit.registers else 1
-        return results.unflatten(0, (sweeps, len(chip_pass.rule.shifts), -1)).transpose(0, 1).flatten(1, 2)
+        results = forward.results(tally).unflatten(0, (sweeps, len(chip_pass.rule.shifts), -1))
+        return results.transpose(0, 1).flatten(1, 2)
 
-    def _checked(self, found: PassResults) -> PassResults:
+    def _check(self, tally: Tally, circuit: Circuit) -> None:
         """Refuse empty settings. A conditional circuit measures rates, which may be zero unless all of them are."""
-        empty, circuit = found.tally.events <= 0, found.chip_pass.circuit
+        empty = tally.events <= 0
         if empty.all() if circuit.conditional else empty.any():
             shots = shots_needed(np.array(FEWEST_SAMPLES), circuit, self.hardware.noise.transmittance / 10)
             raise SamplingError(
@@ -281,7 +283,6 @@ class ChipBackend(Backend):
                 f"{self.hardware.name} loses more light than it reports. At a tenth of its transmittance, "
                 f"{shots:,.0f} shots for each setting would do. Raise `samples`."
             )
-        return found
 
 
 def _with_gradient_of(model: Tensor, values: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """One pass over a batch on a chip: its settings, their samples, and what the closed form expects of them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from ..chip.coincidences import perturbed
 from ..chip.hardware import Noise
 from ..chip.shift_rules import ShiftRule
 from ..chip.transfer import Transfer
+from ..counts.diagnosis import ChipFit
 from ..counts.readings import Cells
 from ..counts.tally import divided
 from ..lowerings import Lowered
@@ -34,6 +35,7 @@ class ChipPass:
         cells: The pairs of detectors by which the circuit's counts are kept.
         transfer: The circuit in closed form. None if it has feed-forward.
         mesh_rng: Gives a simulated chip the mesh error of each setting in turn, and then of each shifted one.
+        fits: The fit of the chip for each calibration. The first counts fill it, and it is then held.
     """
 
     lowering: str
@@ -45,6 +47,7 @@ class ChipPass:
     cells: Cells
     transfer: Transfer | None
     mesh_rng: np.random.Generator
+    fits: list[ChipFit] = field(default_factory=list)
 
     @property
     def circuit(self) -> Circuit:

@@ -26,7 +26,7 @@ from ..cloud.keys import purchase_key, server_name
 from ..cloud.platform import Platform, calibration_warning
 from ..cloud.records import RUNNING, Job
 from ..cloud.shortfall import MissingSettings, Purchases, Shortfall
-from ..counts.measurement import Balancing
+from ..counts.diagnosis import ChipFit
 from ..counts.readings import Readings
 from ..errors import counted, whole_number
 from .chip import ChipBackend
@@ -57,7 +57,7 @@ class CloudBackend(ChipBackend):
         hardware: The platform as it was last read, with the times learned from the journal's jobs.
         config: The config that fills in for it, or None.
         journal: The open journal, with its `path`, `is_new`, `spent()`, `credits()` and `jobs()`.
-        balancing: Who evened out the outputs in the last forward pass, as `Estimate.balancing` has it.
+        fits: The chip's errors as the last forward pass's counts showed them, as in `Estimate.fits`.
         approve: If set, it is called with the `Plan` of what a pass must still buy. Raise to stop the pass.
         progress: If set, it is called with the jobs that have ended since this back end was made, the jobs left in
             the current pass, and their seconds on the chip.
@@ -100,7 +100,7 @@ class CloudBackend(ChipBackend):
         seed = None if seed is None else whole_number("seed", seed, 0, limits.SEED)
         job_seconds = whole_number("job_seconds", job_seconds, 1, 10**7)
         self.wait = wait
-        self.balancing: Balancing | None = None
+        self.fits: tuple[ChipFit, ...] = ()
         self.approve: Callable[[Plan], None] | None = None
         self.progress: Callable[[int, int, float], None] | None = None
         self._jobs_ended = 0
@@ -213,7 +213,7 @@ class CloudBackend(ChipBackend):
 
     def _forward(self, chip_pass: ChipPass) -> PassResults:
         found = super()._forward(chip_pass)
-        self.balancing = found.balancing
+        self.fits = found.fits
         return found
 
     def _admit(self, chip_pass: ChipPass) -> None:

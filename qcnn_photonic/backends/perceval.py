@@ -30,7 +30,7 @@ class PercevalBackend(SimulatedChip):
         seed: Of the mesh error and the shot noise. If None, it is drawn from torch's generator.
     """
 
-    def _read(self, chip_pass: ChipPass, shifted: bool) -> Iterator[Readings]:
+    def _count(self, chip_pass: ChipPass, shifted: bool) -> Iterator[Readings]:
         for sweep in chip_pass.sweeps(shifted):
             yield self._detect(chip_pass, self._rates(chip_pass, sweep), sweep.samples, shifted)
 

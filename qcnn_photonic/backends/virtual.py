@@ -10,14 +10,14 @@ from torch import Tensor
 
 from ..chip.coincidences import mesh_noise
 from ..counts.readings import Readings
+from ..counts.tally import corrected
 from ..network.program import Program
 from ..simulator import State
 from .chip_pass import ChipPass, images_of
-from .error_bars import PassResults
 from .simulated import SimulatedChip
 
-_PIECE = 2**22
-"""The most settings × outcomes that are held at once, unless one image has more."""
+_PIECE = 2**23
+"""The most settings × cells that are held at once, unless one image has more."""
 
 _KEPT_BLOCKS = 4
 """Back-propagation keeps the closed form's tables for this many blocks of settings. With more, it makes them again."""
@@ -26,7 +26,8 @@ _KEPT_BLOCKS = 4
 class VirtualChip(SimulatedChip):
     """Runs the settings that the cloud would, through the same estimator, with all of a chip's modelled errors.
 
-    Those are indistinguishability, g2, loss, the detectors, each output's efficiency and the mesh error.
+    Those are indistinguishability, g2, loss, the detectors, each output's efficiency and the mesh error. As on the
+    cloud, the last two are then fitted from the counts of each call. Only back-propagation takes them as known.
 
     Args:
         hardware: "ascella", "belenos", "ideal", the path of a config, or a `Hardware`.
@@ -59,19 +60,23 @@ class VirtualChip(SimulatedChip):
     def _reaches_images(self, program: Program) -> bool:
         return (self.gradient == "backprop" and program.rank is not None) or super()._reaches_images(program)
 
+    def _needs_no_fit(self, gradient: bool) -> bool:
+        """Back-propagation sees the chip's insides anyway, so it takes what the fit of a long run would find."""
+        return (gradient and self.gradient == "backprop") or super()._needs_no_fit(gradient)
+
     def _passes(self, state: State, gradient: bool) -> Iterator[ChipPass]:
-        most = _PIECE // self._fit(state).cells.outcomes
+        most = _PIECE // len(self._fit(state).cells)
         if self._lowering.shared or len(state.images) * self._lowering.settings(state.program) <= most:
             yield self.prepare(state, gradient)
             return
         pieces = np.cumsum(self._lowering.count(state, self._tolerance(state))) // most
-        rng = None
+        first = None
         for images in np.split(np.arange(len(pieces)), np.flatnonzero(np.diff(pieces)) + 1):
             chip_pass = self.prepare(images_of(state, images), gradient)
-            rng = rng or chip_pass.mesh_rng
-            yield replace(chip_pass, mesh_rng=rng)
+            first = first or chip_pass
+            yield replace(chip_pass, mesh_rng=first.mesh_rng, fits=first.fits)
 
-    def _read(self, chip_pass: ChipPass, shifted: bool) -> Iterator[Readings]:
+    def _count(self, chip_pass: ChipPass, shifted: bool) -> Iterator[Readings]:
         for shift in torch.from_numpy(chip_pass.rule.shifts) if shifted else [None]:
             angles = chip_pass.angles
             if shift is not None:
@@ -92,8 +97,8 @@ class VirtualChip(SimulatedChip):
             else:
                 exact, rates = torch.utils.checkpoint.checkpoint(self._exact, *arguments, use_reentrant=False)
             if chip_pass.samples is not None:
-                found = PassResults.of(chip_pass, [self._detect_rows(chip_pass, rates, rows, False)], self.hardware)
-                exact = exact + (found.results().to(exact) - exact.detach())
+                tally = corrected(chip_pass.cells, self._detect_rows(chip_pass, rates, rows, False), chip_pass.fits[0])
+                exact = exact + (tally.results(chip_pass.circuit.conditional, sampled=True).to(exact) - exact.detach())
             results.append(exact)
         return chip_pass.probabilities(torch.cat(results))
 
@@ -111,3 +116,10 @@ class VirtualChip(SimulatedChip):
     def _detect_rows(self, chip_pass: ChipPass, rates: Tensor, rows: Tensor, shifted: bool) -> Readings:
         samples = None if chip_pass.samples is None else chip_pass.samples[rows.numpy()]
         return self._detect(chip_pass, rates.cpu().numpy(), samples, shifted)
+
+
+class CalibratedChip(VirtualChip):
+    """A virtual chip that takes its errors as known. It shows on a few images what a long run would give."""
+
+    def _needs_no_fit(self, gradient: bool) -> bool:
+        return True

@@ -42,7 +42,7 @@ class Noise(_Section):
         indistinguishability: How alike two photons are, from 0 to 1. `indistinguishability_from` converts a raw HOM.
         g2: The source's second-order correlation, which measures its extra photons.
         transmittance: The chance that a photon is detected.
-        mesh_error: How far a photon's output amplitudes lie from those asked for, as a norm.
+        mesh_error: How far a photon's output amplitudes lie from those asked for, as a norm. Over 0.7 is broken.
         output_efficiencies: For each of the chip's outputs, its efficiency against the mean.
     """
 
@@ -51,7 +51,7 @@ class Noise(_Section):
     indistinguishability: float = Field(default=1.0, ge=0, le=1)
     g2: float = Field(default=0.0, ge=0, le=0.5)
     transmittance: float = Field(default=1.0, ge=1e-6, le=1)
-    mesh_error: float = Field(default=0.0, ge=0, le=1)
+    mesh_error: float = Field(default=0.0, ge=0, le=2)
     output_efficiencies: tuple[Annotated[float, Field(ge=0.01, le=10)], ...] | None = Field(default=None, strict=False)
 
     def source(self) -> dict[str, float]:

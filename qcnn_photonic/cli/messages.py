@@ -1,22 +1,33 @@
 """Sentences that several commands print."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import counted
 
 if TYPE_CHECKING:
-    from ..backends import Backend
+    from ..backends import Backend, ChipFit
     from ..model import QCNNClassifier
     from ..workflows import Outlook, Score, Selection
 
-BALANCING = {
-    "client": "The server had not balanced its uneven outputs, so the counts were corrected here.",
-    "server": "The server had already balanced its uneven outputs, so the counts were left as they came.",
-    "unknown": "The run is too short to tell whether the server balanced its outputs, so half of the correction was "
-    "made, and any error bars are wider.",
-}
 NO_RECORD = "does not record its training images (no version-1 model does, nor one trained without `fit`)"
+
+
+def fitted(fits: Sequence["ChipFit"]) -> list[str]:
+    """Say what the counts of each calibration showed of the chip, and that the fit leans on the simulator."""
+    lines = []
+    for fit in fits:
+        outputs = fit.output_efficiencies
+        mesh = (
+            "are too few to show the mesh error" if fit.mesh_error is None else f"fit mesh_error = {fit.mesh_error:.3f}"
+        )
+        lines.append(
+            f"The counts of {counted(fit.settings, 'setting')} {mesh}. They were corrected for output efficiencies of "
+            f"{outputs.min():.0%} to {outputs.max():.0%}, which they give to about ±{fit.efficiency_errors.mean():.0%}."
+            + (" The chip looks broken, so these results are mostly noise." if fit.broken else "")
+        )
+    return [*lines, "That fit uses the simulator's prediction, and no labels."] if fits else []
 
 
 def duration(seconds: float) -> str:

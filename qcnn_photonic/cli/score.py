@@ -41,9 +41,8 @@ def evaluate(
         score = workflows.score(model, selection.data)
 
     notes = messages.caveats(selection)
-    balancing = None if cloud is None else cloud.balancing
-    if balancing is not None:
-        notes.append(messages.BALANCING[balancing])
+    fits = () if cloud is None else cloud.fits
+    notes += messages.fitted(fits)
     trained_for = model.trained_for
     misfit = workflows.misfit(model, target.hardware) if target.names_chip and backend.hardware is None else None
     if misfit:
@@ -66,7 +65,7 @@ def evaluate(
             "platform": target.platform,
             "url": target.url,
             "samples": backend.samples,
-            "balancing": balancing,
+            "fits": [fit.as_dict() for fit in fits],
             "trained_for": messages.trained_for(model),
             "notes": notes,
         },

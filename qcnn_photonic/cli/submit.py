@@ -113,9 +113,7 @@ def _findings(found: "Comparison") -> list[str]:
         f"The simulator agrees on {found.agreeing:,} of {len(found.data):,}. "
         f"The mean distance from its probabilities is {found.distances.mean():.3f} in total variation."
     )
-    if found.measured.mesh_error is not None:
-        lines.append(f"The counts fit mesh_error = {found.measured.mesh_error:.3f}, for [noise] in a hardware config.")
-    return lines + ([] if found.measured.balancing is None else [messages.BALANCING[found.measured.balancing]])
+    return lines + messages.fitted(found.measured.fits)
 
 
 def emulate(

@@ -123,9 +123,8 @@ class Purchases:
         Their noise is the mean over those jobs, since a run can outlast a calibration. No platform publishes its
         `mesh_error`, so that is the caller's.
         """
-        cells, size, modes = cells_of(self.circuit), len(self._points), self.circuit.modes
+        cells, size = cells_of(self.circuit), len(self._points)
         counts, pairs = np.zeros((size, len(cells))), np.zeros(size)
-        efficiencies, doubtful = np.zeros((size, modes)), np.zeros(size)
         by_job = np.argsort(self._job, kind="stable")
         jobs, starts = np.unique(self._job[by_job], return_index=True)
         stored = self.journal.results([self._stored[job].job for job in jobs])
@@ -136,10 +135,7 @@ class Purchases:
             np.add.at(counts, (setting[:, None], cell[cell >= 0]), results.counts[rows][:, cell >= 0].astype(float))
             sent = results.shots[rows] * noise.transmittance / (2 - noise.transmittance)
             np.add.at(pairs, setting, sent)
-            np.add.at(efficiencies, setting, np.outer(sent, noise.efficiencies(modes)))
-            # A request of version 1 cannot turn the platform's own balancing off.
-            np.add.at(doubtful, setting, sent * (job.payload_version == 1))
             sources.append(noise.source())
             pairs_by_job.append(sent.sum())
         noise = Noise.model_validate(_mean(sources, pairs_by_job) | {"mesh_error": mesh_error})
-        return Readings(counts, pairs, efficiencies / pairs[:, None], doubtful > pairs / 2, noise)
+        return Readings(counts.astype(np.int64), pairs, noise)

@@ -1,84 +1,182 @@
-"""What a run's counts say about the chip: whether its server had balanced them, and how large its mesh error is."""
+"""What the counts of one calibration say about the chip: each output's efficiency, and the mesh error.
+
+A mesh error moves light into dim outputs, which looks like efficiency, so the two are fitted in turn until they agree.
+The fit compares the counts with the closed form of each setting's unitary. It never sees a label.
+"""
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from .measurement import Balancing
-from .tally import Tally
+from ..chip.circuit import Circuit
+from ..chip.coincidences import push
+from ..chip.hardware import Noise
+from .efficiencies import Efficiencies, normalised
+from .mesh_error import LEVELS, Distance, MeshModel
+from .readings import Cells, Readings, cells_of
 
-_ODDS = 1000
-"""By how much one account of the counts must beat the other."""
+BROKEN_MESH_ERROR = 0.7
+"""A chip whose mesh error is clearly above this gives mostly noise."""
+
+_MOST_SETTINGS, _MOST_ENTRIES = 512, 2**20
+"""The fit takes at most this many settings, those counted longest, and at most this many settings × cells."""
+
+_MOST_ROUNDS = 12
+_EXACT = 1e12
+"""Exact rates are fitted as if each setting had this many photon pairs."""
+
+_PLAUSIBLE = math.log(5)
+"""An output further than this factor from its first guess counts against the mesh. A stuck chip would else fit well."""
 
 _COARSEST_FIT = 0.07
-"""A mesh error is reported only if shot noise could not hide one of this size."""
+"""A mesh error is reported only if shot noise could not hide one of this size, or hides under a quarter of it."""
+
+_USUAL_SURPRISE = 0.45
+"""Before any counts, a chip may be worse than its config says by a mesh error of about this size."""
 
 
-def who_balanced(counts: Tensor, rates: Tensor, efficiency: Tensor, mesh_variance: float) -> Balancing:
-    """Whether counts look as even outputs would give them ("server"), or as uneven ones ("client").
+@dataclass(frozen=True, eq=False)
+class ChipFit:
+    """The chip's errors, as the counts of one calibration show them.
 
-    Each setting is summed up by the mean of L = log `efficiency` over its counts. That mean is about normal, with
-    the variance Var(L) (1/counts + `mesh_variance`), and the two accounts put it about Var(L) apart.
-
-    Args:
-        counts: (settings, cells), raw.
-        rates: (settings, cells), those of the closed form for even outputs.
-        efficiency: (settings, cells).
-        mesh_variance: 2 δ² / modes, for the mesh error δ and the chip's modes.
-    """
-    logs, events = efficiency.log(), counts.sum(1)
-
-    def mean(values: Tensor, weights: Tensor) -> Tensor:
-        return (values * weights).sum(1) / weights.sum(1)
-
-    seen, even, uneven = (mean(logs, weights) for weights in (counts, rates, rates * efficiency))
-    # The floor is for a setting that lights one pair of detectors, where any stray count would seem decisive.
-    variance = mean((logs - even[:, None]).square(), rates).maximum(logs.var(1) / 4) * (1 / events + mesh_variance)
-    usable = (events > 0) & (variance > 0)
-    if not usable.any():
-        return "unknown"
-    misfits = [float(((seen - centre).square() / variance)[usable].sum()) for centre in (even, uneven)]
-    # A chip that errs more than its config says fits neither account, and then its evidence counts for less.
-    log_odds = (misfits[1] - misfits[0]) / 2 / max(1.0, min(misfits) / int(usable.sum()))
-    return "unknown" if abs(log_odds) < math.log(_ODDS) else "server" if log_odds > 0 else "client"
-
-
-def fitted_mesh_error(tally: Tally, sampled: bool, results: Callable[[float], Tensor]) -> float | None:
-    """Find the mesh error δ that explains how far the counts lie from the closed form. None if they are too few.
-
-    A setting has the outcome sums x, their total X, the expected shares p, and the sums d of each count's squared
-    weight, with the total D. Leaving out each count's product with itself removes shot noise from its distance:
-
-        E[Σ (x - X p)² - Σ (d (1 - 2p) + D p²)] = (X² - D) ‖p(δ) - p‖²
-
-    Both sides are summed over the settings, and δ is chosen to make them equal.
-
-    Args:
-        tally: The counts of the settings to fit.
-        sampled: False if the tally holds exact rates.
-        results: Maps a mesh error to (draws, settings, outcomes) random results of the closed form.
+    Attributes:
+        settings: The number of settings that were counted under this calibration.
+        output_efficiencies: (modes,), for each output of the circuit, against their mean. The counts were divided by
+            them. A short or noisy run leaves them nearer to where they started.
+        deviations: (modes, modes). The error of their logarithms is the sum of a standard normal times each row.
+        mesh_error: The mesh error that fits the counts, or None if they are too few to tell.
+        assumed_mesh_error: The mesh error in the error bars. It leans on the config's as far as the counts are few.
+        broken: Whether the mesh error is clearly above 0.7, so that the counts are mostly noise.
+        brightness: The photon pairs that got through, per unit of the exposure that the back end gave.
     """
 
-    def shares(mesh_error: float) -> Tensor:
-        return torch.nn.functional.normalize(results(mesh_error), p=1, dim=-1)
+    settings: int
+    output_efficiencies: np.ndarray
+    deviations: np.ndarray
+    mesh_error: float | None
+    assumed_mesh_error: float
+    broken: bool = False
+    brightness: float = 1.0
 
-    expected, sums, squares = shares(0.0)[0], tally.sums[:, :-1], tally.squares[:, :-1] * sampled
-    total, total_square = sums.sum(1, keepdim=True), squares.sum(1, keepdim=True)
-    own = squares * (1 - 2 * expected) + total_square * expected.square()
-    distances = ((sums - total * expected).square() - own).sum(1)
-    # Up to about a thousand counts, more of them tell more. Past that, the one draw of the mesh error is the limit.
-    weights = (total[:, 0] + (1000 if sampled else 1e-9)) ** -2
-    observed, count_pairs = float(weights @ distances), weights * (total.square() - total_square)[:, 0]
-    noise = float((2 * (weights * total_square[:, 0]).square() @ expected.square().sum(1)).sqrt())
+    @classmethod
+    def known(cls, noise: Noise, modes: int) -> "ChipFit":
+        """Take a simulated chip's config for the truth, with no doubt. No settings were fitted."""
+        return cls(0, noise.efficiencies(modes), np.zeros((0, modes)), None, noise.mesh_error)
 
-    def modelled(mesh_error: float) -> float:
-        return float(count_pairs @ (shares(mesh_error) - expected).square().sum(2).mean(0))
+    @property
+    def efficiency_errors(self) -> np.ndarray:
+        """(modes,), the standard errors of `output_efficiencies`."""
+        return self.output_efficiencies * np.linalg.norm(self.deviations, axis=0)
 
-    smallest = modelled(_COARSEST_FIT)
-    if noise >= smallest:
-        return None
-    # The distance grows nearly as the square of the error, so one correction of the first guess is enough.
-    guess = min(1.0, _COARSEST_FIT * math.sqrt(max(observed, 0) / smallest))
-    return min(1.0, guess * math.sqrt(observed / modelled(guess))) if guess > _COARSEST_FIT else guess
+    def as_dict(self) -> dict[str, Any]:
+        """The fit as plain data."""
+        return {
+            "settings": self.settings,
+            "mesh_error": self.mesh_error,
+            "output_efficiencies": self.output_efficiencies.tolist(),
+            "efficiency_errors": self.efficiency_errors.tolist(),
+        }
+
+
+@torch.no_grad()
+def fit_chip(
+    cells: Cells, readings: Readings, columns: Callable[[np.ndarray], Tensor], chip_modes: int, sampled: bool = True
+) -> ChipFit:
+    """Fit the output efficiencies and the mesh error together, starting from those in `readings.noise`.
+
+    Args:
+        cells: The bins of the counts.
+        readings: The counts of one calibration.
+        columns: Maps rows of `readings` to the (rows, 2, modes) columns of the unitaries that they asked for.
+        chip_modes: The chip's width, over which the mesh error spreads.
+        sampled: False if `readings` holds exact rates.
+    """
+    noise, modes, photons = readings.noise, cells.circuit.modes, cells.photons
+    start, fitted, unit = noise.efficiencies(modes), Efficiencies.prior(modes), 1.0 if sampled else _EXACT
+    usable = np.flatnonzero(readings.counts.sum(1) * unit >= 2)
+    rows = usable[np.argsort(-readings.pairs[usable], kind="stable")][
+        : min(_MOST_SETTINGS, _MOST_ENTRIES // len(cells))
+    ]
+    if not len(rows):
+        return ChipFit(len(readings.counts), start, _deviations(fitted), None, noise.mesh_error)
+
+    counts, model = readings.counts[rows] * unit, MeshModel(cells, columns(rows), noise, chip_modes)
+    first_guess, mesh_error = np.exp(photons @ np.log(start)), noise.mesh_error
+    for _ in range(_MOST_ROUNDS):
+        rates, before = model.rates(mesh_error), fitted
+        fitted = fitted.improved(_independent(counts, rates, mesh_error**2 / chip_modes), rates * first_guess, photons)
+        plausible = first_guess * np.exp(photons @ fitted.logs.clip(-_PLAUSIBLE, _PLAUSIBLE))
+        distance = model.distance(counts, plausible, fitted.covariance, mesh_error)
+        mesh_error, earlier = _likeliest(distance, noise.mesh_error), mesh_error
+        if fitted.is_near(before) and math.isclose(mesh_error, earlier, rel_tol=0.02):
+            break
+
+    expected, shot_noise, _ = distance.at(mesh_error)
+    broken = _is_broken(distance)
+    clear = broken or distance.at(0.0)[1] < distance.at(_COARSEST_FIT)[0] or shot_noise < expected / 4
+    outputs = modes * normalised(start * np.exp(fitted.logs))
+    brightness = counts.sum() / unit / (readings.pairs[rows] @ rates @ cells.efficiency(outputs).numpy())
+    return ChipFit(
+        len(readings.counts),
+        outputs,
+        _deviations(fitted),
+        distance.mesh_error(distance.observed) if clear else None,
+        mesh_error,
+        broken,
+        float(brightness),
+    )
+
+
+def judge_job(circuit: Circuit, values: np.ndarray, counts: np.ndarray, noise: Noise, chip_modes: int) -> ChipFit:
+    """Fit one job's counts by themselves. The result's `broken` says whether they are mostly noise.
+
+    Args:
+        circuit: A passive circuit with two single photons.
+        values: (settings, parameters), in the order of `circuit.parameters`.
+        counts: (settings, cells), raw, by `cells_of(circuit)`.
+        noise: The source's figures at the time, and the fit's starting point.
+        chip_modes: The chip's width.
+    """
+
+    def columns(rows: np.ndarray) -> Tensor:
+        inputs = np.repeat(np.eye(circuit.modes)[:, circuit.photons, None], len(rows), 2)
+        angles = dict(zip(circuit.parameters, values[rows].T, strict=True))
+        return torch.from_numpy(push(circuit.components, inputs, angles).T.copy())
+
+    return fit_chip(cells_of(circuit), Readings(counts, counts.sum(1), noise), columns, chip_modes)
+
+
+def _independent(counts: np.ndarray, rates: np.ndarray, leak: float) -> np.ndarray:
+    """Scale each setting's counts down to the number of independent events that they are worth.
+
+    One draw of the mesh error moves all of a setting's n counts together. That multiplies the variance of an output's
+    clicks by about 1 + 2 n `leak` / √kept, where `leak` is δ² per mode and kept is the share of pairs that is counted.
+    """
+    kept = rates.sum(1, keepdims=True).clip(min=1e-12)
+    return counts / (1 + counts.sum(1, keepdims=True) * (2 * leak / np.sqrt(kept) + 1 / _EXACT**0.75))
+
+
+def _likeliest(distance: Distance, configured: float) -> float:
+    """Return the mesh error at the mean of the observed and the configured distance, each weighted by its precision."""
+    prior, shot_noise, _ = distance.at(configured)
+    trust = 1 / (1 + (shot_noise / distance.at(_USUAL_SURPRISE)[0]) ** 2)
+    return distance.mesh_error(prior + trust * (distance.observed - prior))
+
+
+def _is_broken(distance: Distance) -> bool:
+    expected, shot_noise, mesh_noise = distance.at(BROKEN_MESH_ERROR)
+    # A few counts can lie further off by chance than any mesh would put them, and that proves nothing.
+    observed = min(distance.observed, distance.at(LEVELS[-1])[0])
+    # The margin is three deviations of shot noise, and two of the mesh's luck, which is skewed like a log-normal.
+    return observed - expected > math.hypot(3 * shot_noise, expected * math.expm1(2 * mesh_noise / expected))
+
+
+def _deviations(fitted: Efficiencies) -> np.ndarray:
+    """Return a root of the covariance, without the factor common to all outputs, which changes no result."""
+    root = np.linalg.cholesky((fitted.covariance + fitted.covariance.T) / 2).T
+    return root - root.mean(1, keepdims=True)

@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import torch
 
+from .diagnosis import ChipFit
 from .tally import Tally
-
-Balancing = Literal["server", "client", "unknown"]
-"""Who evened out a chip's outputs: its server did, we did, or the counts cannot tell and we went half way."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +81,38 @@ def shot_noise(tally: Tally, conditional: bool, sampled: bool) -> Covariance:
 
 
 @dataclass(frozen=True, eq=False)
+class EfficiencyDoubt:
+    """How the errors of the fitted efficiencies move the results. They move all settings of a calibration together.
+
+    If the log efficiencies are ε too low, the result R[s, o] is too high by R[s, o] (`photons`[o] - `clicks`[s]) · ε.
+
+    Attributes:
+        deviations: (calibrations, modes, modes), each fit's `ChipFit.deviations`.
+        shares: (calibrations, settings), each calibration's share of a setting's counts.
+        results: (settings, K), the expected R.
+        clicks: (settings, modes), each output's clicks per event in the total that R is divided by, if there is one.
+        photons: (K, modes), each outcome's photons in each output.
+    """
+
+    deviations: np.ndarray
+    shares: np.ndarray
+    results: np.ndarray
+    clicks: np.ndarray
+    photons: np.ndarray
+
+    def mixed(self, settings: slice, weights: np.ndarray, conditional: bool) -> np.ndarray:
+        """Return the (calibrations · modes, K) deviations of a weighted sum of settings, normalised if conditional."""
+        results, parts = self.results[settings], (self.shares[:, settings] * weights)[:, None]
+        slopes = self.photons.T * (parts @ results) - (self.clicks[settings].T * parts) @ results
+        rows = (self.deviations @ slopes).reshape(-1, results.shape[1])
+        if not conditional:
+            return rows
+        mixed = weights @ results
+        total = mixed.sum() or 1.0
+        return (rows - rows.sum(1, keepdims=True) * mixed / total) / total
+
+
+@dataclass(frozen=True, eq=False)
 class Measurement:
     """The probabilities that a back end found for some images, with their errors.
 
@@ -94,10 +123,11 @@ class Measurement:
         shots: The covariance of each setting's results that is due to shot noise.
         mesh: The covariance of each setting's results that is due to the mesh error.
         bias: (images, K), how far g2 and the mesh error move the probabilities on average.
-        doubt: (images, K), how far they are off if `balancing` is "unknown", in one direction or the other.
+        doubt: The effect of errors in the fitted efficiencies. None if nothing was fitted.
         totals: (images,), what conditional probabilities were divided by.
-        balancing: None where the outputs are even.
-        mesh_error: The mesh error that fits the counts. None where they are too few, or there is no mesh.
+        fits: The fit of the chip for each calibration in the run.
+        counts: (settings, cells), a chip's raw counts. None without shot noise.
+        detector_pairs: (cells, 2), the two outputs of each cell. None if the cells are outcomes.
         indistinguishability: The chip's when it took the counts. None for the simulator, which has only its own.
     """
 
@@ -107,10 +137,11 @@ class Measurement:
     shots: Covariance
     mesh: Covariance
     bias: np.ndarray
-    doubt: np.ndarray
+    doubt: EfficiencyDoubt | None = None
     totals: np.ndarray | None = None
-    balancing: Balancing | None = None
-    mesh_error: float | None = None
+    fits: tuple[ChipFit, ...] = ()
+    counts: np.ndarray | None = None
+    detector_pairs: np.ndarray | None = None
     indistinguishability: float | None = None
 
     @classmethod
@@ -122,7 +153,7 @@ class Measurement:
         terms = [(slice(image, image + 1), np.ones(1)) for image in range(len(counts))]
         zeros = np.zeros(counts.shape)
         found = counts / events.numpy() if sampled else counts
-        return cls("simulator", found, terms, shots, Covariance.of(zeros[:, None][:, :0]), zeros, zeros)
+        return cls("simulator", found, terms, shots, Covariance.of(zeros[:, None][:, :0]), zeros)
 
     def random_errors(self, image: int) -> tuple[Covariance, Covariance]:
         """Return the covariances of one image's probabilities that shot noise and the mesh error cause."""
@@ -133,7 +164,16 @@ class Measurement:
         total = max(self.totals[image], np.sqrt(shots.diagonal.sum())) or 1.0
         return shots.divided(self.probabilities[image], total), mesh.divided(self.probabilities[image], total)
 
+    def common_errors(self, image: int) -> np.ndarray:
+        """Return the (rows, K) deviations that move all images of a run together: the bias, and the fit's doubt.
+
+        A row stands for the same random variable in every image.
+        """
+        if self.doubt is None:
+            return self.bias[image][None]
+        return np.vstack([self.bias[image], self.doubt.mixed(*self.terms[image], conditional=self.totals is not None)])
+
     def errors(self, image: int) -> Covariance:
         """Return the mean square error of one image's probabilities against the simulator's, biases included."""
         shots, mesh = self.random_errors(image)
-        return shots + mesh + Covariance.of(np.stack([self.bias[image], self.doubt[image]]))
+        return shots + mesh + Covariance.of(self.common_errors(image))

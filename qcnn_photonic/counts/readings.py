@@ -1,7 +1,8 @@
 """What a chip's detectors counted, for each setting and each pair of detectors."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -14,22 +15,32 @@ from ..chip.hardware import Noise
 
 @dataclass(frozen=True, eq=False)
 class Readings:
-    """The raw result of running settings, sweep after sweep.
+    """The raw counts of settings that were run under one calibration of the chip. They get one fit.
 
     Attributes:
-        counts: (settings, cells), by the circuit's `Cells`. Exact rates, where no samples were asked for.
-        pairs: (settings,), how often both photons got through: the shots times T / (2 - T), at transmittance T.
-            It is used only for a conditional circuit.
-        efficiencies: Of the circuit's outputs, (modes,) or (settings, modes).
-        maybe_balanced: (settings,), true where a server may have evened out the outputs already.
-        noise: The chip's when these were taken, or its mean if it changed. `efficiencies` stand in for its own.
+        counts: (rows, cells), by the circuit's `Cells`. Exact rates, where no samples were asked for.
+        pairs: (rows,), each row's exposure: how often both photons got through, in any one unit, such as seconds.
+        noise: The chip's figures at the time. Its mesh error and output efficiencies are only where the fit starts.
+        settings: (rows,), the distinct positions of the rows among the settings that were asked for. None means all
+            of them, in order. A setting that was counted under two calibrations stands in the readings of both.
     """
 
     counts: np.ndarray
     pairs: np.ndarray
-    efficiencies: np.ndarray
-    maybe_balanced: np.ndarray
     noise: Noise
+    settings: np.ndarray | None = None
+
+    @property
+    def positions(self) -> np.ndarray:
+        return np.arange(len(self.counts)) if self.settings is None else self.settings
+
+
+def mean_noise(readings: Sequence[Readings]) -> Noise:
+    """Average the source's figures over calibrations, by their exposure. Equal figures stay exactly as they are."""
+    sources = [each.noise.source() for each in readings]
+    table = np.array([list(each.values()) for each in sources])
+    mean = np.average(table, 0, [each.pairs.sum() for each in readings]).clip(table.min(0), table.max(0))
+    return Noise.model_validate(dict(zip(sources[0], mean.tolist(), strict=True)))
 
 
 class Cells:
@@ -64,6 +75,17 @@ class Cells:
 
     def __len__(self) -> int:
         return len(self.column)
+
+    @cached_property
+    def photons(self) -> np.ndarray:
+        """(cells, modes): each cell's photons in each output."""
+        return np.eye(self.circuit.modes)[self.detectors.numpy()].sum(0)
+
+    @cached_property
+    def outcome_photons(self) -> np.ndarray:
+        """(outcomes, modes): the mean `photons` of each outcome's cells, which get equal shares of its light."""
+        sums = self.by_column(torch.from_numpy(self.photons.T))[:, :-1].numpy()
+        return (2 * sums / sums.sum(0)).T
 
     def find(self, patterns: np.ndarray) -> np.ndarray:
         """Return the cell for each row of photon numbers by mode, or UNUSABLE."""

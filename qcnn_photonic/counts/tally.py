@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, fields
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from .readings import Cells
+from .diagnosis import ChipFit
+from .readings import Cells, Readings
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,15 +27,14 @@ class Tally:
     pairs: Tensor
 
     @classmethod
-    def of(cls, cells: Cells, counts: Tensor, pairs: Tensor, efficiency: Tensor) -> "Tally":
-        """Tally (settings, cells) `counts`, given the (settings,) `pairs` and the cells' `efficiency`."""
-        weight = cells.multiplicity / efficiency
-        sums = counts * weight
-        return cls(cells.by_column(sums), cells.by_column(sums * weight), counts.sum(1, keepdim=True), pairs[:, None])
+    def empty(cls, settings: int, outcomes: int) -> "Tally":
+        widths = outcomes + 1, outcomes + 1, 1, 1
+        return cls(*(torch.zeros(settings, width, dtype=torch.float64, device="cpu") for width in widths))
 
-    @classmethod
-    def joined(cls, parts: list["Tally"]) -> "Tally":
-        return cls(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+    def add(self, settings: np.ndarray, other: "Tally") -> None:
+        """Add the rows of `other` to those settings, in place."""
+        for field in fields(self):
+            getattr(self, field.name).index_add_(0, torch.from_numpy(settings), getattr(other, field.name))
 
     def __getitem__(self, rows: slice | Tensor) -> "Tally":
         return Tally(*(getattr(self, field.name)[rows] for field in fields(self)))
@@ -51,6 +52,14 @@ class Tally:
         if sampled:
             shares = shares * shares.sum(1, keepdim=True) * (1 - 2 / self.events).clamp(min=0) + self.squares
         return shares[:, :-1] / shares.sum(1, keepdim=True)
+
+
+def corrected(cells: Cells, readings: Readings, fit: ChipFit) -> Tally:
+    """Tally each row of `readings`, with the efficiencies of `fit`."""
+    counts, pairs = (torch.from_numpy(each).double() for each in (readings.counts, readings.pairs))
+    weight = cells.multiplicity / cells.efficiency(fit.output_efficiencies)
+    sums, events = counts * weight, counts.sum(1, keepdim=True)
+    return Tally(cells.by_column(sums), cells.by_column(sums * weight), events, pairs[:, None] * fit.brightness)
 
 
 def divided(mixed: Tensor) -> Tensor:

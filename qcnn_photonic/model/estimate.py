@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..backends import Backend
-from ..counts.measurement import Balancing
+from ..counts.diagnosis import ChipFit
 from ..errors import InputError
 from ..simulator import State
 
@@ -17,6 +17,9 @@ Readout = Callable[[Tensor], Tensor]
 
 _USUAL_GAP = 5.0
 """Between two logits of a trained model. A measured gap whose error is much larger than this is mostly noise."""
+
+_KEPT_COUNTS = 2**24
+"""The most raw counts that an Estimate keeps. That is over a week of a real chip's time."""
 
 _SLOPES = 2**22
 """Images × classes × outcomes that are held at once."""
@@ -27,7 +30,8 @@ class Estimate:
     """Predictions from one run of a back end.
 
     An error is the root mean square distance from the simulator's value that shot noise and the chip's modelled
-    errors would give: g2, the mesh error, and doubt about `balancing`.
+    errors would give: g2, the fitted mesh error, and the doubt in the fitted efficiencies. The fit compares the counts
+    with the simulator's prediction, so the results are not wholly independent of the simulator. It uses no labels.
 
     Attributes:
         lowering: The name of the lowering that ran.
@@ -38,9 +42,9 @@ class Estimate:
         classes: (batch,), the positions of the largest logits.
         flip_chance: (batch,), the chance that the simulator would give another class. Above two classes it errs high.
         confidence: (batch,), the softmax of the chosen class, lowered to allow for the errors.
-        balancing: Who evened out the chip's outputs: "client" (we did), "server", or "unknown" where the run was too
-            short to tell, which widens the errors. None if they are even.
-        mesh_error: The one that fits the counts, for a hardware config. None if they are too few to tell.
+        fits: The chip's output efficiencies and mesh error as the counts show them, for each calibration in the run.
+        counts: (settings, pairs), a chip's raw counts. None without shot noise, or past 16 million numbers.
+        detector_pairs: (pairs, 2), the two outputs that clicked for each column of `counts`.
         indistinguishability: That of the simulator which the errors refer to. On the cloud it is the chip's when the
             counts were bought, and not today's.
     """
@@ -53,9 +57,16 @@ class Estimate:
     classes: Tensor
     flip_chance: Tensor
     confidence: Tensor
-    balancing: Balancing | None
-    mesh_error: float | None
+    fits: tuple[ChipFit, ...]
+    counts: np.ndarray | None
+    detector_pairs: np.ndarray | None
     indistinguishability: float
+
+    @property
+    def mesh_error(self) -> float | None:
+        """The mesh error that fits the counts, averaged over `fits` by their settings. None if too few can tell."""
+        found = [(fit.mesh_error, fit.settings) for fit in self.fits if fit.mesh_error is not None]
+        return sum(error * settings for error, settings in found) / sum(n for _, n in found) if found else None
 
 
 @torch.no_grad()
@@ -69,11 +80,14 @@ def estimate(backend: Backend, state: State, readout: Readout) -> Estimate:
     next(linearised(readout, np.full((2, outcomes), 1 / outcomes), like))
     rows = []
     probabilities: list[np.ndarray] = []
+    counts, kept = [], 0
     for measurement in backend.measure(state):
         if not probabilities:  # Only these figures are kept, since a measurement's errors are large.
-            balancing, mesh_error = measurement.balancing, measurement.mesh_error
+            fits, detector_pairs = measurement.fits, measurement.detector_pairs
             indistinguishability = measurement.indistinguishability
         probabilities.append(measurement.probabilities)
+        if measurement.counts is not None and (kept := kept + measurement.counts.size) <= _KEPT_COUNTS:
+            counts.append(measurement.counts)
         for image, (own, slopes) in enumerate(linearised(readout, measurement.probabilities, like)):
             errors = measurement.errors(image)
             both = errors.variances(np.concatenate([slopes, slopes - slopes[own.argmax()]]))
@@ -89,8 +103,9 @@ def estimate(backend: Backend, state: State, readout: Readout) -> Estimate:
         logits.argmax(1).to(like.device),
         flip_chance.to(like),
         confidence.to(like),
-        balancing,
-        mesh_error,
+        fits,
+        np.concatenate(counts) if counts and kept <= _KEPT_COUNTS else None,
+        detector_pairs,
         backend.indistinguishability if indistinguishability is None else indistinguishability,
     )
 

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from .._support import limits
-from ..backends import Backend, RunConfig, Simulator, VirtualChip
+from ..backends import Backend, RunConfig, Simulator
+from ..backends.virtual import CalibratedChip
 from ..chip.shots import FEWEST_SAMPLES, shots_needed
 from ..data import fingerprints
 from ..errors import InputError
@@ -96,7 +97,7 @@ def forecast(model: QCNNClassifier, x: Tensor, config: RunConfig, y: ArrayLike |
     rows = spread_evenly(len(x), MOST_IMAGES if lowering.shared else min(MOST_IMAGES, _MOST_SETTINGS // settings))
     rows = np.argsort(fingerprints(x.cpu().numpy()), kind="stable")[rows]
     tried = config.samples or _REFERENCE_SAMPLES
-    backend = Simulator(1.0, tried, 0) if lowering.feed_forward else VirtualChip(chip, lowering.name, tried, seed=0)
+    backend = Simulator(1.0, tried, 0) if lowering.feed_forward else CalibratedChip(chip, lowering.name, tried, seed=0)
     draws = _Draws.of(model, model.final_state(x[rows]), backend)
 
     def shot_noise(samples: int) -> float:

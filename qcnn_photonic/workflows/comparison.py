@@ -24,7 +24,8 @@ class Comparison:
     Attributes:
         data: The images.
         class_names: The model's.
-        measured: The chip's answers, with their errors and the mesh error that fits its counts.
+        measured: The chip's answers, with their errors, the raw counts and the fit of the chip to them. That fit
+            uses the simulator's prediction, so the two are not wholly independent.
         simulated_probabilities: (N, outcomes).
         simulated_logits: (N, classes).
         score: The chip's. None unless the images have labels that a test score may count.
@@ -83,7 +84,7 @@ class Comparison:
             "agree_with_simulator": self.agreeing,
             "mean_distance": self.distances.mean().item(),
             "mesh_error": self.measured.mesh_error,
-            "balancing": self.measured.balancing,
+            "fits": [fit.as_dict() for fit in self.measured.fits],
         }
 
     def figure(self, place: str, kind: str = "png") -> bytes:

@@ -7,6 +7,7 @@ import torch
 from networks import as_function, gradients, images, random_few_setting_model, random_model, seeded
 
 from qcnn_photonic.backends import Hardware, Noise, PercevalBackend, Simulator, VirtualChip, load_hardware
+from qcnn_photonic.backends.virtual import CalibratedChip
 from qcnn_photonic.chip.coincidences import mesh_noise, pair_chances, perturbed
 from qcnn_photonic.chip.to_perceval import add_detectors, slos
 from qcnn_photonic.errors import GradientError, HardwareError, InputError
@@ -171,7 +172,8 @@ def test_training_sees_shot_noise():
     x = images(model, 1)
     exact = probabilities(model, x, Simulator(0.8))[0]
     model.backend = VirtualChip(uneven(), samples=4000, seed=0)
-    found, claimed = model.probabilities(x.expand(1000, -1, -1, -1)), model.estimate(x).probability_errors[0]
+    x = x.expand(1000, -1, -1, -1)
+    found, claimed = model.probabilities(x), model.estimate(x).probability_errors.mean(0)
     assert found.requires_grad
     assert ((found.mean(0) - exact).abs() < 4.5 * found.std(0) / 1000**0.5).all()
     assert found.std(0).norm().item() == pytest.approx(claimed.norm().item(), rel=0.1)
@@ -183,7 +185,7 @@ def test_work_in_pieces_gives_the_same(stages, monkeypatch):
     x = images(model, 5)
 
     def run():
-        model.backend = VirtualChip("ascella", seed=0)
+        model.backend = CalibratedChip("ascella", seed=0)
         found = model.estimate(x)
         return found.probabilities, gradients(model, x), found.logit_errors
 
@@ -193,6 +195,9 @@ def test_work_in_pieces_gives_the_same(stages, monkeypatch):
     *pieces, their_errors = run()
     torch.testing.assert_close(pieces, whole)
     torch.testing.assert_close(their_errors, errors, rtol=0.4, atol=0)
+    model.backend = VirtualChip("ascella", samples=10**5, seed=0)
+    found = model.estimate(x)
+    assert (len(found.fits), len(found.counts)) == (1, model.backend.plan(model, x).settings)
 
 
 @pytest.mark.parametrize("kind", [VirtualChip, PercevalBackend])

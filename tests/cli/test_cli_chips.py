@@ -118,10 +118,15 @@ def test_the_virtual_chip_and_the_emulator_agree_at_the_default_samples(serve, s
 def test_two_hundred_digits_go_through_belenos_in_a_dozen_jobs(serve):
     run("train digits --preset belenos --steps 1000 --restarts 1 --out model")
     planned = run("plan model digits --limit 200")
-    for balanced, who in ((False, "client"), (True, "server")):
-        cloud = serve("belenos", balanced=balanced)
-        found = run(f"submit model digits --limit 200 {on(cloud, who)} --job-budget 12")
-        assert (found["images"], found["held_out"], found["lowering"], found["balancing"]) == (200, True, "routed", who)
+    for published, figures in (("none", None), ("wrong", [40, 160] * 12)):
+        cloud = serve("belenos")
+        cloud.edit["details"] = lambda reply, t=figures: (
+            reply | {"perfs": reply["perfs"] | {"Transmission per mode (%)": {"t_out": t}}}
+        )
+        found = run(f"submit model digits --limit 200 {on(cloud, published)} --job-budget 12")
+        assert (found["images"], found["held_out"], found["lowering"]) == (200, True, "routed")
+        [fit] = found["fits"]
+        assert fit["output_efficiencies"] == pytest.approx(cloud.hardware.noise.output_efficiencies, rel=0.08)
         assert sum(cloud.sizes()) == 400
         assert len(cloud.sizes()) == found["jobs_spent"] <= planned["jobs"] <= 12
         assert found["accuracy"] >= 0.92

@@ -221,7 +221,7 @@ def test_evaluate_and_submit_share_their_samples(cloud, where):
 def test_evaluate_says_who_evened_out_the_outputs(cloud, where):
     cloud.hardware = recalibrated(cloud.hardware, output_efficiencies=(0.8, 1.2) * 6)
     scored = data(f"evaluate model.safetensors data.npz {where} --yes")
-    assert scored["balancing"] == "client"
+    assert len(scored["fits"]) == 1
     assert "corrected here" in " ".join(scored["notes"])
 
 

@@ -192,7 +192,7 @@ def test_a_version_2_journal_serves_what_it_holds(tmp_path):
     readings = Purchases(journal, key, [sweep([0.25, -1.5], [0.5, 0])]).readings(0)
     assert readings.counts.tolist() == [[10, 90, 0], [0, 70, 30]]
     assert readings.pairs == pytest.approx(np.array([3600, 3900]) * 0.05 / 1.95)
-    assert (readings.efficiencies.tolist(), readings.maybe_balanced.tolist()) == ([[0.75, 1.25]] * 2, [False, True])
+    assert readings.noise.output_efficiencies is None
     shortfall = Purchases(journal, key, [sweep([0.5, 0], [0.75, 0])]).shortfall(0.05)
     assert (shortfall.running, shortfall.to_buy) == ({"qcnn-c"}, [])
     assert (journal.first_seed(0), journal.retrace("run", 3, np.array([0.5001, -2])).tolist()) == (7, [0.5, -2])

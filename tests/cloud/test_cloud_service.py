@@ -144,27 +144,26 @@ def test_a_bad_day_is_known_before_anything_is_bought(serve, day, words):
     assert not cloud.bodies
 
 
-@pytest.mark.parametrize("balanced", [False, True])
 @pytest.mark.parametrize(
     ("size", "stages", "lowering"), [(8, None, "probed"), (12, FEW_SETTINGS, "routed")], ids=["probed", "conditional"]
 )
-def test_belenos_uneven_outputs_are_corrected_once(serve, balanced, size, stages, lowering):
-    cloud = serve(UNEVEN, balanced=balanced, job_seconds=10**6)
+def test_belenos_uneven_outputs_are_fitted_and_corrected(serve, size, stages, lowering):
+    cloud = serve(UNEVEN, job_seconds=10**6)
     model = seeded((size, size), 2, *[stages] * (stages is not None))
     x = images(model, 3).abs()
     model.backend = backend = cloud.backend(lowering=lowering, samples=10**9, shot_budget=10**13, job_seconds=10**6)
     estimate = model.estimate(x)
     assert distance(estimate.probabilities, model, x, UNEVEN) < 0.005
-    assert estimate.balancing == backend.balancing == ("server" if balanced else "client")
+    assert estimate.fits == backend.fits != ()
 
 
-def test_without_the_correction_those_outputs_would_be_far_off(serve):
+def test_wrong_published_efficiencies_do_no_harm(serve):
     cloud = serve(UNEVEN, job_seconds=10**6)
-    cloud.edit["details"] = lambda reply: reply | {"perfs": {"Transmission per mode (%)": {"t_out": [100] * 24}}}
+    cloud.edit["details"] = lambda reply: reply | {"perfs": {"Transmission per mode (%)": {"t_out": [40, 160] * 12}}}
     model = seeded((12, 12), 2, FEW_SETTINGS)
     x = images(model, 3).abs()
     model.backend = cloud.backend(lowering="routed", samples=10**8, job_seconds=10**6)
-    assert distance(model.estimate(x).probabilities, model, x, UNEVEN) > 0.03
+    assert distance(model.estimate(x).probabilities, model, x, UNEVEN) < 0.005
 
 
 def test_version_2_turns_the_servers_balancing_off(serve):

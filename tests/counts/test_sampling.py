@@ -5,47 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from counting_chip import UNEVEN, CountingChip, changed
 from networks import images, seeded
 from torch import nn
 
 from qcnn_photonic.backends import PercevalBackend, Simulator, VirtualChip, load_hardware
-from qcnn_photonic.backends.chip import ChipBackend
-from qcnn_photonic.chip.coincidences import pair_chances, push
 from qcnn_photonic.chip.shots import FEWEST_SAMPLES, allocate
-from qcnn_photonic.counts.readings import Readings
 from qcnn_photonic.counts.tally import Tally
 from qcnn_photonic.errors import SamplingError
 from qcnn_photonic.lowerings import LOWERINGS
 
 TWO_SETTINGS = "QLoad(2), QConv(2, 2), QMerge(2), QDense(bunching=False)"
-BELENOS = load_hardware("belenos")
-
-
-def changed(chip, **noise):
-    return chip.model_copy(update={"noise": chip.noise.model_copy(update=noise)})
-
-
-UNEVEN = changed(BELENOS, g2=0.0, mesh_error=0.0)
-
-
-class Served(ChipBackend):
-    """A chip behind a server that does not say whether it balances. `real` may differ from the config."""
-
-    def __init__(self, hardware, lowering, samples, seed, balances=False, real=None):
-        self.hardware, self.seed, self.balances, self.real = hardware, seed, balances, real or hardware
-        super().__init__(lowering, samples, "shift")
-
-    def _read(self, chip_pass, shifted):
-        [sweep], circuit, rng = chip_pass.sweeps(shifted), chip_pass.circuit, np.random.default_rng(self.seed)
-        inputs = np.repeat(np.eye(circuit.modes)[:, circuit.photons, None], len(sweep), 2)
-        a, b = push(circuit.components, inputs, dict(zip(circuit.parameters, sweep.values.T, strict=True))).transpose(
-            1, 2, 0
-        )
-        first, second = chip_pass.cells.detectors.numpy()
-        chances, t = pair_chances(a, b, self.real, rng, self.balances)[:, first, second], self.real.noise.transmittance
-        counts = rng.poisson(chances * sweep.samples[:, None] * (2 - t) / t)
-        outputs = self.hardware.noise.efficiencies(circuit.modes)
-        return [Readings(counts, sweep.samples, outputs, np.ones(len(sweep), dtype=bool), self.hardware.noise)]
 
 
 class Remembering(PercevalBackend):
@@ -193,56 +163,6 @@ def test_answers_that_are_mostly_noise_are_not_confident():
     assert (found.confidence > 0.95).sum() > 30
 
 
-@pytest.mark.parametrize("balances", [False, True])
-@pytest.mark.parametrize(("lowering", "stages"), [("probed", None), ("routed", TWO_SETTINGS)])
-def test_uneven_outputs_are_corrected_just_once(lowering, stages, balances):
-    model = seeded((4, 4), 2, stages)
-    x = images(model, 4)
-    expected = truth(model, x, 0.9)[:, :-2]
-    model.backend = Served(UNEVEN, lowering, 10**9, 0, balances)
-    found = model.estimate(x)
-    assert found.balancing == ("server" if balances else "client")
-    assert (found.probabilities - expected).abs().sum(1).max() / 2 < 1e-3
-    model.backend = Served(changed(UNEVEN, output_efficiencies=None), lowering, 10**9, 0, real=UNEVEN)
-    uncorrected = model.estimate(x)
-    assert uncorrected.balancing is None
-    assert (uncorrected.probabilities - expected).abs().sum(1).max() / 2 > 0.02
-
-
-@pytest.mark.parametrize("balances", [False, True])
-@pytest.mark.parametrize("real", [BELENOS, changed(BELENOS, mesh_error=0.3)], ids=["as-configured", "worse"])
-def test_the_decision_is_right_or_unknown_whatever_the_length_of_the_run(real, balances):
-    model = seeded((8, 8), 2, TWO_SETTINGS)
-    right, found = "server" if balances else "client", []
-    for seed, (batch, samples) in enumerate([(1, 100), (1, 1000), (2, 3000), (4, 10**5)] * 3 + [(40, 25_000)]):
-        model.backend = Served(BELENOS, "routed", samples, seed, balances, real)
-        found.append(model.estimate(images(model, batch, seed)).balancing)
-    assert set(found) == {right, "unknown"}
-    assert (found[0], found[-1]) == ("unknown", right)
-
-
-@pytest.mark.parametrize("balances", [False, True])
-def test_a_run_that_cannot_tell_has_bars_that_cover_both_accounts(balances, monkeypatch):
-    monkeypatch.setattr("qcnn_photonic.backends.error_bars.who_balanced", lambda *_: "unknown")
-    model = seeded((4, 4), 2, TWO_SETTINGS)
-    x = images(model, 4)
-    expected = truth(model, x, 0.9)
-    found, claimed = runs(model, x, [Served(UNEVEN, "folded", 10**10, 0, balances)])
-    assert (found - expected).norm().item() == pytest.approx(claimed.norm().item(), rel=0.1)
-    assert claimed.max() > 0.01
-
-
-@pytest.mark.parametrize(("lowering", "stages", "samples"), [("routed", None, 10**5), ("folded", TWO_SETTINGS, 10**4)])
-@pytest.mark.parametrize("mesh_error", [0.0, 0.08, 0.3])
-def test_the_fitted_mesh_error_is_the_real_one_and_not_the_configs(lowering, stages, samples, mesh_error):
-    model = seeded((4, 4) if stages is None else (12, 12), 2, stages)
-    model.backend = Served(BELENOS, lowering, samples, 0, real=changed(BELENOS, mesh_error=mesh_error))
-    fitted = model.estimate(images(model, 2 if stages is None else 40)).mesh_error
-    assert fitted == pytest.approx(mesh_error, rel=0.1, abs=0.025)
-    model.backend = VirtualChip(BELENOS, lowering, samples // 100, seed=0)
-    assert model.estimate(images(model, 2)).mesh_error is None
-
-
 def test_an_image_that_kept_no_light_is_even_and_unsure():
     model = seeded((4, 4), 2, TWO_SETTINGS)
     model.backend = VirtualChip("belenos", samples=16, seed=0)
@@ -294,10 +214,10 @@ def test_too_few_samples_say_how_many_would_do():
 @pytest.mark.parametrize(("stages", "empty", "message"), [(None, 1, "1 of 10"), (TWO_SETTINGS, 10, "10 of 10")])
 def test_a_chip_that_gives_no_events_is_an_error_and_not_nan(stages, empty, message, monkeypatch):
     model = seeded((4, 4), 2, stages)
-    model.backend = backend = Served(UNEVEN, "probed", 10**4, 0)
+    model.backend = backend = CountingChip(UNEVEN, "probed", 10**4, 0)
 
     def read(chip_pass, shifted):
-        [readings] = Served._read(backend, chip_pass, shifted)
+        [readings] = CountingChip._read(backend, chip_pass, shifted)
         return [replace(readings, counts=readings.counts * (np.arange(10) >= empty)[:, None])]
 
     monkeypatch.setattr(backend, "_read", read)
