@@ -10,3 +10,4 @@ from .network.stages import QDense as QDense
 from .network.stages import QLoad as QLoad
 from .network.stages import QMerge as QMerge
 from .network.stages import QPool as QPool
+from .network.stages import QTile as QTile

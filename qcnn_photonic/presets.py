@@ -8,10 +8,13 @@ from .model import QCNNClassifier, TrainedFor
 
 __all__ = ["preset"]
 
-_SHAPES = {"belenos": (12, 12), "ascella": (6, 6)}
-
-_CHIP_STAGES = "QLoad(2), QDense(bunching=False)"
-"""There is no QMerge, which would dump three pairs of photons in four. The dense mesh then includes any conv."""
+# None has a QMerge, which would dump three pairs of photons in four. Without one, the dense mesh includes any conv.
+_FOR_CHIPS = {
+    "belenos": ("belenos", 12, "QLoad(2), QDense(bunching=False)"),
+    "ascella": ("ascella", 6, "QLoad(2), QDense(bunching=False)"),
+    "ascella-tiled": ("ascella", 18, "QTile(6, 4), QLoad(1), QDense(bunching=False)"),
+}
+"""The chip, the images' side and the stages of each."""
 
 _OF_THE_PAPER: dict[str, dict[str, Any]] = {
     "paper-4x4": {
@@ -29,7 +32,8 @@ def preset(name: str, num_classes: int = 2) -> QCNNClassifier:
     Args:
         name: "belenos" and "ascella" fit that chip whole, under the "routed" lowering, in two settings per image.
             They give every mode to the dense stage, with no conv and no pool, and have `resample` and `trained_for`
-            set. "paper-4x4" and "paper-8x8" are the paper's circuits, which are read out by detector groups.
+            set. "ascella-tiled" does the same with each of 16 tiles, at one setting per tile, and is the most
+            accurate. "paper-4x4" and "paper-8x8" are the paper's circuits, which are read out by detector groups.
         num_classes: The number of logits. The paper's circuits have two.
 
     Examples:
@@ -39,15 +43,16 @@ def preset(name: str, num_classes: int = 2) -> QCNNClassifier:
         >>> [sum(p.numel() for p in preset(name).parameters()) for name in ("paper-4x4", "paper-8x8")]
         [10, 30]
     """
-    if name not in (names := (*_SHAPES, *_OF_THE_PAPER)):
+    if name not in (names := (*_FOR_CHIPS, *_OF_THE_PAPER)):
         raise InputError(f"Expected the preset {', '.join(names[:-1])} or {names[-1]}; got {brief(name)}.")
     if name in _OF_THE_PAPER:
         if num_classes != 2:
             raise InputError(
                 f"Expected two classes for the preset {name}; got {brief(num_classes)}. "
-                f"The presets {' and '.join(_SHAPES)} take any number."
+                f"The presets {', '.join(_FOR_CHIPS)} take any number."
             )
         return QCNNClassifier(num_classes=num_classes, **_OF_THE_PAPER[name])
-    model = QCNNClassifier(_SHAPES[name], num_classes, _CHIP_STAGES)
-    model.resample, model.trained_for = True, TrainedFor(load_hardware(name), "routed")
+    chip, side, stages = _FOR_CHIPS[name]
+    model = QCNNClassifier((side, side), num_classes, stages)
+    model.resample, model.trained_for = True, TrainedFor(load_hardware(chip), "routed")
     return model

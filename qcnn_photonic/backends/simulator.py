@@ -5,8 +5,10 @@ import torch
 from torch import Tensor
 
 from .._support import limits
+from ..chip.shots import FEWEST_SAMPLES, allocate
 from ..counts.measurement import Measurement
-from ..errors import InputError, brief, whole_number
+from ..errors import InputError, SamplingError, brief, whole_number
+from ..lowerings.lowered import on_host
 from ..simulator import State, transformed
 from .base import Backend, Network, Plan, choose_seed
 
@@ -39,29 +41,41 @@ class Simulator(Backend):
     def probabilities(self, state: State) -> Tensor:
         exact = self._exact(state)
         if self.samples is None:
-            return exact
+            return state.join(exact)
         if transformed():
             raise InputError("Sampling does not run under torch.func or torch.compile. Use samples=None there.")
-        return torch.from_numpy(self._draw(exact) / self.samples).to(exact) + (exact - exact.detach())
+        counts = self._draw(state, exact)
+        frequencies = torch.from_numpy(counts / counts.sum(1, keepdims=True).clip(min=1))
+        return state.join(frequencies.to(exact) + (exact - exact.detach()))
 
     def project(self, state: State, weight: Tensor) -> Tensor:
-        if self.samples is not None:
+        if self.samples is not None or state.shares is not None:
             return super().project(state, weight)
         return state.engine.project(state.loaded, state.angles, weight, self.indistinguishability)
 
     def measure(self, state: State) -> list[Measurement]:
-        return [Measurement.of_counts(self._draw(self._exact(state)), self.samples is not None)]
+        return [Measurement.of_counts(self._draw(state, self._exact(state)), self.samples is not None)]
 
     def plan(self, model: Network, x: Tensor, gradient: bool = False) -> Plan:
         state = model.final_state(x)
-        samples = len(state.images) * (self.samples or 0)
-        return Plan("simulator", state.program.dense.modes, 0, samples, samples, 0.0, images=len(state.images))
+        samples = state.batch * (self.samples or 0)
+        return Plan("simulator", state.program.dense.modes, 0, samples, samples, 0.0, images=state.batch)
 
     def _exact(self, state: State) -> Tensor:
         return state.engine.probabilities(state.loaded, state.angles, self.indistinguishability)
 
-    def _draw(self, exact: Tensor) -> np.ndarray:
-        p = exact.detach().cpu().double().numpy()
+    def _draw(self, state: State, exact: Tensor) -> np.ndarray:
+        """Draw the counts of each image or tile, or give the probabilities themselves if there are no samples."""
+        p = on_host(exact)
         if self.samples is None:
             return p
-        return self._rng.multinomial(self.samples, p / p.sum(1, keepdims=True))
+        if state.shares is None:
+            return self._rng.multinomial(self.samples, p / p.sum(1, keepdims=True))
+        # As on a chip, an image's samples are divided among its lit tiles by their shares.
+        tiles, shares = state.program.tiles, on_host(state.shares).ravel()
+        if self.samples < (fewest := FEWEST_SAMPLES * tiles):
+            raise SamplingError(f"{tiles:,} tiles need at least `samples={fewest}`; got {self.samples:,}.")
+        lit, counts = np.flatnonzero(shares), np.zeros(p.shape, np.int64)
+        samples = allocate(self.samples, shares[lit], lit // tiles)
+        counts[lit] = self._rng.multinomial(samples, p[lit] / p[lit].sum(1, keepdims=True).clip(min=1e-300))
+        return counts

@@ -24,7 +24,7 @@ class Lowering:
     lower: Callable[[State, Circuit, float], Lowered]
     """Builds a batch's settings for that circuit. Singular values up to the given tolerance get none."""
     cost: Callable[[Program, int], int]
-    """Counts the settings for one image of the given rank."""
+    """Counts the settings for one image or tile of the given rank."""
     obstacle: Callable[[Program], str | None]
     """Gives the reason why this lowering cannot run a Program on any chip, or None if it can."""
     shared: bool = False
@@ -38,20 +38,21 @@ class Lowering:
 
     def settings(self, program: Program) -> int:
         """The most settings that one image can need."""
-        return self.cost(program, program.rank or min(program.registers))
+        return self.cost(program, program.rank or min(program.registers)) * (1 if self.shared else program.tiles)
 
     def count(self, state: State, tolerance: float = ROUNDING) -> list[int]:
         """Count the settings that `lower` would give each image, without building them."""
         program = state.program
-        if self.cost(program, 1) == self.settings(program):  # The rank does not matter, so no SVD is needed.
-            return [self.settings(program)] * len(state.images)
-        if state.factors is None:
-            singular = torch.linalg.svdvals(state.images.detach().cpu().double())
+        if self.shared:
+            return [self.settings(program)] * state.batch
+        if state.factors is not None:
+            ranks = (state.factors.singular > tolerance).sum(1)
+        elif self.cost(program, 1) * program.tiles == self.settings(program):  # It only matters which tiles are lit.
+            ranks = state.images.flatten(1).any(1).long()
         else:
-            singular = state.factors.singular
-        ranks = (singular > tolerance).sum(1).tolist()
-        costs = {rank: self.cost(program, rank) for rank in set(ranks)}
-        return [costs[rank] for rank in ranks]
+            ranks = (torch.linalg.svdvals(state.images.detach().cpu().double()) > tolerance).sum(1)
+        costs = {rank: self.cost(program, rank) if rank else 0 for rank in ranks.unique().tolist()}
+        return [sum(costs[rank] for rank in tiles) for tiles in ranks.view(-1, program.tiles).tolist()]
 
     def total(self, state: State, tolerance: float = ROUNDING) -> int:
         """Count the settings that `lower` would give the whole batch."""

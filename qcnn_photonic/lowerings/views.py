@@ -27,8 +27,8 @@ def network_svg(program: Program, values: Mapping[str, float]) -> str | None:
     return draw(circuit, values).svg() if len(circuit.components) <= 2 * _MOST_SHOWN else None
 
 
-def network_experiment(state: State, values: Mapping[str, float]) -> "perceval.Experiment":
-    """The circuit with feed-forward, and the state's one image as its input. Under QLoad that is a mixture.
+def network_experiment(state: State, row: int, values: Mapping[str, float]) -> "perceval.Experiment":
+    """The circuit with feed-forward, and one image or tile of the state as its input. Under QLoad that is a mixture.
 
     Angles that are not in `values` are left as parameters without a value.
     """
@@ -39,8 +39,12 @@ def network_experiment(state: State, values: Mapping[str, float]) -> "perceval.E
     circuit = ADAPTIVE.circuit(state.program, False)
     lowered = ADAPTIVE.lower(state, circuit, ROUNDING)
     experiment, mixture = build_experiment(circuit, values=values), perceval.SVDistribution()
-    for sweep, weight in zip(lowered.sweeps, on_host(lowered.coefficients).tolist(), strict=True):
-        mixture.add(input_state(circuit, sweep.image), weight)
+    assert lowered.owners is not None
+    for sweep, weight, owner in zip(
+        lowered.sweeps, on_host(lowered.coefficients).tolist(), lowered.owners, strict=True
+    ):
+        if owner == row:
+            mixture.add(input_state(circuit, sweep.image), weight)
     experiment.with_input(mixture)
     return experiment
 

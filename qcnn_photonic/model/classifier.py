@@ -47,6 +47,7 @@ class QCNNClassifier(Optics):
         66
     """
 
+    QTile = stage_kinds.QTile
     QLoad = stage_kinds.QLoad
     QConv = stage_kinds.QConv
     QPool = stage_kinds.QPool
@@ -71,14 +72,14 @@ class QCNNClassifier(Optics):
         self.split: dict[str, Any] | None = None
         self.seen: np.ndarray | None = np.zeros(0, np.uint64)
 
-        outcomes = self.program.dense.outcome_count
+        outcomes = self.program.output_size
         if outcomes * num_classes > limits.WEIGHTS:
             raise InputError(
                 f"A readout from {outcomes:,} outcomes to {num_classes:,} classes is past the limit of "
                 f"{limits.WEIGHTS:,} weights. Add a QPool, or shrink the image."
             )
         if detector_groups is not None:
-            self.layers.Readout = DetectorGroups(detector_groups, self.program.dense, num_classes)
+            self.layers.Readout = DetectorGroups(detector_groups, self.program, num_classes)
         else:  # MerLin's readout is not scaled.
             self.layers.Readout = (ScaledLinear if convention == "ry" else nn.Linear)(outcomes, num_classes)
 

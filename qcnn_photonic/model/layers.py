@@ -13,7 +13,7 @@ from ..backends.config import TrainedFor
 from ..errors import InputError
 from ..lowerings.views import stage_circuit
 from ..network.program import Conv, Dense, Pool, Program, Step
-from ..simulator import Engine, Factors, State, encode, encode_factors, factor
+from ..simulator import Engine, Factors, State
 
 if TYPE_CHECKING:
     import perceval
@@ -66,7 +66,8 @@ class StageLayer(nn.Module):
         """Give the state after this stage. With `keep` it has a copy of the angles, safe from later training."""
         px = self.px
         if not isinstance(x, State):
-            x = self._encode(x, px)
+            # A stage without angles has no dtype, so it loses no precision.
+            x = State.of(self.engine, x, torch.float64 if px is None else px.dtype)
         elif x.engine is not self.engine:
             self.require_program(x.engine)
         if x.depth != self.depth:
@@ -75,25 +76,17 @@ class StageLayer(nn.Module):
                 "Stages cannot be skipped or reordered: build a new model with the stages that you want."
             )
         if px is None:
-            return State(self.engine, x.images, x.angles, self.depth + 1, x.factors)
-        images, factors = x.images, x.factors
-        if images.dtype != px.dtype:
-            images, factors = images.to(px.dtype), None if factors is None else factors.to(px.dtype)
-        return State(self.engine, images, (*x.angles, px.clone() if keep else px), self.depth + 1, factors)
-
-    def _encode(self, x: Tensor | Factors, px: Tensor | None) -> State:
-        program = self.engine.program
-        if isinstance(x, Factors):
-            factors = encode_factors(x, program)
-            return State(self.engine, factors.images(), (), 0, factors)
-        # A stage without angles has no dtype, so it loses no precision.
-        images = encode(x, program.input_shape, torch.float64 if px is None else px.dtype, program.channels)
-        leading = None if program.rank is None else encode_factors(factor(images, program.rank), program)
-        return State(self.engine, images, (), 0, leading)
+            return State(self.engine, x.images, x.angles, self.depth + 1, x.factors, x.shares)
+        if x.images.dtype != px.dtype:
+            x = x.to(x.images.device, px.dtype)
+        angles = (*x.angles, px.clone() if keep else px)
+        return State(self.engine, x.images, angles, self.depth + 1, x.factors, x.shares)
 
     def require_program(self, engine: Engine) -> None:
         """Refuse to work beside layers that were built for other stages, where its angles would mean something else."""
-        own, other = ((p.registers, p.stages, p.convention) for p in (self.engine.program, engine.program))
+        own, other = (
+            (p.input_shape, p.channels, p.stages, p.convention) for p in (self.engine.program, engine.program)
+        )
         if own != other:
             raise InputError(
                 f"Stage {self.depth}, {self.extra_repr()}, was built for a model with another shape, other stages or "
@@ -165,14 +158,14 @@ class DenseLayer(StageLayer):
 
     @property
     def output_size(self) -> int:
-        """The number of outcomes."""
-        return self.engine.program.dense.outcome_count
+        """The number of outcomes, times the number of tiles."""
+        return self.engine.program.output_size
 
     @property
     def output_keys(self) -> list[tuple[int, ...]]:
-        """The photons in each mode, for each output."""
-        dense = self.engine.program.dense
-        return [tuple(modes.count(mode) for mode in range(dense.modes)) for modes in dense.outcomes]
+        """The photons in each mode, for each output. The list repeats for each tile."""
+        dense, tiles = self.engine.program.dense, self.engine.program.tiles
+        return [tuple(modes.count(mode) for mode in range(dense.modes)) for modes in dense.outcomes] * tiles
 
     def forward(self, x: Tensor | Factors | State) -> Tensor:
         return self.backend.probabilities(self.advance(x))

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..backends import Backend
 from ..backends.config import TrainedFor
 from ..chip.hardware import Hardware, load_hardware
-from ..errors import InputError, InputTypeError, brief
+from ..errors import InputError, InputTypeError, brief, whole_number
 from ..lowerings import LOWERINGS, views
 from ..lowerings.resources import Footprint, footprints
 from ..network.compiler import compile_stages
@@ -38,7 +38,7 @@ class Resources:
         photons: Those that carry an input, one for each register.
         parameters: All the model's, the readout's included.
         angles: Those of them that are angles of beam splitters.
-        outcomes: The probabilities that it gives.
+        outcomes: The probabilities that it gives, over all its tiles.
         lowerings: For each lowering that can run it, the circuit's `photons`, `modes`, `depth` and `gates`, and the
             most `settings` that one image can need.
     """
@@ -147,21 +147,28 @@ class Optics(nn.Module):
             if isinstance(layer, StageLayer):
                 layer.require_program(self.engine)
 
-    def to_perceval(self, image: Any, *, values: bool = True) -> "perceval.Experiment":
+    def to_perceval(self, image: Any, *, values: bool = True, tile: int | None = None) -> "perceval.Experiment":
         """The network with feed-forward, and one image as its input.
 
         Args:
             image: Of shape `input_shape`, or (channels, *input_shape).
             values: If False, the angles are left as parameters without a value.
+            tile: After a `QTile`, the number of the tile that is the input. The circuit takes one at a time.
         """
         pixels, whole = torch.as_tensor(image).detach().cpu(), (self.channels, *self.input_shape)
         expected = self.input_shape if self.channels == 1 else whole
         if pixels.shape not in (expected, whole):
             raise InputError(f"Expected one image of shape {expected}; got {tuple(pixels.shape)}.")
-        with torch.no_grad():
-            return views.network_experiment(
-                self.final_state(pixels.reshape(1, *whole)), self.angles() if values else {}
+        if tile is None and self.program.tiles > 1:
+            raise InputError(
+                f"The circuit takes one of the {self.program.tiles} tiles at a time. Choose it with `tile`."
             )
+        row = whole_number("`tile`", tile or 0, 0, self.program.tiles - 1)
+        with torch.no_grad():
+            state = self.final_state(pixels.reshape(1, *whole))
+        if not state.images[row].any():
+            raise InputError(f"Tile {row} of this image is blank, so no photons carry it. Choose another `tile`.")
+        return views.network_experiment(state, row, self.angles() if values else {})
 
     def to_sympy(self) -> dict[str, "sympy.Matrix"]:
         """Each stage's matrix on one photon's amplitudes, rows first, in the symbols of `angles`."""
@@ -184,7 +191,7 @@ class Optics(nn.Module):
         """
         program, chip = self.program, None if hardware is None else load_hardware(hardware)
         parameters = sum(parameter.numel() for parameter in self.parameters())
-        sizes = program.photons, parameters, len(program.angle_names), program.dense.outcome_count
+        sizes = program.photons, parameters, len(program.angle_names), program.output_size
         return Resources(*sizes, footprints(program, chip))
 
     def _repr_svg_(self) -> str | None:
@@ -230,7 +237,7 @@ class QCNNLayer(Optics):
     @property
     def output_size(self) -> int:
         """The number of features."""
-        return self.program.dense.outcome_count
+        return self.program.output_size
 
     def forward(self, x: Tensor) -> Tensor:
         """(batch, `output_size`) features for (batch, channels, *input_shape) inputs."""

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from ..errors import InputError, brief, whole_number
-from ..network.program import Dense
+from ..network.program import Program
 from ..simulator.libraries import Array, Constants
 
 
@@ -25,8 +25,9 @@ class DetectorGroups(nn.Module):
 
     SHARPNESS = 20.0
 
-    def __init__(self, groups: Sequence[Sequence[int]], dense: Dense, classes: int) -> None:
+    def __init__(self, groups: Sequence[Sequence[int]], program: Program, classes: int) -> None:
         super().__init__()
+        dense = program.dense
         lists = isinstance(groups, list | tuple) and all(isinstance(g, list | tuple) and g for g in groups)
         if not lists or len(groups) not in (classes - 1, classes):
             raise InputError(f"detector_groups must be {classes - 1} or {classes} lists of modes; got {brief(groups)}.")
@@ -37,7 +38,7 @@ class DetectorGroups(nn.Module):
         members: Array = watched[:, np.array(dense.outcomes)].any(2)
         if len(groups) < classes:
             members[-1] = ~members.any(0)
-        self._weights = Constants[Array](members * self.SHARPNESS)
+        self._weights = Constants[Array](np.tile(members, program.tiles) * self.SHARPNESS)
 
     def extra_repr(self) -> str:
         return str(self.groups)

@@ -1,10 +1,11 @@
 """The exact torch simulator: SLOS for one photon in each register, in closed form."""
 
 from .._support.torch_private import transformed
-from .encoding import encode, encode_factors
+from .encoding import encode
 from .engine import Engine
 from .factors import Factors, factor
 from .meshes import Mesh
 from .state import State
+from .tiles import factor_tiles
 
-__all__ = ["Engine", "Factors", "Mesh", "State", "encode", "encode_factors", "factor", "transformed"]
+__all__ = ["Engine", "Factors", "Mesh", "State", "encode", "factor", "factor_tiles", "transformed"]

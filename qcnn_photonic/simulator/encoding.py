@@ -37,18 +37,17 @@ def encode(x: Tensor, shape: Shape, dtype: torch.dtype, channels: int = 1) -> Te
     return x / (norms if captured or torch.compiler.is_exporting() else norms + _checked_zeros(norms.detach()))
 
 
-def encode_factors(factors: Factors, program: Program) -> Factors:
-    """The factors with singular values of unit norm, so that their squares are the mixture's weights."""
+def check_factors(factors: Factors, program: Program) -> None:
+    """Refuse factors that do not stand for the inputs of `program`."""
     if program.rank is None:
-        raise InputError("Expected images. Only a model whose first stage is QLoad takes their factors.")
-    rows, singular, columns = factors
-    terms = (len(singular), program.rank)
+        raise InputError("Expected images. Only a model with QLoad takes their factors.")
+    terms = (len(factors.singular), *([program.tiles] if program.tiling else []), program.rank)
     if [part.shape for part in factors] != [(*terms, program.registers[0]), terms, (*terms, program.registers[1])]:
+        images = f"the {program.tiles} tiles of each image, from `factor_tiles`," if program.tiling else "images"
         raise InputError(
-            f"Expected the factors of rank {program.rank} of images of shape {program.registers}; "
+            f"Expected the factors of rank {program.rank} of {images} of shape {program.registers}; "
             f"got parts of shapes {[tuple(part.shape) for part in factors]}."
         )
-    return Factors(rows, singular / torch.linalg.vector_norm(singular, dim=1, keepdim=True), columns)
 
 
 # An operator of its own keeps the check alive under vmap and compile. Its result is used, so it is not pruned.

@@ -26,7 +26,7 @@ class Engine:
         self.meshes = stage_meshes(program)
         self._photons = (TwoPhotons if program.photons == 2 else ManyPhotons)(program, self.meshes)
         self._conditional = program.conditional
-        has_adjoint = program.real and not program.conditional
+        has_adjoint = program.real and not program.conditional and program.tiling is None
         self.linearised = self._photons.linearised if has_adjoint and isinstance(self._photons, TwoPhotons) else None
         """`project` and its gradients without autograd, or None if these stages have no written-out adjoint."""
         self._kept = None if program.dense.bunching else Constants[Array](kept_outcomes(program))
@@ -38,7 +38,7 @@ class Engine:
     @property
     def bytes_per_image(self) -> int:
         """About how much memory a training step in float32 holds per image. Inference holds half as much."""
-        return 4 * self._photons.values_per_image
+        return 4 * self._photons.values_per_image * self.program.tiles
 
     def probabilities(self, images: Tensor | Factors, angles: Sequence[Tensor], v: float = 1.0) -> Tensor:
         """The (B, outcomes) probabilities of (B, *registers) unit images or factors, at indistinguishability `v`."""

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from ..network.program import Program, Shape
+from .encoding import check_factors, encode
 from .engine import Engine
-from .factors import Factors
+from .factors import Factors, factor
 from .libraries import abs2, like
 from .single_photon import Register
+from .tiles import cut, unit
 
 
 @dataclass(eq=False, slots=True)
@@ -19,16 +21,58 @@ class State:
     """A batch of states, with one photon in each register, after the first `depth` stages.
 
     It holds the images and the angles met so far, and computes nothing until it is asked. Light that a `QMerge`
-    has dumped is missing from its answers, which then sum to less than 1.
+    has dumped is missing from its answers, which then sum to less than 1. After a `QTile`, each row of its tensors and
+    of its answers is one tile, image after image.
     """
 
     engine: Engine
     images: Tensor
-    """(batch, *registers), each of unit norm."""
+    """(batch, *registers), each of unit norm. A blank tile is all zero."""
     angles: tuple[Tensor, ...]
     depth: int
     factors: Factors | None = None
     """After a `QLoad`, the product states that stand for the images. Their singular values have unit norm."""
+    shares: Tensor | None = None
+    """After a `QTile`, (images, tiles): each tile's share of its image's probability."""
+
+    @classmethod
+    def of(cls, engine: Engine, x: Tensor | Factors, dtype: torch.dtype) -> "State":
+        """Encode (images, channels, *input_shape) pixels or their factors, as the state before the first stage."""
+        program, norms = engine.program, None
+        if isinstance(x, Factors):
+            check_factors(x, program)
+            if program.tiling is None:
+                factors = x._replace(singular=x.singular / torch.linalg.vector_norm(x.singular, dim=1, keepdim=True))
+            else:
+                singular, norms = unit(x.singular)
+                factors = Factors(*(part.flatten(0, 1) for part in x._replace(singular=singular)))
+            return cls(engine, factors.images(), (), 0, factors, _shares(norms))
+        images = encode(x, program.input_shape, dtype, program.channels)
+        if program.tiling is not None:
+            images, norms = cut(images, program.tiling)
+        if program.rank is None:
+            return cls(engine, images, (), 0, None, _shares(norms))
+        factors = factor(images, program.rank)
+        return cls(engine, images, (), 0, factors._replace(singular=unit(factors.singular)[0]), _shares(norms))
+
+    @property
+    def batch(self) -> int:
+        """The number of whole images."""
+        return len(self.images if self.shares is None else self.shares)
+
+    def select(self, images: slice) -> "State":
+        """The state of some of the whole images."""
+        start, stop, _ = images.indices(self.batch)
+        rows = slice(start * self.program.tiles, stop * self.program.tiles)
+        factors = None if self.factors is None else Factors(*(part[rows] for part in self.factors))
+        shares = None if self.shares is None else self.shares[images]
+        return State(self.engine, self.images[rows], self.angles, self.depth, factors, shares)
+
+    def join(self, probabilities: Tensor) -> Tensor:
+        """Turn each tile's (outcomes,) probabilities into each image's (tiles · outcomes,)."""
+        if self.shares is None:
+            return probabilities
+        return (probabilities.unflatten(0, self.shares.shape) * self.shares.to(probabilities)[:, :, None]).flatten(1)
 
     @property
     def program(self) -> Program:
@@ -48,7 +92,8 @@ class State:
         """The same state on that device and at that precision, with its gradients."""
         images, *angles = (part.to(device, dtype) for part in (self.images, *self.angles))
         factors = None if self.factors is None else self.factors.to(device, dtype)
-        return State(self.engine, images, tuple(angles), self.depth, factors)
+        shares = None if self.shares is None else self.shares.to(device, dtype)
+        return State(self.engine, images, tuple(angles), self.depth, factors, shares)
 
     def product_states(self) -> tuple[Tensor, Tensor]:
         """After a `QLoad` and no `QPool`: the (batch, rank, modes) amplitudes of the row and of the column photon.
@@ -99,3 +144,7 @@ class State:
 
     def __repr__(self) -> str:
         return f"State(batch={len(self.images)}, shape={self.shape}, depth={self.depth})"
+
+
+def _shares(norms: Tensor | None) -> Tensor | None:
+    return None if norms is None else norms / norms.sum(1, keepdim=True)

@@ -10,7 +10,7 @@ from torch.nn.functional import embedding, normalize
 
 from ..errors import InputError, InputTypeError, counted
 from ..model import QCNNClassifier
-from ..simulator import Factors, encode, factor
+from ..simulator import Factors, encode, factor, factor_tiles
 from . import recipe
 
 _GAP_SAMPLE = 256
@@ -77,7 +77,7 @@ class LabelledImages:
 
 
 class _Factored:
-    """Stores each image's SVD as one row of a table, since `QLoad`'s own SVD would take longer than a step.
+    """Stores each image's SVD, or its tiles', as one row of a table, since an SVD takes longer than a step.
 
     A row has s·u, s·v and s for each term. To first order, noise on the pixels adds noise of its own size to those.
     """
@@ -85,16 +85,22 @@ class _Factored:
     _FAINTEST = 1e-6  # A term of no weight keeps its vectors.
 
     def __init__(self, model: QCNNClassifier) -> None:
-        self._rank, self._sizes = model.program.rank or 0, [*model.program.registers, 1]
+        program = model.program
+        self._tiling, self._rank, self._sizes = program.tiling, program.rank or 0, [*program.registers, 1]
+        self._terms = (self._rank,) if program.tiling is None else (program.tiles, self._rank)
+        self._piece = max(1, 2**22 // (program.tiles * math.prod(program.registers)))
 
     def table(self, images: Tensor) -> Tensor:
-        pieces = (factor(piece, self._rank) for piece in images.split(max(1, 2**22 // images[0].numel())))
+        pieces = map(self._factor, images.split(self._piece))
         rows, singular, columns = (torch.cat(parts) for parts in zip(*pieces, strict=True))
-        singular = singular[:, :, None]
-        return torch.cat([torch.cat([rows, columns], 2) * singular.clamp(min=self._FAINTEST), singular], 2).flatten(1)
+        singular = singular[..., None]
+        return torch.cat([torch.cat([rows, columns], -1) * singular.clamp(min=self._FAINTEST), singular], -1).flatten(1)
+
+    def _factor(self, images: Tensor) -> Factors:
+        return factor(images, self._rank) if self._tiling is None else factor_tiles(images, self._tiling, self._rank)
 
     def inputs(self, table: Tensor) -> Factors:
-        *vectors, singular = table.view(*table.shape[:-1], self._rank, -1).split(self._sizes, -1)
+        *vectors, singular = table.view(*table.shape[:-1], *self._terms, -1).split(self._sizes, -1)
         rows, columns = (vector / torch.linalg.vector_norm(vector, dim=-1, keepdim=True) for vector in vectors)
         return Factors(rows, singular.squeeze(-1).abs(), columns)
 

@@ -132,7 +132,7 @@ def _check_model(model: QCNNClassifier) -> None:
         raise InputError(f"Expected a model in float32 or float64; got {like.dtype}. Use model.float().")
     if not all(parameter.isfinite().all() for parameter in model.parameters()):
         raise InputError("Expected finite weights; got NaN or infinity. Build the model again, or load a sound one.")
-    outcomes = model.program.dense.outcome_count
+    outcomes = model.program.output_size
     expected = f"Expected a readout from {outcomes:,} probabilities to {counted(model.num_classes, 'logit')}"
     try:
         with torch.no_grad(), evaluating(model):

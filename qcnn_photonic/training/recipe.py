@@ -55,6 +55,8 @@ def tuning(model: QCNNClassifier) -> Tuning:
     A network with `QLoad` is meant for a chip, whose mesh error keeps logits soft and punishes large weights. Its
     constants were chosen on full-length runs, so the short ones that pay for their settings do not take them.
     """
+    if model.program.tiles > 1 and not model.backend.costly:
+        return Tuning(angle_rate=0.16, readout_rate=0.25, label_smoothing=0.003, noise=1.0)
     if model.program.rank is not None and not model.backend.costly:
         return Tuning(angle_rate=0.2, readout_rate=0.05, label_smoothing=0.003, noise=2.0)
     return Tuning(angle_rate=0.05, readout_rate=0.2, label_smoothing=LABEL_SMOOTHING, noise=1.0)
@@ -121,8 +123,9 @@ class Recipe:
             steps = 100 if short else min(max(2 * images, 1000), 10_000)
         if batch is None:
             batch = (512 if shared else 8) if short else 128
-        if restarts is None:  # Large meshes have few bad minima, so a race would take longer than it is worth.
-            restarts = 1 if backend.costly or fine_tune or model.program.dense.modes > 32 else 8
+        if restarts is None:  # Large meshes and tiles have few bad minima, so a race would not be worth its time.
+            large = model.program.dense.modes > 32 or model.program.tiles > 1
+            restarts = 1 if backend.costly or fine_tune or large else 8
         batch = min(whole_number("batch", batch, 1, _MOST["batch"]), images)
         recipe = cls(seed, steps, batch, restarts, 0.2 if fine_tune else 1.0)
         if fine_tune and recipe.restarts > 1:
@@ -164,7 +167,7 @@ class Recipe:
 
     def rate(self, model: QCNNClassifier, parameter: str) -> float:
         """Adam's peak learning rate for the model's parameter of that name."""
-        outcomes = model.program.dense.outcome_count
+        outcomes = model.program.output_size
         pace = self.pace * min(1.0, 6 / math.sqrt(outcomes))
         if parameter.endswith(".px"):
             return pace * tuning(model).angle_rate
