@@ -1,6 +1,7 @@
 """The confusion matrix."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -31,8 +32,8 @@ def confusion_chart(matrix: np.ndarray, names: Sequence[str]) -> Figure:
     if len(names) > _MOST_NAMED:
         figure.colorbar(cells)
         return figure
-    slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if max(map(len, shown)) > 2 else {}
-    axes.set_xticks(range(len(names)), shown, **lettering | slanted)
+    slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(range(len(names)), shown, **lettering, **(slanted if max(map(len, shown)) > 2 else {}))
     counted = [f"{name} ({count:,})" for name, count in zip(shown, images, strict=True)]
     axes.set_yticks(range(len(names)), counted, **lettering)
     axes.set_ylabel("true class (images)")

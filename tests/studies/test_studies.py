@@ -61,9 +61,9 @@ def test_samples_cost_what_the_chips_clock_says_and_end_at_its_accuracy(trained)
     chip = load_hardware("belenos")
     chip = chip.model_copy(update={"noise": chip.noise.model_copy(update={"mesh_error": 0.0})})
     table = studies.samples(trained, BARS, chip, limit=60)
-    # With so few shots a setting takes its 6.5 s, and a job of 300 s holds 20 images of two settings.
-    assert (table[0]["samples"], table[0]["jobs"]) == (100, 3)
-    assert table[0]["hours"] == pytest.approx((120 * 6.5 + 3 * 7.5) / 3600, rel=0.01)
+    # With so few shots a setting takes its 12.5 s, and a job of 300 s holds 10 images of two settings.
+    assert (table[0]["samples"], table[0]["jobs"]) == (100, 6)
+    assert table[0]["hours"] == pytest.approx((120 * 12.5 + 6 * 8) / 3600, rel=0.01)
     assert table[-1]["jobs"] > table[0]["jobs"]
     with workflows.running_on(trained, VirtualChip(chip, seed=0)):
         unlimited = workflows.score(trained, workflows.select(trained, BARS, 60).data).accuracy
