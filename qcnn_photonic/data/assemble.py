@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..errors import InputError, brief
-from .axes import Shape, as_stack, row_shape
+from .axes import Shape, as_stack, check_colour_order, row_shape
 from .dataset import Dataset
 from .labels import check_trained_on, label_text
 from .pixels import Size, check_room, check_sides, prepare
@@ -17,13 +17,20 @@ _LABEL_CHARACTERS = 255
 
 @dataclass(frozen=True)
 class Request:
-    """The options of `load`."""
+    """The options of `load`, and what a model remembers of how its training data was read.
+
+    Attributes:
+        usual_label: The label column to use where the file has it.
+        usual_shape: Whether `shape` is the model's, and not one that the user gave for this file.
+    """
 
     label: str | None
     size: Size | None
     shape: Shape | None
     labelled: bool
     colour: bool
+    usual_label: str | None = None
+    usual_shape: bool = False
 
     @property
     def channels(self) -> int:
@@ -31,9 +38,10 @@ class Request:
 
     def hint(self, count: int) -> Shape | None:
         """The expected shape of a flat row of `count` values. It is `shape`, unless only `size` fits the row."""
-        if self.shape and self.size and math.prod(self.shape) != count == math.prod(self.size):
+        if self.size and math.prod(self.shape or ()) != count == math.prod(self.size):
             return self.size
-        return self.shape
+        is_signal = self.shape is None and self.size is not None and self.size[0] == 1
+        return (1, count) if is_signal else self.shape
 
 
 def assemble(
@@ -47,6 +55,8 @@ def assemble(
     flat = pixels.ndim == 2
     hint = request.hint(pixels.shape[1]) if flat else request.shape
     stack = as_stack(what, pixels, hint, request.colour)
+    if flat and request.usual_shape and hint and stack.shape[1] == 3:
+        check_colour_order(what, pixels, hint)
     size = request.size or stack.shape[2:]
     check_sides(what, size)
     check_room(what, len(stack), size, request.channels)

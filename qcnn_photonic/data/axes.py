@@ -10,24 +10,46 @@ Shape = tuple[int, ...]
 """How one image is stored: (H, W), or with 1 or 3 channels as (H, W, C) or (C, H, W)."""
 
 CHANNELS = (1, 3)
+_ROUGHER = 1.5
 
 
 def row_shape(what: object, count: int, hint: Shape | None) -> Shape:
     """The shape of an image that is stored as a row of `count` values."""
     if hint is not None and math.prod(hint) == count:
         return hint
+    # Rows of another length may be the same squares at another size. Nothing says that a signal's are squares.
     side = math.isqrt(count)
-    if side * side == count:
+    if side * side == count and (hint is None or _is_square(hint)):
         return side, side
-    nor = "" if hint is None else f" nor {'×'.join(map(str, hint))}"
-    advice = "Remove any column that is not a pixel, or pass `shape`."
+    expected = "a square number" if hint is None else "×".join(map(str, hint))
+    advice = f"Remove any column that is not a pixel, or pass `shape`, such as `shape={1, count}` for a signal."
     for height, width in ((hint or (0, 0))[:2], (math.isqrt(count // 3),) * 2):
         if 3 * height * width == count > 3:
             advice = (
                 f"For colour, pass `shape={height, width, 3}` if each pixel's red, green and blue stand together, "
                 f"or `shape={3, height, width}` if all the red comes first. For grey, pass another `shape`."
             )
-    raise InputError(f"{what}: a row has {counted(count, 'pixel')}, which is not a square number{nor}. {advice}")
+    raise InputError(f"{what}: a row has {counted(count, 'pixel')}, which is not {expected}. {advice}")
+
+
+def _is_square(shape: Shape) -> bool:
+    height, width = shape[1:] if len(shape) == 3 and shape[0] in CHANNELS and shape[2] not in CHANNELS else shape[:2]
+    return height == width
+
+
+def check_colour_order(what: object, rows: np.ndarray, shape: Shape) -> None:
+    """Refuse flat colour rows whose neighbouring pixels are far more alike in the other order of the channels."""
+    first = shape[2] != 3
+    height, width = shape[1:] if first else shape[:2]
+    sample = rows[:: len(rows) // 256 + 1].astype(float)
+    planes, pixels = sample.reshape(-1, 3, height, width), np.moveaxis(sample.reshape(-1, height, width, 3), 3, 1)
+    by_planes, by_pixels = (sum(np.square(np.diff(x, axis=axis)).sum() for axis in (2, 3)) for x in (planes, pixels))
+    if by_planes > _ROUGHER * by_pixels if first else by_pixels > _ROUGHER * by_planes:
+        other = (height, width, 3) if first else (3, height, width)
+        raise InputError(
+            f"{what}: these rows look like pictures with `shape={other}`, and scrambled with `shape={shape}`, as the "
+            "model's training rows were read. Pass the one that is right."
+        )
 
 
 def as_stack(what: object, array: np.ndarray, hint: Shape | None, colour: bool) -> np.ndarray:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from .pixels import check_room, checked_size, prepare
 class Dataset:
     """Images of one size, with their labels and where each came from. `load` makes one.
 
+    It is also a data set for torch's `DataLoader`, which gives batches of images and class indices from it.
+
     Attributes:
         images: (N, H, W) float32, or (N, 3, H, W) in colour, with pixel values as stored.
         labels: (N,) text, where "" marks an image without a label. None if no image has one.
@@ -24,6 +27,8 @@ class Dataset:
         greyed: Whether the source had colour, which was turned to grey.
         row_shape: How each image was read from a flat row, as the `shape` of `load`. None for other sources.
         stored_size: The first image's height and width in its source, before any resampling.
+        label_column: The name or number of the CSV column that held the labels. None for other sources.
+        class_names: The classes by which `data[i]` numbers its label. A subset keeps those of its whole.
 
     Examples:
         >>> from qcnn_photonic.data import load
@@ -41,9 +46,20 @@ class Dataset:
     greyed: bool = False
     row_shape: tuple[int, ...] | None = None
     stored_size: tuple[int, int] | None = None
+    label_column: str | None = None
+    class_names: Sequence[str] | None = None
 
     def __len__(self) -> int:
         return len(self.images)
+
+    def __getitem__(self, index: int) -> np.ndarray | tuple[np.ndarray, int]:
+        """Give one (channels, H, W) image and its class index, or the image alone if there are no labels."""
+        image = self.batch()[index]
+        return image if self.labels is None else (image, int(self._targets[index]))
+
+    @cached_property
+    def _targets(self) -> np.ndarray:
+        return self.targets(self.class_names or self.classes())
 
     @property
     def size(self) -> tuple[int, int]:
@@ -72,6 +88,7 @@ class Dataset:
             labels=None if self.labels is None else self.labels[rows],
             origins=self.origins[rows],
             test=None if self.test is None else self.test[rows],
+            class_names=self.class_names or self.classes(),
         )
 
     def sample(self, count: int | None) -> "Dataset":
@@ -107,7 +124,7 @@ class Dataset:
         missing = [name for name in wanted if name not in present]
         if missing or not wanted:
             raise InputError(f"Pick classes from {listed(present)}; got {listed(missing) or 'none'}.")
-        return self.subset(np.isin(np.asarray(self.labels), wanted))
+        return replace(self.subset(np.isin(np.asarray(self.labels), wanted)), class_names=None)
 
     def resampled(self, size: tuple[int, int]) -> "Dataset":
         """The images at another size, as `load` would give them from the same source.

@@ -2,6 +2,10 @@
 
 A hash of the pixels would change with every rounding. So an image is reduced to a few coordinates along fixed
 random directions, and the fingerprint names the cell of a grid that they fall in. Saved models rely on this recipe.
+
+The name is a weighted sum of the cell's indices, modulo 2**64. That is linear, so multiplying it by a suitable decoder
+gives a number that changes little from one cell to the next. Eight decoders give back a position, and a copy that was
+rounded to 8 bits or a few decimals is found as a near neighbour of its original.
 """
 
 import math
@@ -15,6 +19,17 @@ _MEAN_KEPT = 1 / 64  # Removing most of the mean tells apart images that share a
 _BLOCK_PIXELS = 2**20
 # RandomState, because numpy never changes its stream.
 _MULTIPLIERS = np.random.RandomState(1).randint(2**63, size=_DIRECTIONS, dtype=np.int64) | 1
+# Modulo 2**64, each decoder times each multiplier is within about 2**56 of zero. Lattice reduction (LLL) finds them.
+_DECODERS = np.frombuffer(
+    bytes.fromhex(
+        "c4085495e46bfd3d 95d5a640cd6bd428 92ee1847f6efcf14 764c31e81918021b"
+        "5071de8b85d43ccb 93da986ffab09bd0 8f838aa41aa12a61 5ef5761cafb81f12"
+    ),
+    ">u8",
+)
+_PERIOD = 256
+_NEXT_CELL, _WIDEST = 1.4, 20.0  # The widest radius allows for changes of about 1%.
+_GAP_SAMPLE = 1000
 
 
 def fingerprints(images: ArrayLike) -> np.ndarray:
@@ -35,11 +50,12 @@ def fingerprints(images: ArrayLike) -> np.ndarray:
         >>> len(set(fingerprints(x)))
         2
     """
-    return _hash(np.rint(_coordinates(images)))
+    cells = np.rint(_coordinates(images)).astype(np.int64)
+    return (cells @ _MULTIPLIERS).view(np.uint64)  # The sum overflows on purpose.
 
 
 def recognised(images: ArrayLike, seen: ArrayLike) -> np.ndarray:
-    """Say which images are among those whose fingerprints are `seen`.
+    """Say which images are among those whose fingerprints are `seen`, also if they were rescaled or rounded.
 
     Args:
         images: (N, ...) pixels.
@@ -53,12 +69,29 @@ def recognised(images: ArrayLike, seen: ArrayLike) -> np.ndarray:
         >>> recognised(x / 255, fingerprints(x[:1])).tolist()
         [True, False]
     """
-    coordinates = _coordinates(images)
-    cells = np.rint(coordinates)
-    # Rounding may have pushed the image over the nearest wall of its cell, so look behind that too.
-    offsets = coordinates - cells
-    nearest = np.arange(_DIRECTIONS) == np.abs(offsets).argmax(axis=1, keepdims=True)
-    return np.isin(_hash(cells), seen) | np.isin(_hash(cells + nearest * np.sign(offsets)), seen)
+    return near(fingerprints(images), seen)
+
+
+def near(prints: np.ndarray, seen: ArrayLike) -> np.ndarray:
+    """Say which fingerprints lie as close to one of `seen` as only those of copies do.
+
+    The radius is a third of the distance within which one in a hundred of `seen` has a neighbour. So it shrinks where
+    different images are much alike, down to the next cell.
+    """
+    from scipy.spatial import KDTree
+
+    seen = np.unique(np.asarray(seen, np.uint64))
+    if not len(seen):
+        return np.zeros(len(prints), bool)
+    tree = KDTree(_positions(seen), boxsize=_PERIOD)
+    gaps = tree.query(tree.data[:_GAP_SAMPLE], k=[2], distance_upper_bound=3 * _WIDEST)[0]
+    radius = np.clip(np.quantile(gaps, 0.01, method="lower") / 3, _NEXT_CELL, _WIDEST)
+    return np.isfinite(tree.query(_positions(prints), distance_upper_bound=radius)[0])
+
+
+def _positions(prints: np.ndarray) -> np.ndarray:
+    """Turn fingerprints back into (N, directions) positions, in units of about one cell and modulo `_PERIOD`."""
+    return (prints[:, None] * _DECODERS >> np.uint64(32)) * (_PERIOD / 2**32)
 
 
 def sampling_keys(images: ArrayLike) -> np.ndarray:
@@ -79,8 +112,3 @@ def _coordinates(images: ArrayLike) -> np.ndarray:
         lengths = np.sqrt(np.einsum("np,np->n", rows, rows))
         coordinates[start : start + step] = rows @ directions / np.where(lengths > 0, lengths, 1)[:, None]
     return coordinates * _CELLS
-
-
-def _hash(cells: np.ndarray) -> np.ndarray:
-    """Hash each row of cell indices to 64 bits. The sum overflows on purpose."""
-    return (cells.astype(np.int64) @ _MULTIPLIERS).view(np.uint64)

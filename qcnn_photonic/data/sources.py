@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from dataclasses import replace
 from pathlib import Path
 
 from .._support import limits
@@ -37,7 +38,7 @@ def load(
         label: The name or number of a CSV file's label column.
         size: The (height, width) to resample every image to.
         shape: How a flat row of that many values holds an image: (H, W), or in colour (H, W, 3) or (3, H, W).
-            Other rows must be square, or at `size` already.
+            Other rows must be at `size` already, or square if `shape` is. With a `size` of one row, they are signals.
         labelled: If false, labels are optional, and the source may be a single image.
         colour: Give (N, 3, H, W) images, in which a grey one has three equal channels. Otherwise they are
             (N, H, W), and colour is turned to grey.
@@ -47,8 +48,13 @@ def load(
         >>> data.images.shape, data.labels[:3].tolist()
         ((1797, 4, 4), ['0', '1', '2'])
     """
-    size = None if size is None else checked_size(size)
-    request = Request(None if label is None else str(label), size, _shape(shape), labelled, colour)
+    return read(source, Request(None if label is None else str(label), size, shape, labelled, colour))
+
+
+def read(source: str | Path, request: Request) -> Dataset:
+    """Read a source as `load` does."""
+    size = None if request.size is None else checked_size(request.size)
+    request = replace(request, size=size, shape=_shape(request.shape))
     if isinstance(source, str) and source in BUILT_IN:
         data = read_built_in(source, request)
     elif source and os.path.exists(source):  # noqa: PTH110 (Path.exists raises for an overlong name)
@@ -58,7 +64,7 @@ def load(
         raise InputError(
             f"There is no file or folder {str(source)!r}. Give {_FORMS}, or a built-in set: {', '.join(BUILT_IN)}."
         )
-    if labelled:
+    if request.labelled:
         _check_classes(source, data)
     return data
 

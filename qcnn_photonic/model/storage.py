@@ -16,7 +16,7 @@ from .._support.files import write_files
 from ..backends.config import TrainedFor
 from ..errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KEY = "qcnn_photonic"
 _SEEN = "seen"
 

@@ -181,3 +181,35 @@ def test_classes_are_picked_by_name_or_number():
     for classes, message in (([0, 7], "from '0', '1', '2'; got '7'"), ([], "got none"), ("01", "list of classes")):
         with pytest.raises(InputError, match=message):
             data.only(classes)
+
+
+@pytest.mark.parametrize("size", [(8, 8), (12, 12)])
+def test_copies_in_8_bits_or_three_decimals_are_recognised(size):
+    train, test, _ = hold_out(load("digits", size=size), seed=0)
+    seen = fingerprints(train.images)
+    for save in (
+        lambda x: np.rint(x / 16 * 255),
+        lambda x: (x / 16 * 255).astype(np.uint8),
+        lambda x: (x / 16).round(3),
+    ):
+        assert recognised(save(train.images), seen).all()
+        assert not recognised(save(test.images), seen).any()
+
+
+def test_images_that_are_all_much_alike_are_not_taken_for_copies():
+    rng = np.random.default_rng(0)
+    images = rng.random((1, 8, 8)) + rng.normal(0, 0.002, (600, 8, 8))  # They differ as little as an 8-bit copy does.
+    assert recognised(images, fingerprints(images[:500])).tolist() == [True] * 500 + [False] * 100
+
+
+def test_a_data_loader_gives_batches_of_images_and_class_indices():
+    from torch.utils.data import DataLoader
+
+    data = load("digits").only([3, 7, 9])
+    x, y = next(iter(DataLoader(data, batch_size=len(data))))
+    np.testing.assert_array_equal(x, data.batch())
+    assert y.tolist() == [["3", "7", "9"].index(label) for label in data.labels]
+    nines = data.subset(data.labels == "9")
+    assert {index for _, index in nines} == {2}
+    unlabelled = Dataset(np.ones((5, 3, 2, 2), np.float32), None, np.arange(5))
+    assert [batch.shape for batch in DataLoader(unlabelled, batch_size=3)] == [(3, 3, 2, 2), (2, 3, 2, 2)]

@@ -109,6 +109,8 @@ def test_parts_are_never_classes(tmp_path, train, test):
     "folders",
     [
         "a/cats a/dogs b/Cats b/Dogs",
+        "A/cats A/dogs B/cat B/dog",
+        "A/cats A/puppies B/01_Cat_images B/02_puppy_images",
         "a/cats a/dogs a/owls b/cats b/dogs",
         "a/a/cats a/a/dogs b/b/cats b/b/dogs",
         "training_set/cats training_set/dogs contest/cats",
@@ -220,3 +222,49 @@ def test_other_deep_pictures_say_how_to_save_them(tmp_path, name):
     (tmp_path / name).write_bytes(UNREADABLE[name])
     with pytest.raises(InputError, match=r"Save it (as one|with)"):
         load(tmp_path / name, labelled=False)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize(("orientation", "expected"), [(6, [[4, 1], [5, 2], [6, 3]]), (8, [[3, 6], [2, 5], [1, 4]])])
+def test_an_uncompressed_tiff_is_turned_upright(tmp_path, dtype, orientation, expected):
+    path = picture(tmp_path / "a.tif", np.array([[1, 2, 3], [4, 5, 6]], dtype), tiffinfo={274: orientation})
+    assert load(path, labelled=False).images[0].tolist() == expected
+
+
+def png_with_a_transparent_level(path, levels, bits, transparent):
+    """One row of grey levels, or of (red, green, blue) ones. Pillow cannot write most of these depths."""
+    levels = np.array(levels)
+    row = np.packbits(levels.reshape(-1, 1) >> np.arange(bits)[::-1] & 1).tobytes()
+    header = struct.pack(">2I5B", len(levels), 1, bits, 2 * (levels.ndim - 1), 0, 0, 0)
+    chunks = b"IHDR" + header, b"tRNS" + np.array(transparent, ">u2").tobytes(), b"IDAT" + zlib.compress(b"\0" + row)
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in (*chunks, b"IEND"))
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("bits", "levels", "transparent", "expected"),
+    [
+        (2, [0, 1, 2, 1], 1, [0, 255, 170, 255]),
+        (4, [0, 5, 10, 3], 10, [0, 85, 255, 51]),
+        (4, [0, 5, 10, 3], 0, [255, 85, 170, 51]),
+        (8, [0, 5, 10, 3], 5, [0, 255, 10, 3]),
+        (16, [0, 5, 1000, 261], 5, [0, 65535, 1000, 261]),
+        (16, [(5, 6, 7), (5, 5, 5), (900, 900, 900)], (5, 6, 7), [65535, 5, 900]),
+        (8, [(5, 6, 7), (5, 5, 5), (90, 90, 90)], (5, 6, 7), [255, 5, 90]),
+    ],
+)
+def test_a_transparent_level_is_laid_on_white_at_any_depth(tmp_path, bits, levels, transparent, expected):
+    path = png_with_a_transparent_level(tmp_path / "a.png", levels, bits, transparent)
+    assert load(path, labelled=False).images.tolist() == [[expected]]
+
+
+def test_avif_is_read(tmp_path):
+    ramp = np.add.outer(np.arange(16), np.arange(16)).astype(np.uint8) * 8
+    for name, array in (("grey.avif", ramp), ("colour.avif", np.dstack([ramp] * 3))):
+        assert np.abs(load(picture(tmp_path / name, array, quality=100), labelled=False).images[0] - ramp).max() <= 2
+
+
+def test_classes_may_hold_folders_of_their_own(tmp_path):
+    data = load(tree(tmp_path, "cats/batch1", "cats/batch2", "dogs/batch3", "dogs/batch4"))
+    assert data.classes() == ["cats", "dogs"]

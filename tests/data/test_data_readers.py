@@ -187,6 +187,12 @@ TABLES = {
     "id and notes": csv_text(("Id", "fold", "Label", *PIXELS, "Notes"), lambda i, y, x: (i, 1, y, *x, "ok")),
     "lettered": csv_text(("ID", "label", *"abcdefghijklmnop", "by"), lambda i, y, x: (i, y, *x, "me")),
     "sorted by name": csv_text(("label", *sorted(PIXELS)), lambda i, y, x: (y, *x[BY_NAME])),
+    "a list in one cell": csv_text(("image", "label"), lambda i, y, x: (f'"{(x * 1.0).tolist()}"', y)),
+    "spaces in one cell": csv_text(("label", "pixels", "Usage"), lambda i, y, x: (y, " ".join(map(str, x)), "Train")),
+    "commas in one cell": csv_text(("class", "x"), lambda i, y, x: (y, ",".join(map(str, x))), separator=";"),
+    "nested lists": "Scans\n" + csv_text(("", "x", "label"), lambda i, y, x: (i, f'"{X[i].tolist()}"', y)),
+    "as numpy prints": csv_text(("label", "image"), lambda i, y, x: (y, f'"{X[i] * 1.0}"')),
+    "a list as a note": csv_text(("label", *PIXELS, "box"), lambda i, y, x: (y, *x, "0 0 4 4")),
     "x before y": csv_text(("label", *(f"x{i % 4}y{i // 4}" for i in range(16)))),
 }
 
@@ -204,6 +210,7 @@ def test_a_typeset_minus_sign_is_read(tmp_path):
 def test_label_option_takes_a_name_or_a_number(tmp_path):
     assert_is_sample(load(table(tmp_path, csv_text(("Digit", *PIXELS))), label="digit"))
     assert_is_sample(load(table(tmp_path, csv_text(())), label="1"))
+    assert_is_sample(load(table(tmp_path, csv_text((), lambda i, y, x: (" ".join(map(str, x)), y))), label="2"))
 
 
 @pytest.mark.parametrize("header", [PIXELS, range(16), ()])
@@ -227,6 +234,9 @@ def test_table_without_labels(tmp_path, header):
         ("label;a;b;c;d\n1;1,234;6;7;8\n", "row 2 has '1,234'.*decimals or thousands"),
         ("label;a;b;c;d\n1;1.234;6,5;7;8\n", "row 2 has '1.234'.*decimals or thousands"),
         ("label,a,b,c,d\n", "found none"),
+        ("label,image\n1,5 6 7 8 9\n1,5 6 7 8\n", "row 3 has no list of 5 pixels"),
+        ("label,image\n1,5 6 7 8\n1,n/a\n1,5 6 7 8\n", "row 3 has no list of 4 pixels"),
+        ("label,image\n1,[5 6 ... 8]\n", "row 2.* got '...'"),
     ],
 )
 def test_bad_tables_name_the_cause(tmp_path, text, message):
@@ -261,8 +271,12 @@ def line(*cells):
         csv_text() + "\n" + line(" GRAND TOTAL:", *SUMS + 0.4),
         csv_text().replace("\n", "\n" + line("Sum", *SUMS), 1),
         csv_text(("id", "label", *PIXELS), lambda i, y, x: (i, y, *x)) + line("Total", 10, *SUMS),
+        csv_text() + line("Mittelwert", *np.round(SUMS / 6)),
+        csv_text().replace("\n", "\n" + line("合計", *SUMS), 1),
+        csv_text() + line("", *SUMS),
+        csv_text() + line("Moyenne", *SUMS / 6) + line("Écart", *FLAT.std(0)) + line("Plus grand", *FLAT.max(0)),
     ],
-    ids=["last", "rounded", "first", "in the id column"],
+    ids=["last", "rounded", "first", "in the id column", "German mean", "Japanese sum", "unnamed", "several"],
 )
 @pytest.mark.parametrize("labelled", [True, False])
 def test_a_total_is_left_out(tmp_path, text, labelled):
@@ -272,9 +286,9 @@ def test_a_total_is_left_out(tmp_path, text, labelled):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        (line("Summe", *SUMS), "row 8 is the sum of all the other rows"),
-        (line("", *SUMS), "row 8 is the sum of all the other rows"),
-        (line("Average", *SUMS / 6), "row 8 is called 'Average'"),
+        (line(10, *SUMS), "row 8 is the sum or mean of the other rows"),
+        (line(1, *SUMS / 6), "row 8 is the sum or mean of the other rows"),
+        (line("Average", *FLAT[:4].mean(axis=0)), "row 8 is called 'Average'"),
         (line("10 Total", *FLAT[4:].sum(axis=0)) + line("Grand Total", *SUMS), "row 8 is called '10 Total'"),
         (line("Subtotal", *FLAT[0]) * 2, "row 8 is called 'Subtotal'"),
     ],
@@ -282,6 +296,12 @@ def test_a_total_is_left_out(tmp_path, text, labelled):
 def test_other_summary_rows_are_refused(tmp_path, rows, message):
     with pytest.raises(InputError, match=message):
         load(table(tmp_path, csv_text() + rows), labelled=False)
+
+
+def test_a_class_of_one_image_is_no_summary(tmp_path):
+    assert load(table(tmp_path, csv_text() + line("rare", *FLAT.max(axis=0)))).classes()[-1] == "rare"
+    faint = csv_text(row=lambda i, y, x: ("rare" if i == 5 else y, *(1e5 + x)))  # Every row is within 1% of the mean.
+    assert len(load(table(tmp_path, faint))) == 6
 
 
 def test_a_class_may_be_called_average(tmp_path):
@@ -358,3 +378,15 @@ def test_ambiguous_axes_get_a_message_whose_advice_works(tmp_path):
         load(npz(tmp_path, x=RGB.reshape(6, 60), y=Y), shape=(4, 5), colour=True)
     with pytest.raises(InputError, match="1 or 3 channels"):
         load(path, shape=(4, 4, 4))
+
+
+@pytest.mark.parametrize(("shape", "count"), [((1, 200), 256), ((1, 200), 400), ((6, 10), 64), ((3, 2, 8), 49)])
+def test_rows_of_another_length_are_not_folded_into_squares(tmp_path, shape, count):
+    with pytest.raises(InputError, match=rf"{count} pixels, which is not {shape[0]}×.*`shape=\(1, {count}\)`"):
+        load(npz(tmp_path, x=np.ones((6, count)), y=Y), shape=shape, size=shape[-2:])
+
+
+def test_rows_that_are_resampled_to_a_line_are_signals(tmp_path):
+    rows = npz(tmp_path, x=FLAT, y=Y)
+    np.testing.assert_array_equal(load(rows, size=(1, 16)).images[:, 0], FLAT)
+    np.testing.assert_array_equal(load(rows, size=(1, 8)).images[:, 0], FLAT.reshape(6, 8, 2).mean(2))

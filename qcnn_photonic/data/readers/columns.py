@@ -1,21 +1,16 @@
 """Which row of a table is its header, and which columns are the label and the pixels."""
 
+import math
 import re
 from pathlib import Path
 
 from ...errors import InputError, brief
 from ..assemble import Request
-
-NUMBER = re.compile(r"\s*[+\u2212-]?(\d+([.,]\d+)?|\.\d+)([eE][+-]?\d+)?\s*")
+from .delimited import NUMBER, count_numbers
 
 _DIGITS = re.compile("[0-9]+")
 _LABELS = ("label", "class", "target")
 _NOT_PIXELS = re.compile(r"|#|unnamed: \d+|row|sample|((image|img|sample|row)[ _-]?)?(id|index|idx|no\.?|number)")
-
-
-def count_numbers(row: list[str]) -> int:
-    """Count the cells that are numbers."""
-    return sum(NUMBER.fullmatch(cell) is not None for cell in row)
 
 
 def find_header(path: Path, head: list[list[str]], label: str | None) -> tuple[list[str], int]:
@@ -50,6 +45,11 @@ def label_column(path: Path, names: list[str], request: Request) -> int | None:
     """Find the position of the label column, if there is one."""
     wanted = _LABELS if request.label is None else (_plain(request.label),)
     found = [i for i, name in enumerate(names) if _plain(name) in wanted]
+    # A file to predict may lack the model's label column. A number would then name a pixel, so the row must have room.
+    usual = _plain(request.usual_label or "")
+    has_room = sum(map(bool, names)) > math.prod(request.shape or ())
+    if usual and request.label is None and (has_room or not NUMBER.fullmatch(usual)):
+        found = found or [i for i, name in enumerate(names) if _plain(name) == usual]
     if len(found) > 1:
         first, second = (f"column {i + 1} ({names[i]!r})" for i in found[:2])
         raise InputError(f"{path}: both {first} and {second} could hold the labels. Remove one, or pass `label`.")

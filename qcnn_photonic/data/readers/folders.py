@@ -1,6 +1,7 @@
 """A tree of image files, whose folders name the classes and perhaps the training and test parts."""
 
 import os
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -104,13 +105,20 @@ def _check_siblings(folder: Path, routes: set[Route]) -> None:
     for route in routes:
         below = [name for name in route[1:] if name != route[0]]
         if below:
-            inside[route[0]].add(label_text(below[0]).casefold())
+            inside[route[0]].add(label_text(below[0]))
+    stems = {top: set(map(_stem, names)) for top, names in inside.items()}
     for first, names in sorted(inside.items()):
         for second in sorted(inside) if len(names) > 1 else ():
-            shared = sorted(names & inside[second], key=natural_key)
+            shared = sorted((name for name in names if _stem(name) in stems[second]), key=natural_key)
             if first != second and len(shared) >= (1 if part_in(first) else 2):
                 raise InputError(
-                    f"In {folder}, {first!r} and {second!r} both hold {listed(shared)}, so it is unclear "
+                    f"In {folder}, {first!r} and {second!r} both hold {listed(shared)} or the like, so it is unclear "
                     "which folders are the classes, and which images are for testing. Rename the outer ones to "
                     "train and test, give one of them alone, or put each class's images directly in its folder."
                 )
+
+
+def _stem(name: str) -> str:
+    """Drop what varies between two names for one class: "Cats", "cat_images" and "01-cat" all give "cat"."""
+    words = re.sub(r"^\d+[\W_]+|[\W_]+|images|photos|pics", "", name.casefold())
+    return re.sub(r"(ies|ves|e?s|[efy])$", "", words) or name

@@ -3,6 +3,8 @@
 import re
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,6 +26,7 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _SUFFIXES = ".png .jpg .jpeg .jfif .bmp .gif .tif .tiff .webp .pbm .pgm .ppm .pnm .avif .heic .heif"
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _PLANES, _SAMPLE_FORMAT = 258, 262, 284, 339  # TIFF tags
 _WHITE_IS_ZERO, _SEPARATE, _SIGNED = 0, 2, (2,)
+_STRETCHES = {"L;2": 85, "L;4": 17}  # Pillow stretches these levels to 8 bits, but not the transparent one.
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
@@ -42,12 +45,15 @@ def read_picture(path: Path, request: Request, label: str = "") -> Dataset:
         return assemble(str(path), pixels[None], [label], replace(request, shape=pixels.shape), [str(path)])
 
 
-def _open(path: Path) -> "ImageFile":
+@contextmanager
+def _open(path: Path) -> Iterator["ImageFile"]:
+    """Open an image from a file object. Given a path, Pillow maps a rotated TIFF's bytes with the wrong row length."""
     from PIL import Image
 
     if not path.is_file():
         raise InputError(f"{path} is not a regular file. Remove it.")
-    return Image.open(path, formats=_FORMATS)
+    with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+        yield image
 
 
 def _decode(path: Path, request: Request) -> np.ndarray:
@@ -57,12 +63,20 @@ def _decode(path: Path, request: Request) -> np.ndarray:
         check_sides(path, request.size or (image.height, image.width))
         if image.format != "MPO" and getattr(image, "is_animated", False):  # MPO is a camera's JPEG
             raise InputError(f"{path} holds several frames. Save each image as a file of its own.")
+        transparent = _transparent_level(image)
         if image.mode.startswith(("I", "F")) or _tag(image, _SAMPLE_FORMAT) == _SIGNED:
-            return _deep_grey(path, image)[..., None]
-        if _has_deep_channels(image):
-            return _on_a_page(_deep_colour(path, image))
-        plain = image.mode in ("L", "RGB") and not image.has_transparency_data
-        return _on_a_page(np.atleast_3d(_upright(image, None if plain else "RGBA")))
+            levels = _deep_grey(path, image)
+        elif _has_deep_channels(image):
+            levels = _deep_colour(path, image)
+        else:
+            levels = _upright(image, None if image.mode in ("L", "RGB") else "RGBA")
+        return _on_a_page(np.atleast_3d(levels), transparent)
+
+
+def _transparent_level(image: "ImageFile") -> Any:
+    """The grey level or colour that a file marks as transparent, on the scale of its decoded pixels, or None."""
+    level = image.info.get("transparency") if image.mode in ("L", "I", "I;16", "RGB") else None
+    return level and level * _STRETCHES.get(_decoder_arguments(image.tile[0])[0], 1)
 
 
 def _upright(image: "ImageFile", mode: str | None = None) -> np.ndarray:
@@ -72,12 +86,12 @@ def _upright(image: "ImageFile", mode: str | None = None) -> np.ndarray:
     return np.asarray(image if mode is None else image.convert(mode))
 
 
-def _on_a_page(pixels: np.ndarray) -> np.ndarray:
+def _on_a_page(pixels: np.ndarray, transparent: Any) -> np.ndarray:
     """Lay a transparent image on white, or on black if all its ink is white too and would vanish."""
-    white = np.iinfo(pixels.dtype).max
-    if pixels.shape[2] < 4 or pixels[..., 3].min() == white:
+    if transparent is None and (pixels.shape[2] < 4 or pixels[..., 3].min() == np.iinfo(pixels.dtype).max):
         return pixels[..., :3]
-    levels, opacity = pixels[..., :3], pixels[..., 3:] / white
+    levels, white = pixels[..., :3], np.iinfo(pixels.dtype).max
+    opacity = pixels[..., 3:] / white if transparent is None else (levels != transparent).any(2, keepdims=True) * 1.0
     page = 0 if (levels[opacity[..., 0] > 0] == white).all() else white
     return levels * opacity + page * (1 - opacity)
 

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ...errors import InputError
 _SUMMARY = re.compile(
     r"((.+ )?totals?|sub-?totals?|sums?|average|avg|mean|median|min(imum)?|max(imum)?|count|std(ev)?) ?:?", re.I
 )
+_SAMPLE = 1000
 
 
 def summary_word(cells: Iterable[str]) -> str:
@@ -18,28 +20,36 @@ def summary_word(cells: Iterable[str]) -> str:
     return next((cell.strip() for cell in cells if _SUMMARY.fullmatch(cell.strip())), "")
 
 
-def image_rows(pixels: np.ndarray, labels: Sequence[str], words: Sequence[str], origins: Sequence[str]) -> slice:
+def image_rows(pixels: np.ndarray, labels: Sequence[str], words: Sequence[str], origins: Sequence[str]) -> list[int]:
     """Select the rows of an (N, pixels) table that are images, given each row's `summary_word`.
 
-    A first or last row that is called a total and is one is left out. A row with only one of those signs is
-    refused, unless it belongs to a class that has other images.
+    A row is left out if its numbers sum up the others and its name sets it apart, as a label that no other row has
+    does in any language. A row with only one of those signs is refused.
     """
-    ends = [row for row in (len(pixels) - 1, 0) if len(pixels) > 2 and _is_sum_of_the_rest(pixels, row)]
-    rows = next((slice(row) if row else slice(1, None) for row in ends if words[row]), slice(None))
     sizes = Counter(labels)
-    for row in range(len(pixels))[rows]:
-        alone = not labels[row] or sizes[labels[row]] == 1 or words[row].casefold().startswith("sub")
-        if alone and words[row]:
+    alone = [row for row, label in enumerate(labels) if label and sizes[label] == 1]
+    summaries = {
+        *_summaries(pixels, [0], pixels[1:], (np.sum, np.mean)),
+        *_summaries(pixels, [len(pixels) - 1], pixels[:-1], (np.sum, np.mean)),
+    }
+    if alone:  # One such row could be a real image that is the brightest in every pixel.
+        statistics = (np.sum, np.mean, np.median, np.std, *((np.min, np.max) if len(alone) > 1 else ()))
+        summaries |= {*_summaries(pixels, alone, np.delete(pixels, alone, axis=0), statistics)}
+    for row, (label, word) in enumerate(zip(labels, words, strict=True)):
+        if row in summaries and not (word or sizes[label] == 1):
+            raise InputError(f"{origins[row]} is the sum or mean of the other rows, so it seems no image. Remove it.")
+        if row not in summaries and word and (not label or sizes[label] == 1 or word.casefold().startswith("sub")):
             raise InputError(
-                f"{origins[row]} is called {words[row]!r}, so it seems to sum up other rows. "
+                f"{origins[row]} is called {word!r}, so it seems to sum up other rows. "
                 "Remove it, or rename it if it is an image."
             )
-        if alone and row in ends and len(pixels) > 3:
-            raise InputError(f"{origins[row]} is the sum of all the other rows, so it seems to be no image. Remove it.")
-    return rows
+    return [row for row in range(len(pixels)) if row not in summaries]
 
 
-def _is_sum_of_the_rest(pixels: np.ndarray, row: int) -> bool:
-    """Whether a row is the sum of all the others, to within the rounding that a spreadsheet shows."""
-    with np.errstate(all="ignore"):
-        return bool(np.abs(pixels.sum(axis=0) - 2 * pixels[row]).max() < 0.02 * np.abs(pixels[row]).max())
+@np.errstate(all="ignore")
+def _summaries(pixels: np.ndarray, rows: list[int], others: np.ndarray, statistics: Sequence[Any]) -> Iterator[int]:
+    """Yield the `rows` that are ten times as close to a statistic of the `others` as any of those is."""
+    for statistic in statistics if len(others) > 1 else ():
+        values = statistic(others, axis=0)
+        tolerance = np.abs(others[:_SAMPLE] - values).max(axis=1).min() / 10
+        yield from (row for row in rows if np.abs(pixels[row] - values).max() < tolerance)
