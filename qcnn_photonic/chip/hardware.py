@@ -75,6 +75,7 @@ class Hardware(_Section):
         seconds_per_setting: The time that a setting takes before its first shot.
         seconds_per_job: The time that a job takes before its first setting.
         clock_mhz: The rate at which photons are sent. Without it, shots take no time.
+        input_modes: The two modes by which a lab's photons enter its mesh. The default is the circuit's own two.
         noise: Its errors.
 
     Examples:
@@ -90,7 +91,15 @@ class Hardware(_Section):
     seconds_per_setting: float = Field(default=0.0, ge=0, le=86_400)
     seconds_per_job: float = Field(default=0.0, ge=0, le=86_400)
     clock_mhz: float | None = Field(default=None, ge=1e-6, le=1e6)
+    input_modes: tuple[int, ...] | None = Field(default=None, strict=False)
     noise: Noise = Noise()
+
+    @model_validator(mode="after")
+    def _two_inputs_on_the_chip(self) -> Self:
+        given = self.input_modes
+        if given is not None and not len(given) == len({mode for mode in given if 0 <= mode < self.modes}) == 2:
+            raise ValueError(f"'input_modes' must be two different modes from 0 to {self.modes - 1}; got {[*given]}.")
+        return self
 
     @model_validator(mode="after")
     def _one_efficiency_for_each_mode(self) -> Self:
