@@ -17,7 +17,7 @@ FEW_SETTINGS = 32
 """Up to this many settings per image, training goes through the virtual chip."""
 
 _USUAL_BATCH = 128
-_SETTINGS_FOR_A_SCORE = 600_000
+SETTINGS_FOR_A_SCORE = 600_000
 
 
 def choose_chip(
@@ -90,7 +90,7 @@ def score_for_chip(model: QCNNClassifier, data: Dataset, seed: int = 0) -> Score
     """
     lowering = LOWERINGS[resolve(model).lowering]
     if not (lowering.shared or misfit(model)):
-        data = data.sample(max(1, _SETTINGS_FOR_A_SCORE // lowering.settings(model.program)))
+        data = data.sample(max(1, SETTINGS_FOR_A_SCORE // lowering.settings(model.program)))
     model.backend = chip_backend(model, data, seed=seed)
     return score(model, data)
 
