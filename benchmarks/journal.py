@@ -18,7 +18,7 @@ from qcnn_photonic import QCNNClassifier
 from qcnn_photonic.chip.cost import Packing
 from qcnn_photonic.chip.hardware import load_hardware
 from qcnn_photonic.cloud.journal import Journal
-from qcnn_photonic.cloud.records import Results
+from qcnn_photonic.cloud.records import Results, source_figures
 from qcnn_photonic.cloud.shortfall import Purchases
 from qcnn_photonic.counts.readings import cells_of
 from qcnn_photonic.lowerings import LOWERINGS, fitted_circuit
@@ -45,7 +45,7 @@ def main() -> None:
     sweeps = [replace(sweep, samples=np.full(len(sweep), SAMPLES))]
     patterns = np.eye(circuit.modes, dtype=int)[cells_of(circuit).detectors.numpy()].sum(0)
     counts = np.random.default_rng(0).multinomial(SAMPLES, np.full(len(patterns), 1 / len(patterns)), 1000)
-    about = {"platform": "qpu:belenos", "url": "http://127.0.0.1", "modes": circuit.modes, "payload_version": 1}
+    about = {"platform": "qpu:belenos", "url": "http://127.0.0.1", "modes": circuit.modes}
     about |= {"calibration": "{}", "noise": BELENOS.noise.model_dump_json()}
 
     print("| Settings | Jobs | Record | Replay | File | Commits alone |\n|---|---|---|---|---|---|")
@@ -58,12 +58,18 @@ def main() -> None:
                 for name, order in ((str(index), order) for index, order in enumerate(orders)):
                     journal.intend(name, order, **about)
                     journal.mark(name, "pending", was=["uncertain"], job_id=name)
-                    results = Results(np.arange(len(order)), order.shots, patterns, counts[: len(order)])
+                    results = Results(
+                        np.arange(len(order)),
+                        order.shots,
+                        patterns,
+                        counts[: len(order)],
+                        source_figures(BELENOS.noise, len(order)),
+                    )
                     journal.settle(name, "done", results, int(order.shots.sum()), "", None)
             recorded = time.perf_counter()
             readings = Purchases(journal, "key", sweeps).readings(0)
             replayed = time.perf_counter()
-            assert readings.counts.sum() == SAMPLES * len(sweep)
+            assert sum(each.counts.sum() for each in readings) == SAMPLES * len(sweep)
             times = f"{recorded - start:.1f} s | {replayed - recorded:.1f} s"
             size, floor = journal.path.stat().st_size / 1e6, empty_commits(Path(folder, "empty.db"), 3 * len(orders))
             print(f"| {len(sweep):,} | {len(orders):,} | {times} | {size:.0f} MB | {floor:.1f} s |")

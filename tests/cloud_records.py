@@ -18,6 +18,7 @@ FORMS = [
     ("ascella", ("architecture",)),
     ("ascella", ("commands",)),
     ("ascella", ("architecture", "commands", "Transmittance (%)", "Transmission per mode (%)")),
+    ("belenos", ()),
     ("belenos", ("commands",)),
     ("belenos", ("commands", "architecture", "default_mitigations")),
     ("belenos", ("commands", "architecture", "Transmittance (%)", "Transmission per mode (%)")),
@@ -34,6 +35,7 @@ def record(chip, without=()):
     specs = serialize_specs_backward_compatibility(comings) | {
         "available_commands": ["probs", "samples", "sample_count", "entropy"],
         "detector": "threshold",
+        "pcvl_version": "1.3.0",
         "connected_input_modes": list(range(0, modes, 2)),
         "constraints": {
             "min_mode_count": 1,

@@ -20,6 +20,7 @@ def recalibrated(hardware, **noise):
 # The simulator has neither g2 nor a mesh error, and each moves probabilities by about 0.01.
 PURE = recalibrated(load_hardware("ascella"), g2=0.0, mesh_error=0.0, output_efficiencies=None)
 UNEVEN = recalibrated(load_hardware("belenos"), g2=0.0, mesh_error=0.0)
+CUT_OFF = "Max duration reached (300.0 seconds)"
 
 
 def dropped():
@@ -39,7 +40,7 @@ class Cloud(Emulator):
         self.edit = {}
         """By route, a function from the true reply to the one that is sent."""
         self.endings = []
-        """For the next jobs, (status, message, the settings finished)."""
+        """For the next jobs, (status, message, the settings finished). The message CUT_OFF is sent as recorded."""
         self.release = threading.Event()
         """While this is clear, jobs stay in the queue."""
         self.release.set()
@@ -69,6 +70,8 @@ class Cloud(Emulator):
         super().execute(job)
         if self.endings:
             job.status, job.message, finished = self.endings.pop(0)
+            if job.message == CUT_OFF:
+                job.message, job.failure_code = None, CUT_OFF
             del job.rows[finished:]
 
     def sizes(self):

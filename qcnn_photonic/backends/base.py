@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Protocol
 
 import torch
@@ -43,6 +44,11 @@ class Backend(ABC):
     seed: int | None = None
     step: int = 0
     replays: bool = False
+
+    @property
+    def counted_at(self) -> datetime | None:
+        """When the oldest stored counts of the last forward pass were ordered. None if it stores no counts."""
+        return None
 
     @property
     def pure(self) -> bool:

@@ -4,31 +4,35 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .._support import limits
 from .._support.interrupts import reclaim_ctrl_c
-from ..chip.circuit import Sweep
+from ..chip.circuit import Circuit, Sweep
 from ..chip.cost import JOB_SECONDS, Budget, Plan
 from ..chip.hardware import SHIPPED, Hardware, load_hardware
 from ..chip.shots import FEWEST_SAMPLES
-from ..cloud import jobs, timing
-from ..cloud.budgets import cheaper_ways
+from ..cloud import health, jobs, timing
+from ..cloud.budgets import Allowance, budget_left, cheaper_ways, total_budget
 from ..cloud.connection import Connection
 from ..cloud.dispatch import Dispatcher
 from ..cloud.errors import BudgetError, JobError
 from ..cloud.journal import Journal
-from ..cloud.keys import purchase_key, server_name
-from ..cloud.platform import Platform, calibration_warning
+from ..cloud.keys import angle_tolerance, purchase_key, server_name
+from ..cloud.platform import Platform
 from ..cloud.records import RUNNING, Job
 from ..cloud.shortfall import MissingSettings, Purchases, Shortfall
 from ..counts.diagnosis import ChipFit
 from ..counts.readings import Readings
-from ..errors import counted, whole_number
+from ..errors import InputError, counted, whole_number
+from ..simulator import State
 from .chip import ChipBackend
 from .chip_pass import ChipPass, images_of
 from .config import RunConfig
@@ -40,11 +44,12 @@ class CloudBackend(ChipBackend):
 
     Args:
         platform: Its name, such as "qpu:ascella", in any letter case.
-        shot_budget: The most shots that the journal may ever buy.
         samples: The two-photon events per image. Under "probed", for the whole batch.
+        credit_budget: The most credits that the journal may ever spend. This or `shot_budget` is required.
+        shot_budget: The most shots that the journal may ever buy.
         journal: The file that records what was bought. A run that is started again buys only what it lacks.
         lowering: "routed", "probed", "folded" or "adaptive". The default is the model's, and else the chip's.
-        job_budget: The most jobs that the journal may ever buy.
+        job_budget: The most jobs that the journal may ever buy. The default is 10, or any number with `credit_budget`.
         gradient: "shift", "spsa" or "simulator".
         seed: One that the journal has not seen buys fresh samples. None is its first, which is 0 in a new journal.
         token: The default is Perceval's: `PCVL_CLOUD_TOKEN`, or its saved settings.
@@ -52,13 +57,17 @@ class CloudBackend(ChipBackend):
         hardware: A config that fills in what the platform leaves out. The default is the shipped one of that name.
         job_seconds: The account's time limit for one job.
         wait: If false, a call that would have to wait raises `StillRunning`.
+        accept_broken: Whether to use counts that are close to noise, and go on buying. By default they stop the run.
 
     Attributes:
         hardware: The platform as it was last read, with the times learned from the journal's jobs.
         config: The config that fills in for it, or None.
         journal: The open journal, with its `path`, `is_new`, `spent()`, `credits()` and `jobs()`.
         fits: The chip's errors as the last forward pass's counts showed them, as in `Estimate.fits`.
-        approve: If set, it is called with the `Plan` of what a pass must still buy. Raise to stop the pass.
+        jobs_used: The jobs whose counts the last forward pass used, oldest first.
+        samples_from_journal: Whether `with_default_samples` took the sample count from earlier purchases.
+        approve: If set, it is called with the `Plan` of what a pass must still buy, and again if that grows, as
+            after a job was cut off. Raise to stop the pass.
         progress: If set, it is called with the jobs that have ended since this back end was made, the jobs left in
             the current pass, and their seconds on the chip.
 
@@ -70,7 +79,7 @@ class CloudBackend(ChipBackend):
         >>> with Emulator("ascella") as cloud, tempfile.TemporaryDirectory() as folder:
         ...     model.backend = CloudBackend(
         ...         cloud.platform, url=cloud.url, journal=f"{folder}/run.db", lowering="probed", samples=10**5,
-        ...         shot_budget=10**7)
+        ...         credit_budget=5)
         ...     classes = model.estimate(torch.rand(50, 1, 4, 4)).classes
         ...     len(classes), len(model.backend.journal.jobs())
         (50, 1)
@@ -82,11 +91,12 @@ class CloudBackend(ChipBackend):
         self,
         platform: str,
         *,
-        shot_budget: int,
         samples: int,
+        credit_budget: float | None = None,
+        shot_budget: int | None = None,
         journal: str | Path = "qcnn-journal.db",
         lowering: str | None = None,
-        job_budget: int = 10,
+        job_budget: int | None = None,
         gradient: str = "shift",
         seed: int | None = None,
         token: str | None = None,
@@ -94,25 +104,33 @@ class CloudBackend(ChipBackend):
         hardware: str | Path | Hardware | None = None,
         job_seconds: int = JOB_SECONDS,
         wait: bool = True,
+        accept_broken: bool = False,
     ) -> None:
-        self.shot_budget = whole_number("shot_budget", shot_budget, 0, 2**62)
-        self.job_budget = whole_number("job_budget", job_budget, 0, 2**62)
+        if credit_budget is None and shot_budget is None:
+            raise InputError("A platform needs a budget. Give `credit_budget`, or `shot_budget`.")
+        total_budget(credit_budget, job_budget, shot_budget)
+        self.credit_budget, self.job_budget, self.shot_budget = credit_budget, job_budget, shot_budget
         seed = None if seed is None else whole_number("seed", seed, 0, limits.SEED)
         job_seconds = whole_number("job_seconds", job_seconds, 1, 10**7)
-        self.wait = wait
         self.fits: tuple[ChipFit, ...] = ()
+        self.wait, self.accept_broken = wait, accept_broken
+        self.jobs_used: list[Job] = []
         self.approve: Callable[[Plan], None] | None = None
         self.progress: Callable[[int, int, float], None] | None = None
         self._jobs_ended = 0
         self._last_pass: ChipPass | None = None
+        self._anchored_step: int | None = None
+        self._keeps_samples = self.samples_from_journal = False
         self._connection = Connection(platform, token, url)
         if hardware is None and (chip := self._connection.platform.rpartition(":")[2]) in SHIPPED:
             hardware = chip
         self.config = None if hardware is None else load_hardware(hardware)
-        self._published = Platform(self._connection, self.config).hardware
+        self._platform = Platform(self._connection, self.config)
+        self._published = self._platform.hardware
         super().__init__(self._published, lowering, whole_number("samples", samples, 1, limits.SAMPLES), gradient)
         self.job_seconds = job_seconds
         self.journal = Journal(journal)
+        self._allowance = Allowance(self.journal)
         self._learn_times()
         first = self.journal.first_seed(seed or 0)
         self.seed = first if seed is None else seed
@@ -138,6 +156,30 @@ class CloudBackend(ChipBackend):
         """The configuration without the day's calibration, which must not change what a repeated run asks for."""
         return replace(self.run_config, hardware=self.config or self.hardware)
 
+    @property
+    def counted_at(self) -> datetime | None:
+        return datetime.fromisoformat(self.jobs_used[0].sent) if self.jobs_used else None
+
+    def with_default_samples(self, state: State, candidates: Sequence[int]) -> Self:
+        """A back end like this one, with the sample count for a run that names none.
+
+        That is the default count at which the journal first bought from this model's circuit, since a higher one would
+        top up every setting. Before any such purchase, it is the first of `candidates` that tops up none.
+        """
+        samples = self.journal.recall(*self._samples_note(state))
+        if not (kept := samples is not None) and not self.journal.is_new:
+            sweeps = ((count, self.with_samples(count).prepare(state).sweeps()) for count in candidates)
+            samples = next((count for count, own in sweeps if not self._purchases(own, 0).tops_up), None)
+        other = self.with_samples(samples or candidates[0])
+        other._keeps_samples, other.samples_from_journal = True, kept or other.samples != candidates[0]
+        return other
+
+    def _samples_note(self, state: State) -> tuple[str, np.ndarray]:
+        """The topic and the angles that a default sample count is noted under. Other angles run on the host."""
+        circuit = self._fit(state).circuit
+        on_chip = np.isin(state.program.angle_names, circuit.parameters)
+        return f"samples {self._key(circuit, 0)}", _values(state.angles)[on_chip]
+
     def identity(self) -> str:
         """A platform's identity leaves out the day's calibration, which is no reason to buy again."""
         where = f"{server_name(self._connection.url)} {self._connection.platform}"
@@ -145,26 +187,33 @@ class CloudBackend(ChipBackend):
 
     def anchor(self, run: str, tensors: Sequence[Tensor]) -> None:
         """Record a training run's `tensors` before this step. In a repeat of the run, put the recorded ones back."""
-        values = torch.cat([tensor.detach().cpu().double().flatten() for tensor in tensors]).numpy()
-        recorded = torch.tensor(self.journal.retrace(run, self.step, values))
+        self._anchored_step = self.step
+        recorded = torch.tensor(self.journal.retrace(run, self.step, _values(tensors)))
         for tensor, own in zip(tensors, recorded.split([tensor.numel() for tensor in tensors]), strict=True):
             tensor.detach().copy_(own.view_as(tensor))
 
+    def note_trained(self, model: torch.nn.Module) -> None:
+        """Record that `model` is the result of paid training, for `has_trained`."""
+        self.journal.note("trained", _values(list(model.parameters())), 1)
+
+    def has_trained(self, model: torch.nn.Module) -> bool:
+        """Whether `model` is the result of training that this journal has paid for."""
+        return self.journal.recall("trained", _values(list(model.parameters()))) is not None
+
     def calibration_warning(self) -> str | None:
         """A sentence for the user if the platform's figures, as last read, are far worse than its config's."""
-        return calibration_warning(self.hardware, self.config)
+        return self._platform.warning()
 
     def check_budgets(self, plan: Plan, training: bool) -> None:
         """Raise `BudgetError` unless `plan` fits in what the journal has left. It says what would."""
-        shots, count = self.journal.spent()
-        left = Budget(self.job_budget - count, self.shot_budget - shots)
+        total = total_budget(self.credit_budget, self.job_budget, self.shot_budget)
+        left = budget_left(total, self.journal)
         if not plan.jobs or left.covers(plan):
             return
         advice = "" if self._last_pass is None else self._advice(self._last_pass, left, training)
         raise BudgetError(
-            f"This needs {counted(plan.jobs, 'job')} and {counted(plan.shots, 'shot')}, for "
-            f"{counted(plan.settings, 'setting')}. The job budget is {self.job_budget:,} with {count:,} spent, and "
-            f"the shot budget is {self.shot_budget:,} with {shots:,} spent, so it was not sent. "
+            f"This needs {counted(plan.jobs, 'job')}, {plan.credits:,.1f} credits and {counted(plan.shots, 'shot')}, "
+            f"for {counted(plan.settings, 'setting')}. The budgets of {total} have {left} left, so it was not sent. "
             f"{advice}To spend more, raise a budget."
         )
 
@@ -188,15 +237,26 @@ class CloudBackend(ChipBackend):
         self.run_config = replace(self.run_config, hardware=hardware)
 
     def _refresh(self) -> Platform:
-        platform = Platform(self._connection, self.config)
+        platform = self._platform = Platform(self._connection, self.config)
         self._published = platform.hardware
         self._learn_times()
         platform.hardware = self.hardware
         return platform
 
+    def _key(self, circuit: Circuit, draw: int) -> str:
+        return purchase_key(self._connection.url, self._connection.platform, self.seed, draw, circuit)
+
+    def _found_broken(self, circuit: Circuit, draw: int) -> bool:
+        """Check the counts that have arrived for this circuit, and say whether they must stop the run."""
+        broken = health.check_new_jobs(self.journal, self._key(circuit, draw), circuit, self.hardware)
+        return broken and not self.accept_broken
+
     def _purchases(self, sweeps: Sequence[Sweep], draw: int) -> Purchases:
-        key = purchase_key(self._connection.url, self._connection.platform, self.seed, draw, sweeps[0].circuit)
-        return Purchases(self.journal, key, sweeps)
+        circuit = sweeps[0].circuit
+        self._found_broken(circuit, draw)  # The verdicts go into the journal, where `Purchases` finds them.
+        most_samples = max(int(np.asarray(sweep.samples).max()) for sweep in sweeps)
+        tolerance = angle_tolerance(self.hardware.noise.mesh_error, most_samples)
+        return Purchases(self.journal, self._key(circuit, draw), sweeps, tolerance, self.accept_broken)
 
     def _price(self, to_buy: Sequence[MissingSettings], images: int = 0) -> Plan:
         sweeps = [Sweep(circuit, order.angles, None, order.samples, together) for circuit, order, together in to_buy]
@@ -208,7 +268,8 @@ class CloudBackend(ChipBackend):
         if shortfall.to_buy and (unsure := self.journal.jobs("uncertain")):
             raise jobs.uncertain(self.journal, unsure[0].name)
         if shortfall.stopped:
-            raise jobs.stopped(self.journal, self.journal.job(min(shortfall.stopped)))
+            job = self.journal.job(min(shortfall.stopped))
+            raise (jobs.broken if job.broken and not self.accept_broken else jobs.stopped)(self.journal, job)
         return shortfall
 
     def _forward(self, chip_pass: ChipPass) -> PassResults:
@@ -216,18 +277,25 @@ class CloudBackend(ChipBackend):
         self.fits = found.fits
         return found
 
+    def _passes(self, state: State, gradient: bool) -> Iterator[ChipPass]:
+        # In a loop of the user's own, the angles tell which step this is, so a loop that is run again is replayed.
+        if gradient and self.step != self._anchored_step:
+            topic = f"step {self._key(self._fit(state).circuit, 0)}"
+            self.seek(self.journal.note(topic, _values(state.angles), self.step))
+        return super()._passes(state, gradient)
+
     def _admit(self, chip_pass: ChipPass) -> None:
-        self._last_pass = chip_pass
-        passes = [sweeps for sweeps in (chip_pass.sweeps(), chip_pass.sweeps(shifted=True)) if sweeps]
-        if not any(self._purchases(sweeps, chip_pass.draw).must_buy for sweeps in passes):
-            return
-        with self._spending():
-            self._collect_pending()
-            platform = self._refresh()
-            to_buy = [
-                part for sweeps in passes for part in self._shortfall(self._purchases(sweeps, chip_pass.draw)).to_buy
-            ]
-        if not to_buy:
+        self._last_pass, self._allowance = chip_pass, Allowance(self.journal)
+        if any(self._purchases(sweeps, chip_pass.draw).must_buy for sweeps in _both_ways(chip_pass)):
+            with self._spending():
+                self._authorize(chip_pass)
+
+    def _authorize(self, chip_pass: ChipPass) -> None:
+        """Quote all that a pass and its backward pass still lack. No job is sent beyond such a quote."""
+        self._collect_pending()
+        platform, passes = self._refresh(), _both_ways(chip_pass)
+        shortfalls = [self._shortfall(self._purchases(sweeps, chip_pass.draw)) for sweeps in passes]
+        if not (to_buy := [part for shortfall in shortfalls for part in shortfall.to_buy]):
             return
         # A run that is under way waits for a calibration to end. A new one would be quoted from stale figures.
         if not (platform.calibrating and self._jobs_ended):
@@ -238,15 +306,19 @@ class CloudBackend(ChipBackend):
         plan = self._price(to_buy, round(chip_pass.images * sum(len(part.order) for part in to_buy) / wanted))
         if self.approve is not None:
             self.approve(plan)
-        elif not self._jobs_ended and (warning := self.calibration_warning()):
-            warnings.warn(warning, stacklevel=2)
+        elif not self._jobs_ended:
+            for warning in filter(None, (self.calibration_warning(), self.journal.warning())):
+                warnings.warn(warning, stacklevel=2)
         self.check_budgets(plan, chip_pass.trains)
+        self._allowance.grant(plan)
+        if self._keeps_samples:
+            self.journal.note(*self._samples_note(chip_pass.lowered.state), self.samples or 0)
 
     def _collect_pending(self) -> None:
         """Look once at each job that an earlier run left here, since until then it counts in full."""
         for job in filter(self._is_here, self.journal.jobs(*RUNNING)):
             with suppress(JobError):  # It is raised again for a run that needs this job.
-                jobs.collect(self.journal, self._connection, job.name, self.job_seconds)
+                jobs.collect(self.journal, self._connection, job.name)
 
     def _is_here(self, job: Job) -> bool:
         here = self._connection
@@ -259,8 +331,10 @@ class CloudBackend(ChipBackend):
             with self._spending():
                 # A later round buys the rest of a job that was cut off, or packs the rest by what was learned.
                 while shortfall := self._shortfall(purchases := self._purchases(sweeps, draw)):
-                    self._buy(shortfall)
-        return [purchases.readings(self.hardware.noise.mesh_error)]
+                    self._buy(chip_pass, shortfall)
+        if not shifted:
+            self.jobs_used = purchases.jobs
+        return purchases.readings(self.hardware.noise.mesh_error)
 
     @contextmanager
     def _spending(self) -> Iterator[None]:
@@ -271,14 +345,18 @@ class CloudBackend(ChipBackend):
             except KeyboardInterrupt:
                 raise KeyboardInterrupt(f"Interrupted. {jobs.left_running(self.journal)}") from None
 
-    def _buy(self, shortfall: Shortfall) -> None:
+    def _buy(self, chip_pass: ChipPass, shortfall: Shortfall) -> None:
+        """Run one round of jobs. If it would cost more than was agreed, only quote again, and leave it to the next."""
         if shortfall.to_buy:
-            self.check_budgets(self._price(shortfall.to_buy), training=False)
+            if not self._allowance.covers(plan := self._price(shortfall.to_buy)):
+                return self._authorize(chip_pass)
+            self.check_budgets(plan, training=False)
         orders = [
             (part.circuit, job) for part in shortfall.to_buy for job in part.jobs(self._pricing(part.circuit).packing)
         ]
+        found_broken = partial(self._found_broken, chip_pass.circuit, chip_pass.draw)
         dispatcher = Dispatcher(
-            self.journal, self._connection, self._refresh, self.hardware, self.job_seconds, self.wait, self._report
+            self.journal, self._connection, self._refresh, self.hardware, found_broken, self.wait, self._report
         )
         dispatcher.run(orders, shortfall.running)
         self._learn_times()
@@ -287,3 +365,12 @@ class CloudBackend(ChipBackend):
         self._jobs_ended += ended
         if self.progress is not None:
             self.progress(self._jobs_ended, jobs_left, seconds_left)
+
+
+def _values(tensors: Sequence[Tensor]) -> np.ndarray:
+    return torch.cat([tensor.detach().cpu().double().flatten() for tensor in tensors]).numpy()
+
+
+def _both_ways(chip_pass: ChipPass) -> list[list[Sweep]]:
+    """The sweeps of the forward pass, and those of the backward pass if it has any."""
+    return [sweeps for sweeps in (chip_pass.sweeps(), chip_pass.sweeps(shifted=True)) if sweeps]

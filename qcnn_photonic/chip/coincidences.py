@@ -145,9 +145,7 @@ class _WithNumpy(torch.autograd.Function):
         return torch.from_numpy(ctx.formula.backward(*arrays)), None
 
 
-def pair_chances(
-    a: np.ndarray, b: np.ndarray, hardware: Hardware, rng: np.random.Generator, balanced: bool = False
-) -> np.ndarray:
+def pair_chances(a: np.ndarray, b: np.ndarray, hardware: Hardware, rng: np.random.Generator) -> np.ndarray:
     """Return the chance that a shot is each coincidence, with all of the chip's errors.
 
     Args:
@@ -155,7 +153,6 @@ def pair_chances(
         b: The second photon's column.
         hardware: The chip.
         rng: Draws the mesh error.
-        balanced: Whether a server evens out the outputs. The number of events stays that of the uneven chip.
 
     Returns:
         (settings, modes, modes), upper triangular. The diagonal is zero for threshold detectors.
@@ -167,9 +164,7 @@ def pair_chances(
     rates = coincidences(columns, noise, bunched).clamp(min=0).numpy()
     even[:, *np.triu_indices(modes, not bunched)] = rates * noise.transmittance / (2 - noise.transmittance)
     uneven = even * np.outer(*[hardware.noise.efficiencies(modes)] * 2)
-    shape = even if balanced else uneven
-    total = uneven.sum((1, 2), keepdims=True).clip(max=1)
-    return shape * total / shape.sum((1, 2), keepdims=True).clip(min=1e-300)
+    return uneven / uneven.sum((1, 2), keepdims=True).clip(min=1)
 
 
 def push(components: Iterable[Component], amplitudes: np.ndarray, values: Mapping[str, Any]) -> np.ndarray:

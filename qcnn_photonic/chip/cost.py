@@ -18,6 +18,9 @@ from .shots import check_samples, shots_needed
 JOB_SECONDS = 300
 """The time limit for one job on Quandela's free plan."""
 
+FREE_CREDITS = 200
+"""The credits per month on that plan."""
+
 _USABLE = 0.925  # Of a job's time. The rest is for a slow day, since a job that overruns is cut off.
 _VALUES_PER_JOB = 15_000  # Perceval's time to encode a job grows with the square of this.
 _VALUES_BESIDE_ANGLES = 4
@@ -97,16 +100,23 @@ class Budget:
     """What is left to spend.
 
     Attributes:
-        jobs: The jobs.
-        shots: The shots. By default there is no limit.
+        jobs: The jobs. By default there is no limit, as for the others.
+        shots: The shots.
+        credits: The credits, by the unofficial rule of `Plan.credits`.
     """
 
-    jobs: int
+    jobs: float = math.inf
     shots: float = math.inf
+    credits: float = math.inf
 
     def covers(self, plan: Plan) -> bool:
         """Whether `plan` fits."""
-        return plan.jobs <= self.jobs and plan.shots <= self.shots
+        return plan.jobs <= self.jobs and plan.shots <= self.shots and plan.credits <= self.credits + 1e-9
+
+    def __str__(self) -> str:
+        limits = [f"{self.credits:,.1f} credits"] if self.credits < math.inf else []
+        limits += [counted(int(n), unit) for n, unit in ((self.jobs, "job"), (self.shots, "shot")) if n < math.inf]
+        return " and ".join(limits) or "no limit"
 
     def largest(self, cost: Callable[[int], Plan], most: int) -> int:
         """The largest count up to `most` whose `cost` fits, or 0. Small counts, which are quick to price, go first."""

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -25,6 +25,14 @@ def _open(path: Path) -> "Journal":
     return Journal(path, create=False)
 
 
+def _cell(job: dict[str, Any], column: str) -> object:
+    if column == "state" and job["broken"]:
+        return f"{job[column]}, broken"
+    if job[column] is None:
+        return ""
+    return f"{job[column]:.2f}" if column == "mesh_error" else job[column]
+
+
 def list_jobs(journal: JournalPath = JOURNAL) -> Report:
     """Show every job as it was last seen, and what they cost."""
     opened = _open(journal)
@@ -34,12 +42,12 @@ def list_jobs(journal: JournalPath = JOURNAL) -> Report:
     ]
     (shots, count), credits = opened.spent(), opened.credits()
     spent = f"{counted(shots, 'shot')} in {counted(count, 'job')}"
-    columns = ["name", "job_id", "state", "platform", "settings", "shots", "duration", "sent", "message"]
+    columns = ["name", "job_id", "state", "platform", "settings", "shots", "duration", "mesh_error", "sent", "message"]
     return Report(
         {"jobs": jobs, "shots_spent": shots, "jobs_spent": count, "credits_spent": credits},
         [f"Spent or pending: {spent}, or {credits:,.1f} credits (unofficial)."],
         columns,
-        [["" if job[column] is None else job[column] for column in columns] for job in jobs],
+        [[_cell(job, column) for column in columns] for job in jobs],
     )
 
 
@@ -75,11 +83,13 @@ def adopt(
 
 
 def discard(name: Name, journal: JournalPath = JOURNAL) -> Report:
-    """Let the unfinished settings of an uncertain, failed or canceled job be bought again."""
+    """Let the unfinished settings of an uncertain, failed or canceled job be bought again, or all of a broken one's."""
     from ..cloud import jobs
 
-    jobs.discard(_open(journal), name)
-    return Report({"discarded": name}, [f"Discarded {name}. The next run buys the settings that it did not finish."])
+    opened = _open(journal)
+    jobs.discard(opened, name)
+    settings = "its settings again" if opened.job(name).broken else "the settings that it did not finish"
+    return Report({"discarded": name}, [f"Discarded {name}. The next run buys {settings}."])
 
 
 def export(
@@ -97,7 +107,7 @@ def export(
         rows = ([json.dumps(v) if isinstance(v, dict) else v for v in setting.values()] for setting in settings)
         content = csv_bytes(list(settings[0]) if settings else [], rows)
     else:
-        content = json.dumps({"format_version": 2, "settings": settings}).encode()
+        content = json.dumps({"format_version": 3, "settings": settings}).encode()
     write_files({out: content})
     return Report(
         {"file": str(out), "settings": len(settings)}, [f"Wrote {counted(len(settings), 'setting')} to {out}."]

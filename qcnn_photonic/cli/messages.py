@@ -1,16 +1,21 @@
 """Sentences that several commands print."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import counted
 
 if TYPE_CHECKING:
-    from ..backends import Backend, ChipFit
+    from ..backends import Backend, ChipFit, CloudBackend
     from ..model import QCNNClassifier
     from ..workflows import Outlook, Score, Selection
 
+CONTINUES = (
+    "This continues from the result of a run that this journal has paid for, so it buys further steps and repeats "
+    "none. To repeat that run, give the model that it started from."
+)
 NO_RECORD = "does not record its training images (no version-1 model does, nor one trained without `fit`)"
 
 
@@ -96,10 +101,27 @@ def outlook(found: "Outlook", lowering: str) -> str:
     )
 
 
-def journal(path: Path, shots: int, jobs: int) -> str:
+def journal(path: Path, shots: int, jobs: int, credits: float) -> str:
     if jobs:
-        return f"The journal {path} has bought {counted(shots, 'shot')} in {counted(jobs, 'job')}."
+        bought = f"{counted(shots, 'shot')} in {counted(jobs, 'job')}"
+        return f"The journal {path} has bought {bought}, for {credits:,.1f} credits."
     return f"The journal {path} is new: its budgets start from zero, and it knows nothing that another has bought."
+
+
+def spending(backend: "CloudBackend") -> str:
+    return journal(backend.journal.path, *backend.journal.spent(), backend.journal.credits())
+
+
+def counts(backend: "CloudBackend") -> list[str]:
+    """What a reader of a platform's result should know about its counts: their age, and any from a broken chip."""
+    if backend.counted_at is None:
+        return []
+    hours = (datetime.now(UTC) - backend.counted_at) // timedelta(hours=1)
+    age = "under an hour" if hours < 1 else counted(hours, "hour") if hours < 48 else counted(hours // 24, "day")
+    lines = [f"The oldest counts were ordered {age} ago, on {backend.counted_at:%Y-%m-%d at %H:%M} UTC."]
+    if broken := sum(bool(job.broken) for job in backend.jobs_used):
+        lines.append(f"Warning: this uses the counts of {counted(broken, 'job')} from a broken chip, as was asked.")
+    return lines
 
 
 def trained_for(model: "QCNNClassifier") -> dict[str, str] | None:

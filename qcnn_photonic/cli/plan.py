@@ -39,6 +39,8 @@ def plan(
     from .. import workflows
     from ..backends import resolve
     from ..backends.config import CHIP_GRADIENTS
+    from ..cloud.budgets import budget_left, total_budget
+    from ..cloud.journal import Journal
     from ..workflows.chips import local_chip
     from ..workflows.outlook import default_samples
 
@@ -48,19 +50,22 @@ def plan(
     selection = None if source is None else reading.to_classify(source, model)
     if source is None:
         reading.refuse("DATA")
-    shots, jobs = _spent(place.journal)
-    shot_budget = math.inf if place.shot_budget is None else place.shot_budget
-    budget = workflows.Budget(max(0, place.job_budget - jobs), max(0, shot_budget - shots))
-    warning = None
+    total, warnings = total_budget(*place.budgets), []
+    automatic = place.samples is None and gradient is None
     with TemporaryDirectory() as folder:
+        # A plan starts no journal, but it reads one that exists.
+        journal = Journal(place.journal if place.journal.exists() else Path(folder, "unused.db"))
+        budget, (shots, jobs), credits = budget_left(total, journal), journal.spent(), journal.credits()
         if place.platform is None:
             config = resolve(model, place.hardware, place.lowering, place.samples, gradient)
             backend = local_chip(replace(config, samples=config.samples or default_samples(model, None, config)), 0)
             backend.job_seconds = place.job_seconds
-        else:  # A plan starts no journal, but it learns from the times of one that has jobs.
-            journal = place.journal if jobs else Path(folder, "unused.db")
-            backend = cloud = replace(place, journal=journal).connect(model, None, gradient)
-            config, warning = cloud.usual_config, cloud.calibration_warning()
+        else:
+            images = selection.data.sample(limit) if selection is not None and automatic and jobs else None
+            reader = replace(place, journal=journal.path if jobs else Path(folder, "unused.db"))
+            backend = cloud = reader.connect(model, images, gradient)
+            config, automatic = cloud.usual_config, automatic and not cloud.samples_from_journal
+            warnings = [warning for warning in (cloud.calibration_warning(), journal.warning()) if warning]
         model.backend = backend
         quote = workflows.quote(
             model,
@@ -68,40 +73,35 @@ def plan(
             budget,
             limit,
             gradient=gradient is not None,
-            samples_for=config.hardware if place.samples is None and gradient is None else None,
+            samples_for=config.hardware if automatic else None,
         )
 
     lines = _describe(quote, model, selection, budget, trains=gradient is not None)
     if selection is None and gradient is None and place.samples is None:
         lines.append("Give DATA, and the samples are chosen for its images.")
-    lines.append(messages.journal(place.journal.resolve(), shots, jobs))
+    lines.append(messages.journal(place.journal.resolve(), shots, jobs, credits))
     return Report(
         {"expected_agreement": None, "expected_accuracy": None}
         | quote.as_dict()
         | {
             "hardware": backend.hardware.name,
             "sample_count": quote.samples,
-            "job_budget": place.job_budget,
+            "job_budget": None if total.jobs == math.inf else total.jobs,
+            "credit_budget": place.credit_budget,
+            "credits_spent": credits,
             "jobs_spent": jobs,
             "journal": str(place.journal.resolve()),
             "journal_is_new": not jobs,
-            "warning": warning,
+            "warning": " ".join(warnings) or None,
         },
-        [*lines, *([f"Warning: {warning}"] if warning else [])],
+        [*lines, *(f"Warning: {warning}" for warning in warnings)],
     )
-
-
-def _spent(journal: Path) -> tuple[int, int]:
-    if not journal.exists():
-        return 0, 0
-    from ..cloud.journal import Journal
-
-    return Journal(journal, create=False).spent()
 
 
 def _describe(
     quote: "Quote", model: "QCNNClassifier", selection: "Selection | None", budget: "Budget", trains: bool
 ) -> list[str]:
+    from ..chip.cost import FREE_CREDITS
     from ..lowerings import LOWERINGS
 
     backend, count = model.backend, quote.plan.images
@@ -115,6 +115,11 @@ def _describe(
     else:
         lines += [messages.outlook(quote.outlook, backend.lowering), *messages.caveats(selection)]
     lines.append(_affordable(quote, budget, None if selection is None else len(selection.data)))
+    if budget.credits == math.inf and quote.plan.credits > FREE_CREDITS:
+        lines.append(
+            f"It does not fit the free plan's {FREE_CREDITS} credits per month. --credit-budget {FREE_CREDITS} shows "
+            "what would."
+        )
     if not quote.fits_budget and LOWERINGS[backend.lowering].settings(model.program) > 2:
         lines.append("A model trained with --preset belenos or --preset ascella takes 2 settings per image.")
     return lines
@@ -128,8 +133,9 @@ def _affordable(quote: "Quote", budget: "Budget", available: int | None) -> str:
         bought = "every image"
     else:
         bought = counted(count, "image") + (f" (--limit {count})" if count else "")
-    shots = "" if budget.shots == math.inf else f" and {counted(int(budget.shots), 'shot')}"
+    limits = {"credit": budget.credits, "job": budget.jobs, "shot": budget.shots}
+    kinds = " and ".join(kind for kind, limit in limits.items() if limit < math.inf)
     return (
-        f"It {'fits' if quote.fits_budget else 'does not fit'} the budget. "
-        f"The {counted(budget.jobs, 'job')}{shots} left in it would buy {bought}."
+        f"It {'fits' if quote.fits_budget else 'does not fit'} the {kinds} budget. "
+        f"The {budget} left in it would buy {bought}."
     )

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ..errors import InputError, counted
@@ -23,33 +23,54 @@ class Purchase:
     outlook: "Callable[[], Outlook] | None" = None
     cost_from: "Callable[[int], Plan] | None" = None
     """In training, the cost of the steps from a given one on."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences for the first quote."""
     _whole_run: "Plan | None" = None
+    _jobs_before: int = 0
     _shown: tuple[int, int] | None = None
 
     def attach(self) -> None:
+        from ..cloud.budgets import Allowance
+
+        self._allowance, self._quoted = Allowance(self.backend.journal), False
         self.backend.approve, self.backend.progress = self._approve, self._report
 
     def _approve(self, plan: "Plan") -> None:
+        """Quote and ask, unless the last quote still covers `plan`."""
+        if self._allowance.covers(plan):
+            return
         backend = self.backend
-        backend.approve = None
         if self.cost_from is not None:
             plan = self._whole_run = plan + self.cost_from(backend.step + 1)
+        if self._quoted:
+            say("The rest costs more than was quoted, since a job was cut off or the chip has changed.")
         say(f"To buy from {backend.hardware.name}: {plan}.")
-        say(messages.journal(backend.journal.path, *backend.journal.spent()))
-        if warning := backend.calibration_warning():
-            say(f"Warning: {warning}")
-        if self.outlook is not None:
-            say(messages.outlook(self.outlook(), backend.lowering))
+        say(messages.spending(backend))
+        if not self._quoted:
+            self._introduce()
         backend.check_budgets(plan, training=self.cost_from is not None)
         if not self.yes:
             say("Spend this? Type y or n.")
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-                raise InputError("Nothing was sent. To spend, answer y, or pass --yes.")
+                raise InputError(f"Nothing {'more ' * self._quoted}was sent. To spend, answer y, or pass --yes.")
+        self._allowance.grant(plan)
+        self._quoted, self._jobs_before = True, self._shown[0] if self._shown else 0
+
+    def _introduce(self) -> None:
+        backend = self.backend
+        for warning in filter(None, (backend.calibration_warning(), backend.journal.warning())):
+            say(f"Warning: {warning}")
+        if self.outlook is not None:
+            say(messages.outlook(self.outlook(), backend.lowering))
+        if backend.samples_from_journal:
+            say("That is the sample count that the journal holds for this model. A higher --samples tops it up.")
+        for note in self.notes:
+            say(note)
 
     def _report(self, done: int, left: int, seconds: float) -> None:
         """Show the progress of the whole run. The back end knows only of its current pass, and training has many."""
-        if self._whole_run is not None and self._whole_run.jobs - done > left:
-            left = self._whole_run.jobs - done
+        if self._whole_run is not None and self._jobs_before + self._whole_run.jobs - done > left:
+            left = self._jobs_before + self._whole_run.jobs - done
             seconds = self._whole_run.seconds * left / self._whole_run.jobs
         if self._shown != (done, left):
             self._shown = done, left

@@ -42,7 +42,7 @@ def evaluate(
 
     notes = messages.caveats(selection)
     fits = () if cloud is None else cloud.fits
-    notes += messages.fitted(fits)
+    notes += messages.fitted(fits) + ([] if cloud is None else messages.counts(cloud))
     trained_for = model.trained_for
     misfit = workflows.misfit(model, target.hardware) if target.names_chip and backend.hardware is None else None
     if misfit:
@@ -66,6 +66,7 @@ def evaluate(
             "url": target.url,
             "samples": backend.samples,
             "fits": [fit.as_dict() for fit in fits],
+            "counted_at": backend.counted_at and backend.counted_at.isoformat(),
             "trained_for": messages.trained_for(model),
             "notes": notes,
         },

@@ -38,7 +38,7 @@ def submit(
 ) -> Report:
     """Classify images on Quandela Cloud, and compare the chip with the simulator. Shows the cost and asks first.
 
-    Needs --platform and --shot-budget, and a token in PCVL_CLOUD_TOKEN. Giving the same command again
+    Needs --platform and --credit-budget, and a token in PCVL_CLOUD_TOKEN. Giving the same command again
     collects its jobs, and buys nothing twice.
     """
     import torch
@@ -46,7 +46,7 @@ def submit(
     from ..workflows import compare
 
     if target.server is None:
-        raise InputError("submit needs --platform NAME, such as qpu:belenos, and --shot-budget N.")
+        raise InputError("submit needs --platform NAME, such as qpu:belenos, and --credit-budget N.")
     if figure is not None and figure.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"--figure must end in .png, .pdf or .svg; got {figure}.")
     outputs = [file for file in (out, figure) if file is not None]
@@ -66,20 +66,21 @@ def submit(
         files[figure] = found.figure(backend.title, figure.suffix[1:].lower())
     write_files(files)
     shots, jobs = backend.journal.spent()
-    notes = messages.caveats(selection)
+    notes = messages.caveats(selection) + messages.counts(backend)
     shown = records if out is None else records[:_ROWS_BESIDE_FILE]
     return Report(
         {"status": "done", "platform": target.platform, "url": target.url}
         | found.as_dict()
         | selection.as_dict()
         | {"samples": backend.samples, "plan": plan.as_dict(), "journal": str(backend.journal.path)}
-        | {"shots_spent": shots, "jobs_spent": jobs, "notes": notes, "predictions": records},
+        | {"shots_spent": shots, "jobs_spent": jobs, "credits_spent": backend.journal.credits()}
+        | {"counted_at": backend.counted_at and backend.counted_at.isoformat(), "notes": notes, "predictions": records},
         [
             f"Classified {messages.images(selection)}, on {messages.place(backend, target.server)}.",
             *_findings(found),
             *notes,
             "flip_chance is the chance that the chip's errors and shot noise have changed a class.",
-            messages.journal(backend.journal.path, shots, jobs),
+            messages.spending(backend),
             *([] if out is None else [f"Wrote {counted(len(records), 'row')} to {out}."]),
             *([] if figure is None else [f"Wrote {figure}."]),
         ],
@@ -119,12 +120,10 @@ def _findings(found: "Comparison") -> list[str]:
 def emulate(
     hardware: Annotated[str, typer.Option(metavar="NAME", help="ideal, ascella, belenos, or a TOML file.")] = "ascella",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8765,
-    payload_version: Annotated[
-        int | None, typer.Option(min=1, max=2, help="By default the chip's own: Ascella speaks 2, and Belenos 1.")
-    ] = None,
-    balanced: Annotated[
-        bool, typer.Option("--balanced", help="Even out the outputs on the server, under payload version 1.")
-    ] = False,
+    efficiencies: Annotated[
+        str, typer.Option(help="The output efficiencies to publish: right, wrong or none.")
+    ] = "right",
+    broken: Annotated[bool, typer.Option("--broken", help="Return counts that are close to noise.")] = False,
     job_seconds: Annotated[int, typer.Option(min=1, help="The time limit for one job.")] = 300,
     seed: Annotated[int | None, typer.Option(min=0, help="Makes the chip's noise repeatable.")] = None,
 ) -> Report:
@@ -132,7 +131,9 @@ def emulate(
     from ..cloud.emulator import Emulator
 
     stack = ExitStack()
-    emulator = stack.enter_context(Emulator(hardware, port, payload_version, job_seconds, seed, balanced))
+    emulator = stack.enter_context(
+        Emulator(hardware, port, job_seconds=job_seconds, seed=seed, efficiencies=efficiencies, broken=broken)
+    )
 
     def serve() -> None:
         with stack, suppress(KeyboardInterrupt):

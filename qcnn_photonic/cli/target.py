@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -46,11 +46,18 @@ class Place:
         str | None, typer.Option(metavar="NAME", help="A platform of Quandela Cloud, such as qpu:belenos.")
     ] = None
     url: Annotated[str | None, typer.Option(help="The cloud's URL, or the emulator's.")] = None
+    credit_budget: Annotated[
+        float | None,
+        typer.Option(metavar="N", help="The most credits that the journal may ever spend. The free plan has 200."),
+    ] = None
     shot_budget: Annotated[
         float | None,
         typer.Option(metavar="N", min=0, max=1e18, help="The most shots that the journal may ever buy."),
     ] = None
-    job_budget: Annotated[int, typer.Option(min=0, help="The most jobs that the journal may ever buy.")] = 10
+    job_budget: Annotated[
+        int | None,
+        typer.Option(min=0, help="The most jobs that the journal may ever buy: 10, or any with --credit-budget."),
+    ] = None
     job_seconds: Annotated[int, typer.Option(min=1, max=10**7, help="The account's time limit for one job.")] = 300
     journal: JournalPath = JOURNAL
 
@@ -60,36 +67,35 @@ class Place:
         if self.platform is None and self.url is not None:
             raise InputError("--url is for a cloud run. Name its platform with --platform.")
 
-    def connect(
-        self,
-        model: "QCNNClassifier",
-        data: "Dataset | None",
-        gradient: str | None = None,
-        seed: int | None = None,
-        wait: bool = True,
-    ) -> "CloudBackend":
+    @property
+    def budgets(self) -> tuple[float | None, int | None, int | None]:
+        """The credit, job and shot budgets, as the library takes them."""
+        return self.credit_budget, self.job_budget, None if self.shot_budget is None else int(self.shot_budget)
+
+    def _run_options(self) -> dict[str, Any]:
+        """The arguments of a `CloudBackend` that concern spending. One that only prices may spend nothing."""
+        return {"credit_budget": 0}
+
+    def connect(self, model: "QCNNClassifier", data: "Dataset | None", gradient: str | None = None) -> "CloudBackend":
         """The platform's back end for `model`, with the default samples for `data`. This buys nothing."""
         from ..backends import CloudBackend
-        from ..workflows.outlook import default_samples
+        from ..workflows.outlook import with_default_samples
 
         assert self.platform is not None
         backend = CloudBackend(
             self.platform,
-            shot_budget=int(self.shot_budget or 0),
             samples=1 if self.samples is None else self.samples,
             journal=self.journal,
             lowering=self.lowering,
-            job_budget=self.job_budget,
             gradient=gradient or "shift",
-            seed=seed,
             url=self.url,
             hardware=self.hardware,
             job_seconds=self.job_seconds,
-            wait=wait,
+            **self._run_options(),
         )
         backend.serve(model)
         if self.samples is None:  # They depend on the lowering, which is known only once the platform is.
-            return backend.with_samples(default_samples(model, data, backend.usual_config))
+            return with_default_samples(model, data, backend)
         return backend
 
 
@@ -103,13 +109,23 @@ class Target(Place):
     ] = None
     yes: Annotated[bool, typer.Option("--yes", help="Spend without asking.")] = False
     wait: Annotated[bool, typer.Option(help="With --no-wait, return once jobs are sent. Run again to collect.")] = True
+    accept_broken: Annotated[
+        bool, typer.Option("--accept-broken", help="Use a platform's counts even if they are close to noise.")
+    ] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.platform is None and self.shot_budget is not None:
-            raise InputError("--shot-budget is for a cloud run. Name its platform with --platform.")
-        if self.platform is not None and self.shot_budget is None:
-            raise InputError("A platform needs --shot-budget N. `qcnn-photonic plan` shows how many a run takes.")
+        budgeted = (self.credit_budget, self.shot_budget) != (None, None)
+        if self.platform is None and budgeted:
+            raise InputError("--credit-budget and --shot-budget are for a cloud run. Name its --platform.")
+        if self.platform is not None and not budgeted:
+            raise InputError(
+                "A platform needs --credit-budget N, or --shot-budget N. `qcnn-photonic plan` shows what a run takes."
+            )
+
+    def _run_options(self) -> dict[str, Any]:
+        budgets = dict(zip(("credit_budget", "job_budget", "shot_budget"), self.budgets, strict=True))
+        return budgets | {"seed": self.seed, "wait": self.wait, "accept_broken": self.accept_broken}
 
     @property
     def server(self) -> str | None:
@@ -133,7 +149,7 @@ class Target(Place):
         """The platform's back end that is to classify `data`. It shows its quote, and asks, before it spends."""
         from ..workflows import foresee
 
-        backend = self.connect(model, data, seed=self.seed, wait=self.wait)
+        backend = self.connect(model, data)
         today = partial(foresee, model, data, backend.hardware, backend.lowering, backend.samples)
         Purchase(backend, self.yes, outlook=today).attach()
         return backend

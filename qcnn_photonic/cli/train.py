@@ -105,7 +105,8 @@ def train(
     if cloud is not None:
         with TemporaryDirectory() as folder:  # A model that cannot be saved must not be paid for.
             model.save(Path(folder, "model"))
-        Purchase(cloud, target.yes, cost_from=partial(workflows.training_cost, model, parts.train, recipe)).attach()
+        notes = [messages.CONTINUES] if cloud.has_trained(model) else []
+        Purchase(cloud, target.yes, None, partial(workflows.training_cost, model, parts.train, recipe), notes).attach()
 
     # On a platform the journal is the checkpoint: it replays every step that was paid for.
     checkpoint = None if target.platform else out.with_name(f"{out.name}.checkpoint")
@@ -113,6 +114,8 @@ def train(
     with progress("Training", recipe.race_steps + recipe.steps, live=target.platform is None) as advance:
         history = workflows.train(model, parts, recipe, checkpoint=checkpoint, progress=advance)
     model.save(out)
+    if cloud is not None:
+        cloud.note_trained(model)
     if checkpoint is not None:
         checkpoint.unlink(missing_ok=True)
 
@@ -124,6 +127,8 @@ def train(
     write_files(files)
     if not parts.unseen:
         lines.append(f"{start.init} {messages.NO_RECORD}, so some may be among these test images.")
+    if cloud is not None:
+        lines += messages.counts(cloud)
     if history.validation:
         result["validation_accuracy"] = history.validation[-1].accuracy
     return Report(
@@ -158,7 +163,7 @@ def _aim(model: "QCNNClassifier", target: Target, gradient: str | None, seed: in
     from ..model import TrainedFor
 
     if target.platform is not None:
-        cloud = model.backend = target.connect(model, None, gradient, target.seed, target.wait)
+        cloud = model.backend = target.connect(model, None, gradient)
         model.trained_for = TrainedFor(cloud.usual_config.hardware, cloud.lowering)
         return cloud
     if target.names_chip:

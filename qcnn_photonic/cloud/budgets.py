@@ -1,13 +1,52 @@
-"""The cheaper ways to run that a refusal offers to a user whose budgets do not cover a plan."""
+"""What may be spent: the budgets of a journal, the allowance that a user has agreed to, and cheaper ways to run."""
 
+import math
+from numbers import Real
+
+from ..chip.cost import Budget, Plan
 from ..chip.hardware import Hardware
-from ..errors import counted
+from ..errors import InputError, brief, counted, whole_number
 from ..lowerings import Lowering
 from ..lowerings.probed import PROBED
 from ..network.program import Program
+from .journal import Journal
 
 _PRESETS = ("belenos", "ascella")
 _PRESET_SETTINGS = 2
+_DEFAULT_JOBS = 10
+_DRIFT = 1.05
+"""The factor by which the credits for the jobs of a quote may grow, since their shots follow the transmittance."""
+
+
+def total_budget(credit_budget: float | None, job_budget: int | None, shot_budget: int | None) -> Budget:
+    """The most that a journal may ever buy. Without a credit budget, the job budget defaults to 10."""
+    if credit_budget is None:
+        credit_budget, job_budget = math.inf, _DEFAULT_JOBS if job_budget is None else job_budget
+    elif isinstance(credit_budget, bool) or not isinstance(credit_budget, Real) or not 0 <= credit_budget <= 1e18:
+        raise InputError(f"`credit_budget` must be a number of credits, such as 200; got {brief(credit_budget)}.")
+    jobs = math.inf if job_budget is None else whole_number("job_budget", job_budget, 0, 2**62)
+    shots = math.inf if shot_budget is None else whole_number("shot_budget", shot_budget, 0, 2**62)
+    return Budget(jobs, shots, float(credit_budget))
+
+
+def budget_left(total: Budget, journal: Journal) -> Budget:
+    """`total`, less all that the journal has bought, has pending or is unsure about."""
+    shots, jobs = journal.spent()
+    return Budget(max(0, total.jobs - jobs), max(0, total.shots - shots), max(0, total.credits - journal.credits()))
+
+
+class Allowance:
+    """The jobs and credits of the last quote that was agreed to. Each purchase in the journal uses some of them up."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._total = journal, Budget(jobs=0)
+
+    def grant(self, plan: Plan) -> None:
+        jobs, credits = self._journal.spent()[1], self._journal.credits()
+        self._total = Budget(jobs=jobs + plan.jobs, credits=credits + _DRIFT * plan.credits)
+
+    def covers(self, plan: Plan) -> bool:
+        return budget_left(self._total, self._journal).covers(plan)
 
 
 def cheaper_ways(program: Program, hardware: Hardware, lowering: Lowering, gradient: str | None) -> list[str]:

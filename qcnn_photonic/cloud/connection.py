@@ -20,7 +20,7 @@ from .replies import Details, Envelope, Queue, Reply, Status, fault_in
 RETRY_DELAYS: tuple[float, ...] = (0.25, 0.5, 1, 2, 4, 8, 15, 30)
 """The seconds between the tries of a request that only reads."""
 
-_FULL_QUEUE = r"queue.*\b(full|limit|max)|\b(full|many|max).*\b(queue|jobs)"
+_FULL_QUEUE = r"queue.*\b(full|limit|max)|\b(full|many|max).*\b(queue|jobs)|\bmore than \d+ jobs?\b"
 
 Shape = TypeVar("Shape", bound=Reply)
 
@@ -149,7 +149,7 @@ class Connection:
         message = f"Could not read {what} from {self.platform} at {self.url}: {problem}."
         if code == 503:
             raise MaintenanceError(f"{message} The service seems to be in maintenance. Run again later.")
-        kind = NotFound if code == 404 else CloudError
+        kind = NotFound if code in (400, 404) else CloudError  # An unknown job id gives either.
         raise kind(f"{message} Check the name and the URL, and run again: nothing is lost.")
 
     def _denied(self, code: int, words: str, problem: str, token_worked: bool) -> CloudError:

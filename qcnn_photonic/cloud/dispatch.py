@@ -24,6 +24,9 @@ QUEUE_PATIENCE = 24 * 3600.0
 CALIBRATION_PATIENCE = 3600.0
 """The seconds to wait for a calibration that starts in the middle of a run."""
 
+_MOST_AT_ONCE = 2
+"""The jobs in the queue once the first has passed its check. That keeps a chip busy, and limits what a fault costs."""
+
 _REPACK = 0.07
 """Unsent jobs are packed again if their expected time changes by this share, which is about their spare time."""
 
@@ -35,6 +38,7 @@ class Dispatcher:
     Attributes:
         platform: A function that reads the platform as it is now, with the timing fitted so far.
         packed_for: The hardware that the jobs were packed for.
+        found_broken: A function that checks the counts that have arrived, and says whether the chip is broken.
         report: A callback for the jobs that have just ended, the jobs left, and their seconds on the chip.
     """
 
@@ -42,7 +46,7 @@ class Dispatcher:
     connection: Connection
     platform: Callable[[], Platform]
     packed_for: Hardware
-    job_seconds: int
+    found_broken: Callable[[], bool]
     wait: bool
     report: Callable[[int, int, float], None]
 
@@ -52,7 +56,7 @@ class Dispatcher:
         self._obstacle = ""
 
     def run(self, orders: Sequence[tuple[Circuit, Order]], running: set[str]) -> None:
-        """Send each order as one job, and wait for those and for `running`.
+        """Send each order as one job, the first alone, and wait for those and for `running`.
 
         Returns early if a job ends badly, or if the rest should be packed again. The caller sees what is missing.
         """
@@ -60,17 +64,20 @@ class Dispatcher:
         self._running = {name: self._seconds(self.packed_for, self.journal.order(name)) for name in running}
         unsent_seconds = sum(seconds for *_, seconds in unsent)
         self.report(0, len(unsent) + len(running), unsent_seconds + sum(self._running.values()))
-        pause, since, sent = POLL_SECONDS[0], time.monotonic(), False
+        pause, since, sent, at_once = POLL_SECONDS[0], time.monotonic(), False, 1
         while True:
             since = time.monotonic() if self._running else since
             on_chip, ended = self._poll()
             if ended:
                 left = unsent_seconds + sum(self._running.values())
                 self.report(len(ended), len(unsent) + len(self._running), max(left, 0.0))
-            if set(ended) - {"done"} or not (unsent or self._running):
+                if self.found_broken() or set(ended) != {"done"}:
+                    return
+                at_once = _MOST_AT_ONCE
+            if not (unsent or self._running):
                 return
             platform = None
-            if unsent and self._has_room():
+            if unsent and len(self._running) < at_once and self._has_room():
                 platform, (circuit, order, seconds) = self.platform(), unsent[0]
                 # Only after a purchase, so that each round gets somewhere.
                 if sent and abs(self._seconds(platform.hardware, order) - seconds) > _REPACK * seconds:
@@ -95,7 +102,7 @@ class Dispatcher:
         """Poll each job once. Return whether one is on the chip, and the states of those that have ended."""
         statuses, ended = [], []
         for name in list(self._running):
-            statuses.append(jobs.collect(self.journal, self.connection, name, self.job_seconds))
+            statuses.append(jobs.collect(self.journal, self.connection, name))
             if (state := self.journal.job(name).state) not in RUNNING:
                 ended.append(state)
                 del self._running[name]
@@ -113,7 +120,6 @@ class Dispatcher:
     def _try_send(self, platform: Platform, circuit: Circuit, order: Order) -> str | None:
         """Send one job and return its name, or None if it must wait for the account's other jobs."""
         platform.require_running()
-        platform.require_outputs(circuit)
         try:
             return jobs.send(self.journal, self.connection, platform, circuit, order)
         except Busy as busy:

@@ -8,7 +8,7 @@ class CloudError(QCNNError, RuntimeError):
 
 
 class BudgetError(CloudError):
-    """The work would pass the shot budget or the job budget."""
+    """The work would pass the credit budget, the job budget or the shot budget."""
 
 
 class TokenError(CloudError):
@@ -29,6 +29,10 @@ class MaintenanceError(CloudError):
 
 class JobError(CloudError):
     """A job failed, was canceled, or returned something other than what was asked."""
+
+
+class BrokenChipError(JobError):
+    """A job's counts are close to noise, so nothing more was bought."""
 
 
 class UncertainSubmission(CloudError):

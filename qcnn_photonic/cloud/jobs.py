@@ -9,14 +9,13 @@ from contextlib import suppress
 import numpy as np
 
 from ..chip.circuit import Circuit
-from ..chip.cost import JOB_SECONDS
 from ..errors import InputError
 from .connection import Connection, NotFound, Refused, is_job_id
-from .errors import AccessError, CloudError, CreditError, JobError, TokenError, UncertainSubmission
+from .errors import AccessError, BrokenChipError, CloudError, CreditError, JobError, TokenError, UncertainSubmission
 from .journal import Journal
 from .keys import server_name
 from .platform import Platform
-from .records import RUNNING, STOPPED, Job, Order, Results
+from .records import RUNNING, STOPPED, Job, Order, Results, source_figures
 from .replies import Status, decode, is_error_text
 
 _UNFINISHED = ("waiting", "running", "suspended", "cancel_requested")
@@ -42,6 +41,17 @@ def stopped(journal: Journal, job: Job) -> CloudError:
     )
 
 
+def broken(journal: Journal, job: Job) -> CloudError:
+    fit = "lie" if job.mesh_error is None else f"fit a mesh error of {job.mesh_error:.2f}, and so lie"
+    running = f" {left_running(journal)}" if journal.jobs(*RUNNING) else ""
+    return BrokenChipError(
+        f"{job.platform} seems to be broken: the counts of job {job.name} (id {job.job_id}) {fit} close to noise. "
+        "A working chip is below 0.7. Nothing more was bought, and the counts stay in the journal unused. To buy "
+        f"their settings again once the chip works, run {command(journal, f'discard {job.name}')}. To use them and "
+        f"carry on, pass `accept_broken=True`.{running}"
+    )
+
+
 def left_running(journal: Journal) -> str:
     running = [f"{job.name} (id {job.job_id})" for job in journal.jobs(*RUNNING)]
     unsure = [f" {uncertain(journal, job.name)}" for job in journal.jobs("uncertain")]
@@ -63,7 +73,6 @@ def send(journal: Journal, connection: Connection, platform: Platform, circuit: 
         modes=circuit.modes,
         calibration=platform.calibration,
         noise=platform.hardware.noise.model_dump_json(),
-        payload_version=platform.payload_version,
     )
     try:
         job_id = connection.create(body)
@@ -76,11 +85,11 @@ def send(journal: Journal, connection: Connection, platform: Platform, circuit: 
     return name
 
 
-def collect(journal: Journal, connection: Connection, name: str, job_seconds: float) -> str:
+def collect(journal: Journal, connection: Connection, name: str) -> str:
     """Poll a job once, store its results if it has ended, and return its status on the platform."""
     job_id = str(journal.job(name).job_id)
     try:
-        return _collect(journal, connection, name, job_id, job_seconds)
+        return _collect(journal, connection, name, job_id)
     except NotFound:
         problem = "the platform no longer has them"
     except ValueError as error:
@@ -91,15 +100,15 @@ def collect(journal: Journal, connection: Connection, name: str, job_seconds: fl
     )
 
 
-def _collect(journal: Journal, connection: Connection, name: str, job_id: str, job_seconds: float) -> str:
+def _collect(journal: Journal, connection: Connection, name: str, job_id: str) -> str:
     status = connection.status(job_id)
     word = status.status.lower()
-    if word == "cancel_requested" and not _out_of_time(status, job_seconds):
+    if word == "cancel_requested" and not _out_of_time(status):
         journal.mark(name, "canceling", was=["pending"])
     if word in _UNFINISHED:
         return word
     job, order = journal.job(name), journal.order(name)
-    message = connection.quote(status.status_message or "")
+    message = connection.quote(status.status_message or status.failure_code or "")
     if word == "error":  # Whatever counts it has are not to be trusted, and it may be billed in full.
         journal.settle(name, "failed", None, job.shots, message or _reason(connection, job_id), status.duration)
         return word
@@ -109,7 +118,7 @@ def _collect(journal: Journal, connection: Connection, name: str, job_id: str, j
     unfinished = np.delete(order.shots, results.rows)
     if not len(unfinished):
         state = "done"
-    elif job.state == "canceling" or not _out_of_time(status, job_seconds):
+    elif job.state == "canceling" or not _out_of_time(status):
         state = "canceled"
     elif len(results.rows):
         state = "cut off"
@@ -123,10 +132,10 @@ def _collect(journal: Journal, connection: Connection, name: str, job_id: str, j
 def _results(connection: Connection, job: Job, order: Order, completed: bool) -> Results:
     text = connection.results(str(job.job_id), expected=completed)
     if not completed and (text is None or is_error_text(text)):
-        return Results.of({}, order.shots, job.modes)
+        return Results.of({}, order.shots, source_figures(job.read_noise(), len(order)), job.modes)
     if text is None:
         raise ValueError("the field 'results' stayed null")
-    results = decode(text, order, job.modes)
+    results = decode(text, order, job.modes, job.read_noise())
     if completed and len(results.rows) < len(order):
         raise ValueError(f"the rows of 'results_list' cover {len(results.rows)} of its {len(order)} settings")
     return results
@@ -140,16 +149,14 @@ def _reason(connection: Connection, job_id: str) -> str:
     return ""
 
 
-def _out_of_time(status: Status, job_seconds: float) -> bool:
-    # The protocol has one word for both kinds of cancellation. In doubt it was the user's, which buys nothing.
-    message = status.status_message or ""
-    if re.search(r"\b(user|owner|admin|manual|request)", message, re.I):
-        return False
-    if re.search(
-        r"\b(time[ -]?limit|timed?[ -]?out|overr[au]n|cut[ -]off)|(time|duration).*\b(exceed|reached)", message, re.I
-    ):
-        return True
-    return (status.duration or 0) >= 0.98 * job_seconds
+def _out_of_time(status: Status) -> bool:
+    """Whether the platform says that it stopped a job at the time limit.
+
+    A user's cancel has the same status, and a duration cannot tell them apart, since a limit is the account's own.
+    In doubt it was the user's, which buys nothing.
+    """
+    words = f"{status.failure_code or ''} {status.status_message or ''}"
+    return re.search(r"\bmax(imum)? duration\b", words, re.I) is not None
 
 
 def collect_pending(journal: Journal, name: str | None = None, token: str | None = None) -> list[Job]:
@@ -157,7 +164,7 @@ def collect_pending(journal: Journal, name: str | None = None, token: str | None
     with journal.locked():
         pending = journal.jobs(*RUNNING) if name is None else [_in_state(journal, name, RUNNING)]
         for job in pending:
-            collect(journal, Connection(job.platform, token, job.url), job.name, JOB_SECONDS)
+            collect(journal, Connection(job.platform, token, job.url), job.name)
     return [journal.job(job.name) for job in pending]
 
 
@@ -186,15 +193,17 @@ def adopt(journal: Journal, name: str, job_id: str, token: str | None = None) ->
 
 
 def discard(journal: Journal, name: str, token: str | None = None) -> None:
-    """Allow a job's unfinished settings to be bought again. Its finished ones are kept."""
+    """Allow a job's unfinished settings to be bought again. Its finished ones are kept, unless it is broken."""
     with journal.locked():
-        job = _in_state(journal, name, ("uncertain", *RUNNING, *STOPPED))
+        job = journal.job(name)
+        states = [job.state] if job.broken else ["uncertain", *RUNNING, *STOPPED]
+        job = _in_state(journal, name, states)
         if job.state in RUNNING:
             connection = Connection(job.platform, token, job.url)
             with suppress(JobError):  # Its results are unusable, which is why it is being discarded.
-                if collect(journal, connection, job.name, float("inf")) in _UNFINISHED:
+                if collect(journal, connection, job.name) in _UNFINISHED:
                     raise InputError(f"Job {job.name} is still running. Cancel it first, and wait for it to stop.")
-        journal.mark(job.name, "discarded", was=("uncertain", *RUNNING, *STOPPED))
+        journal.mark(job.name, "discarded", was=states)
 
 
 def _in_state(journal: Journal, name: str, states: Sequence[str]) -> Job:

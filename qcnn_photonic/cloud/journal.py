@@ -12,26 +12,32 @@ from typing import Any
 import filelock
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, counted
 from . import schema
 from .errors import JournalError
 from .keys import TOLERANCE
-from .records import Job, Order, Results, StoredOrder
+from .records import PAYLOAD_VERSION, SOURCE, Job, Order, Results, StoredOrder
 
 _CHARGED = "(job_id IS NOT NULL OR state = 'uncertain')"
 _ORDER = "key, names, samples, settings.shots, angles, image"
-_RESULTS = "modes, rows, results.shots, patterns, count_bytes, counts"
+_RESULTS = "rows, results.shots, patterns, count_bytes, counts, row_noise"
+_EXPORTED = ("job_id", "platform", "url", "sent", "collected", "payload_version", "mesh_error", "broken")
+_JOB_COLUMNS = len(Job._fields)
 
 
 def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
+def _alike(first: np.ndarray, second: np.ndarray) -> bool:
+    return first.shape == second.shape and bool((abs(first - second) <= TOLERANCE).all())
+
+
 class Journal:
     """What was bought from a platform. Each method is one transaction, and is on disk when it returns.
 
     Args:
-        path: The file. One of format 1 is migrated in place.
+        path: The file. One of an earlier format is migrated in place.
         create: Whether a missing file is started, or is an error.
     """
 
@@ -48,7 +54,7 @@ class Journal:
                 db.execute("BEGIN IMMEDIATE")
                 # Read again, since another process may have got there first.
                 if (version := self._version(db)) < schema.FORMAT_VERSION:
-                    (schema.migrate if version else schema.create)(db)
+                    schema.upgrade(db, version)
 
     def _version(self, db: sqlite3.Connection) -> int:
         """The file's format, or 0 if it is empty."""
@@ -104,7 +110,8 @@ class Journal:
 
     def _select(self, condition: str, *values: object) -> list[Job]:
         with self._open() as db:
-            return [Job(*row) for row in db.execute(f"SELECT * FROM jobs WHERE {condition} ORDER BY rowid", values)]
+            rows = db.execute(f"SELECT * FROM jobs WHERE {condition} ORDER BY rowid", values)
+            return [schema.read_job(row) for row in rows]
 
     def jobs(self, *states: str) -> list[Job]:
         """The jobs in any of `states`, or else all of them, oldest first."""
@@ -129,20 +136,44 @@ class Journal:
         """The price of the jobs that are bought, pending or uncertain, by the unofficial rule."""
         return sum(job.credits for job in self._select(_CHARGED))
 
+    def warning(self) -> str | None:
+        """A warning for a quote if the journal holds jobs of payload version 1, and else None."""
+        if not (old := self._select(f"{_CHARGED} AND payload_version = 1")):
+            return None
+        return (
+            f"The journal holds {counted(len(old), 'job')} of payload version 1, under which the server may redraw the "
+            "counts. They can still be collected and exported, but no result uses them, so a run buys their settings "
+            "again."
+        )
+
     def orders(self, key: str) -> list[StoredOrder]:
         """Every order that was placed under `key`, oldest first."""
         found = []
         with self._open() as db:
-            for name, state, rows, *columns in db.execute(
-                f"SELECT name, state, rows, {_ORDER} FROM settings JOIN jobs ON settings.job = name "
+            for rows, *columns in db.execute(
+                f"SELECT rows, jobs.*, {_ORDER} FROM settings JOIN jobs ON settings.job = name "
                 "LEFT JOIN results ON results.job = name WHERE key = ? ORDER BY settings.rowid",
                 [key],
             ):
-                order = schema.read_order(*columns)
+                order = schema.read_order(*columns[_JOB_COLUMNS:])
                 finished = np.zeros(len(order), dtype=bool)
                 finished[np.frombuffer(rows or b"", schema.INTEGERS)] = True
-                found.append(StoredOrder(name, state, order, finished))
+                found.append(StoredOrder(schema.read_job(columns[:_JOB_COLUMNS]), order, finished))
         return found
+
+    def unchecked(self, key: str) -> list[str]:
+        """The names of the jobs under `key` whose counts no run has checked for a broken chip."""
+        with self._open() as db:
+            rows = db.execute(
+                "SELECT name FROM settings JOIN jobs ON settings.job = name JOIN results ON results.job = name "
+                "WHERE key = ? AND broken IS NULL AND payload_version = ?",
+                [key, PAYLOAD_VERSION],
+            )
+            return [name for (name,) in rows]
+
+    def record_check(self, name: str, mesh_error: float | None, broken: bool) -> None:
+        with self._open() as db:
+            db.execute("UPDATE jobs SET mesh_error = ?, broken = ? WHERE name = ?", [mesh_error, broken, name])
 
     def order(self, name: str) -> Order:
         with self._open() as db:
@@ -150,18 +181,18 @@ class Journal:
 
     def results(self, names: Sequence[str]) -> Iterator[tuple[Job, Results]]:
         """Each of the named jobs with its results. Each must have finished a setting."""
-        columns = len(Job._fields)
         with self._open() as db:
             for name in names:
                 row = db.execute(
                     f"SELECT jobs.*, {_RESULTS} FROM jobs JOIN results ON job = name WHERE name = ?", [name]
                 ).fetchone()
-                yield Job(*row[:columns]), schema.read_results(*row[columns:])
+                job = schema.read_job(row[:_JOB_COLUMNS])
+                yield job, schema.read_results(job, *row[_JOB_COLUMNS:])
 
     def intend(self, name: str, order: Order, **about: Any) -> None:
         """Record a job before it is sent, inside `locked`.
 
-        `about` holds the job's platform, url, modes, calibration, noise and payload_version, as `Job` has them.
+        `about` holds the job's platform, url, modes, calibration and noise, as `Job` has them.
         """
         job = Job(
             name,
@@ -174,6 +205,7 @@ class Journal:
             settings=len(order),
             largest_shots=int(order.shots.max()),
             duration=None,
+            payload_version=PAYLOAD_VERSION,
             **about,
         )
         with self._open() as db:
@@ -223,14 +255,28 @@ class Journal:
         with self._open() as db:
             rows = db.execute("SELECT trail, tensors FROM steps WHERE run = ? AND step = ? ORDER BY rowid", [run, step])
             stored = {attempt: np.frombuffer(values, schema.FLOATS) for attempt, values in rows}
-            stored = {attempt: values for attempt, values in stored.items() if values.shape == weights.shape}
             if self._last_step != (run, step - 1):
-                alike = (each for each, values in stored.items() if abs(values - weights).max() <= TOLERANCE)
-                self._attempt = next(alike, uuid.uuid4().hex)
+                self._attempt = next((each for each in stored if _alike(stored[each], weights)), uuid.uuid4().hex)
             self._last_step = run, step
             row = [run, step, self._attempt, weights.astype(schema.FLOATS).tobytes()]
             db.execute("INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?)", row)
         return stored.get(self._attempt, weights)
+
+    def recall(self, topic: str, angles: np.ndarray) -> int | None:
+        """The first value that was noted under `topic` for a model with these angles, within the tolerance."""
+        with self._open() as db:
+            for noted, value in db.execute("SELECT angles, value FROM notes WHERE topic = ? ORDER BY rowid", [topic]):
+                if _alike(np.frombuffer(noted, schema.FLOATS), angles):
+                    return int(value)
+        return None
+
+    def note(self, topic: str, angles: np.ndarray, value: int) -> int:
+        """Keep `value` for `recall`, unless a value is kept already. Return the one that is kept."""
+        if (earlier := self.recall(topic, angles)) is not None:
+            return earlier
+        with self._open() as db:
+            db.execute("INSERT INTO notes VALUES (?, ?, ?)", [topic, angles.astype(schema.FLOATS).tobytes(), value])
+        return value
 
     def raw_results(self) -> list[dict[str, Any]]:
         """Every finished setting, with its counts by detection pattern and where they came from."""
@@ -238,14 +284,16 @@ class Journal:
         settings = []
         for job, results in self.results(names):
             order = self.order(job.name)
-            about = {"job": job.name, "job_id": job.job_id, "platform": job.platform, "url": job.url, "sent": job.sent}
-            about |= {"collected": job.collected, "calibration": json.loads(job.calibration), "key": order.key}
+            about = {"job": job.name} | {field: getattr(job, field) for field in _EXPORTED}
+            about |= {"calibration": json.loads(job.calibration), "key": order.key}
             patterns = [f"|{','.join(map(str, pattern))}>" for pattern in results.patterns.tolist()]
-            for row, shots, counts in zip(results.rows, results.shots.tolist(), results.counts.tolist(), strict=True):
+            columns = results.rows, results.shots, results.noise, results.counts
+            for row, shots, noise, counts in zip(*(column.tolist() for column in columns), strict=True):
                 own = {
                     "parameters": dict(zip(order.names, order.angles[row].tolist(), strict=True)),
                     "samples": int(order.samples[row]),
                     "shots": shots,
+                    "noise": dict(zip(SOURCE, noise, strict=True)),
                     "counts": {pattern: count for pattern, count in zip(patterns, counts, strict=True) if count},
                 }
                 settings.append(about | own)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from typing import assert_never
 from urllib.parse import urlsplit
 
@@ -13,7 +14,21 @@ from ..chip.circuit import Circuit, Component, Permutation, Phase, Reinjection, 
 TOLERANCE = 1e-3
 """The radians by which each angle may differ. A chip's own phase errors are twenty times as large."""
 
+_AMPLITUDE_TOLERANCE = 1e-6
+"""An input's amplitudes may differ only by rounding, since a faint image lies wholly in their small digits."""
+
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+
+
+def angle_tolerance(mesh_error: float, samples: int) -> float:
+    """The radians by which two angles may differ without their counts showing it.
+
+    A platform with no mesh error, such as a simulator, resolves an angle as finely as its shot noise allows.
+
+    >>> angle_tolerance(0.16, 10**8), angle_tolerance(0, 10**4), angle_tolerance(0, 10**8)
+    (0.001, 0.001, 2e-05)
+    """
+    return TOLERANCE if mesh_error else min(TOLERANCE, max(0.2 / math.sqrt(samples), _AMPLITUDE_TOLERANCE))
 
 
 def server_name(url: str) -> str:
@@ -70,21 +85,25 @@ def _components(circuit: Circuit) -> list[list[object]]:
 class SettingSpace:
     """A circuit's settings as points: the angles, and then the input's amplitudes if it has any.
 
+    The unit of each axis is its tolerance, so two settings are the same if no coordinate differs by more than 1.
+
     Each axis is a circle, so a phase just under 2π is next to one just over 0. Points are compared by
     distance and never rounded, so no value lies on an edge.
     """
 
-    def __init__(self, circuit: Circuit) -> None:
+    def __init__(self, circuit: Circuit, tolerance: float = TOLERANCE) -> None:
         phases = {part.angle for part in circuit.components if isinstance(part, Phase)}
         amplitudes = np.prod([len(modes) for modes in circuit.registers]) if circuit.registers else 0
         turns = [1 if name in phases else 2 for name in circuit.parameters] + [2] * int(amplitudes)
-        self._periods = 2 * np.pi * np.array(turns)
+        self._units = np.array([tolerance] * len(circuit.parameters) + [_AMPLITUDE_TOLERANCE] * int(amplitudes))
+        self._periods = 2 * np.pi * np.array(turns) / self._units
 
     def points(self, angles: np.ndarray, image: np.ndarray | None) -> np.ndarray:
         """The (settings, axes) coordinates of (settings, parameters) angles and their input."""
         if image is not None:
             angles = np.hstack([angles, np.tile(image.reshape(-1), (len(angles), 1))])
-        points = angles - self._periods * np.floor(angles / self._periods)
+        points = angles / self._units
+        points -= self._periods * np.floor(points / self._periods)
         points[(points >= self._periods) | (points < 0)] = 0  # Rounding can leave it a hair outside.
         return points
 
@@ -94,7 +113,7 @@ class SettingSpace:
         pairs = []
         # With so many axes, asking for the nearest few is twenty times faster than asking for all within reach.
         while len(rows):
-            found = tree.query(wanted[rows], most, p=np.inf, distance_upper_bound=TOLERANCE)[1]
+            found = tree.query(wanted[rows], most, p=np.inf, distance_upper_bound=1)[1]
             within = found < len(held)
             perhaps_more = within[:, -1]
             row, column = np.nonzero(within & ~perhaps_more[:, None])
@@ -107,11 +126,11 @@ class SettingSpace:
     def representatives(self, points: np.ndarray) -> np.ndarray:
         """For each row, the row that stands for it: an earlier one that is the same setting, or else itself."""
         tree, representatives = self._tree(points), np.arange(len(points))
-        second_nearest = tree.query(points, [2], p=np.inf, distance_upper_bound=TOLERANCE)[0][:, 0]
+        second_nearest = tree.query(points, [2], p=np.inf, distance_upper_bound=1)[0][:, 0]
         free = np.isfinite(second_nearest)
         for row in np.flatnonzero(free):
             if free[row]:
-                near = np.array(tree.query_ball_point(points[row], TOLERANCE, p=np.inf))
+                near = np.array(tree.query_ball_point(points[row], 1, p=np.inf))
                 representatives[near[free[near]]] = row
                 free[near] = False
         return representatives

@@ -1,6 +1,7 @@
 """What a platform says it is, and our settings in the form that Perceval sends."""
 
 import math
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -12,31 +13,29 @@ from perceval.runtime.contraint_checker import ConstraintChecker
 from perceval.serialization import deserialize
 
 from ..chip.circuit import Circuit, Sweep
-from ..chip.hardware import Hardware, Noise, hardware_from, indistinguishability_from
+from ..chip.hardware import Hardware, Noise, hardware_from
 from ..chip.to_perceval import build_experiment
 from ..errors import HardwareError
 from .connection import Connection, NotFound
 from .errors import CloudError, MaintenanceError
 from .records import Order
-from .replies import Constraints, Details, Perfs, Specs
+from .replies import DARK, Constraints, Details, Perfs, Specs
 
 _DOWN = ("maintenance", "unreachable", "unavailable", "offline", "retired", "decommissioned")
-_DARK = 1e-6
-"""The least transmittance that `Noise` takes."""
-_DEAD = 0.01
-"""The least efficiency that `Noise` takes. An output at or below it cannot be corrected for."""
+_OLDEST_SERVER = (1, 3)
+"""The first version of Perceval that reads payload version 2."""
 _WIDEST = 4096
 
 
 class _Drafts:
     """Stands in for Perceval's handler, so that its client encodes a job and hands it back unsent."""
 
-    def __init__(self, name: str, payload_version: int) -> None:
-        self.name, self._payload_version = name, payload_version
+    def __init__(self, name: str) -> None:
+        self.name = name
 
     def fetch_platform_details(self) -> dict[str, Any]:
-        # The key "commands" alone makes Perceval write version 2.
-        return {"specs": {"commands" if self._payload_version == 2 else "available_commands": ["sample_count"]}}
+        # This key makes Perceval write payload version 2. Real servers take it even when they lack the key.
+        return {"specs": {"commands": ["sample_count"]}}
 
     def create_job(self, body: dict[str, Any]) -> dict[str, Any]:
         return body
@@ -46,9 +45,9 @@ class Platform:
     """A platform as it is now. `config` fills in what it leaves out.
 
     Attributes:
-        hardware: The chip that its record and the config describe.
+        hardware: The chip that its record and the config describe. Its output efficiencies are the config's, and serve
+            only to forecast: published ones have been far off, so each run fits its own.
         calibration: The figures that it publishes, as JSON.
-        payload_version: Of the jobs that it is sent.
         calibrating: Whether it is being calibrated, in which case nothing is sent.
     """
 
@@ -63,7 +62,7 @@ class Platform:
         self.calibration = self._perfs.model_dump_json(by_alias=True, exclude_none=True)
         self._constraints = specs.constraints or Constraints()
         commands = _commands(specs)
-        self.payload_version = 2 if "sample_count" in commands else 1
+        self._config, self._version = config, specs.pcvl_version or ""
         self._command = commands.get("sample_count", CommandFactory.sample_count)
         self._offered = [*commands, *(specs.available_commands or ())]
         try:
@@ -90,28 +89,29 @@ class Platform:
         usual = Noise() if config is None else config.noise
         if not real:  # A chip's simulator has the chip's source, but neither its mesh nor its detectors.
             usual = Noise.model_validate(usual.source())
-        return hardware_from(values | {"noise": _noise(self._perfs, usual, values["modes"])}, f"{self.name}'s record")
+        noise = self._perfs.noise(usual)
+        if len(noise.output_efficiencies or ()) != values["modes"]:  # The config is for a chip of another width.
+            noise = noise.model_copy(update={"output_efficiencies": None})
+        return hardware_from(values | {"noise": noise}, f"{self.name}'s record")
 
     def require_running(self) -> None:
         """Raise `MaintenanceError` unless a job may be sent now."""
         if self.calibrating or any(word in self._status.lower() for word in _DOWN):
             problem = f"its status is '{self._quote(self._status)}'"
-        elif self._perfs.transmittance is not None and self._perfs.transmittance / 100 < _DARK:
+        elif self._perfs.transmittance is not None and self._perfs.transmittance / 100 < DARK:
             problem = "its 'Transmittance (%)' is zero"
         else:
             return
         raise MaintenanceError(f"{self.name} is not running jobs: {problem}. Run again later; nothing is lost.")
 
-    def require_outputs(self, circuit: Circuit) -> None:
-        """Refuse a circuit that uses an output which sees no light."""
-        if len(dead := np.flatnonzero(self.hardware.noise.efficiencies(circuit.modes) <= _DEAD)):
-            raise HardwareError(
-                f"By its 't_out', output {dead[0]} of {self.name} sees no light, and this circuit uses it. "
-                "Run again later, or on another platform."
-            )
-
     def check(self, sweep: Sweep) -> None:
         """Refuse a sweep that the platform would refuse, or whose counts would be of no use."""
+        version = re.match(r"\D*(\d{1,9})\.(\d{1,9})", self._version)
+        if version and (int(version[1]), int(version[2])) < _OLDEST_SERVER:
+            raise CloudError(
+                f"{self.name} runs Perceval {self._quote(self._version)}, and we need 1.3 or later: an older server "
+                "cannot be told to return raw counts. Nothing was sent. Choose another platform."
+            )
         if self._offered and "sample_count" not in self._offered:
             raise HardwareError(
                 f"{self.name} has no sample_count among its 'available_commands'. Choose a platform that samples."
@@ -121,7 +121,6 @@ class Platform:
                 f"{self.name} gives {self._most_samples:,.0f} samples per setting at most, and "
                 f"{sweep.samples.max():,} were asked. Lower `samples`."
             )
-        self.require_outputs(sweep.circuit)
         limits = self._constraints.model_dump(exclude_none=True)
         limits["accepted_state_kinds"] = ["FS", "SV"] if self.hardware.superposed_input else ["FS"]
         try:
@@ -130,6 +129,27 @@ class Platform:
             raise HardwareError(
                 f"{self.name} cannot run this circuit: {self._quote(error)}. Try another lowering or model."
             ) from None
+
+    def warning(self) -> str | None:
+        """A warning if the day's figures lie well outside the usual drift around the config's, and else None."""
+        figures, day = [], self.hardware.noise
+        if self._config is not None:
+            usual = self._config.noise
+            worse = {
+                "indistinguishability": day.indistinguishability < usual.indistinguishability - 0.1,
+                "g2": day.g2 > 2 * usual.g2 + 0.01,
+                "transmittance": day.transmittance < usual.transmittance / 2,
+            }
+            figures = [
+                f"{name} is {getattr(day, name):.1%} against {getattr(usual, name):.1%}"
+                for name, holds in worse.items()
+                if holds
+            ]
+        if 0 in (outputs := (self._perfs.per_mode and self._perfs.per_mode.t_out) or []):
+            figures.append(f"output {outputs.index(0)} is published as dark")
+        if not figures:
+            return None
+        return f"{self.name} is far worse today than usual: {', and '.join(figures)}. It may pay to wait."
 
     @property
     def _most_samples(self) -> float:
@@ -153,7 +173,7 @@ class Platform:
             work.add_params(max_samples=int(samples.max()), max_shots=int(order.shots.max()))
             # With mitigations unset, the platform may alter the counts and split the sweep.
             payload = PayloadGenerator.from_computation(work, mitigations=[])
-            return RPCBasedCommunicationLayer(_Drafts(self.name, self.payload_version)).send(payload)
+            return RPCBasedCommunicationLayer(_Drafts(self.name)).send(payload)
         except Exception as error:  # Perceval raises whatever the platform's own form of the command leads to.
             raise CloudError(
                 f"Perceval cannot write a job for {self.name} from its 'commands': {self._quote(error)}. "
@@ -162,7 +182,7 @@ class Platform:
 
 
 def _commands(specs: Specs) -> dict[str, Any]:
-    """Those of payload version 2, by name. If they cannot be read, version 1 still works."""
+    """The commands that the platform advertises, by name, or none if they cannot be read."""
     with suppress(Exception):  # Perceval's readers raise whatever a malformed field leads to.
         return {command.name: command for command in deserialize(specs.commands) or ()}
     return {}
@@ -184,45 +204,3 @@ def _capabilities(specs: Specs) -> dict[str, Any]:
             if any(detector is not None for detector in chip.detectors):
                 found.setdefault("detectors", "pnr" if chip.detection_type == pcvl.DetectionType.PNR else "threshold")
     return found
-
-
-def _noise(perfs: Perfs, usual: Noise, modes: int) -> Noise:
-    """The noise that `perfs` publishes, with the figure in `usual` for each that is missing."""
-    g2 = usual.g2 if perfs.g2 is None else perfs.g2 / 100
-    transmittance = (perfs.transmittance or 0) / 100
-    published = (perfs.per_mode and perfs.per_mode.t_out) or []
-    efficiencies = [*(usual.output_efficiencies or ()), *[1.0] * modes][:modes]
-    for mode, percent in enumerate(published if len(published) == modes else ()):
-        efficiencies[mode] = efficiencies[mode] if percent is None else max(_DEAD, percent / 100)
-    return Noise(
-        indistinguishability=(
-            usual.indistinguishability if perfs.hom is None else indistinguishability_from(perfs.hom / 100, g2)
-        ),
-        g2=g2,
-        transmittance=transmittance if transmittance >= _DARK else usual.transmittance,
-        mesh_error=usual.mesh_error,
-        output_efficiencies=None if set(efficiencies) == {1} else tuple(efficiencies),
-    )
-
-
-def calibration_warning(now: Hardware, config: Hardware | None) -> str | None:
-    """A warning if the day's figures lie well outside the usual drift around the config's, and else None."""
-    if config is None:
-        return None
-    day, usual = now.noise, config.noise
-    worse = {
-        "indistinguishability": day.indistinguishability < usual.indistinguishability - 0.1,
-        "g2": day.g2 > 2 * usual.g2 + 0.01,
-        "transmittance": day.transmittance < usual.transmittance / 2,
-    }
-    figures = [
-        f"{name} is {getattr(day, name):.1%} against {getattr(usual, name):.1%}"
-        for name, holds in worse.items()
-        if holds
-    ]
-    weakest, usually = (chip.noise.efficiencies(chip.modes).min() for chip in (now, config))
-    if weakest < usually / 2:
-        figures.append(f"its weakest output is at {weakest:.0%} of the mean against {usually:.0%}")
-    if not figures:
-        return None
-    return f"{now.name} is far worse today than its config says: {', and '.join(figures)}. It may pay to wait."

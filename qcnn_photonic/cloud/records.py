@@ -1,16 +1,36 @@
 """What the journal holds, as plain data."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from ..chip.cost import job_credits
 from ..chip.hardware import Noise
 
+if TYPE_CHECKING:
+    from ..counts.readings import Cells
+
 RUNNING = ("pending", "canceling")
 STOPPED = ("failed", "canceled")
 """States whose unfinished settings are not bought again until the job is discarded."""
+
+PAYLOAD_VERSION = 2
+"""The only one that can turn the server's mitigations off. Under version 1 the server may redraw the counts."""
+
+SOURCE = ("indistinguishability", "g2", "transmittance")
+"""The figures of `Noise` that a platform reports for each setting."""
+
+
+def source_figures(noise: Noise, rows: int = 1) -> np.ndarray:
+    """The (rows, 3) table in which every row holds the `SOURCE` figures of `noise`."""
+    return np.tile([getattr(noise, name) for name in SOURCE], (rows, 1))
+
+
+def weighted_noise(figures: np.ndarray, weights: np.ndarray, mesh_error: float) -> Noise:
+    """The weighted mean of (rows, 3) `SOURCE` figures. It is clipped, so that rounding changes no equal figures."""
+    mean = np.average(figures, 0, weights).clip(figures.min(0), figures.max(0))
+    return Noise.model_validate(dict(zip(SOURCE, mean.tolist(), strict=True)) | {"mesh_error": mesh_error})
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,17 +71,26 @@ class Results(NamedTuple):
     """(patterns, modes): the photons by mode of each detection pattern that was seen."""
     counts: np.ndarray
     """(finished, patterns)."""
+    noise: np.ndarray
+    """(finished, 3): the `SOURCE` figures while each setting ran."""
 
     @classmethod
-    def of(cls, found: dict[int, dict[tuple[int, ...], int]], shots: np.ndarray, modes: int) -> Self:
-        """Build results from the counts by pattern of each finished row, and the shots of every row."""
+    def of(cls, found: dict[int, dict[tuple[int, ...], int]], shots: np.ndarray, noise: np.ndarray, modes: int) -> Self:
+        """Build results from the counts by pattern of each finished row, and the shots and noise of every row."""
         rows = sorted(found)
         columns = {pattern: i for i, pattern in enumerate({pattern: None for row in rows for pattern in found[row]})}
         counts = np.zeros((len(rows), len(columns)), dtype=np.int64)
         for line, row in zip(counts, rows, strict=True):
             line[[columns[pattern] for pattern in found[row]]] = list(found[row].values())
         patterns = np.array(list(columns), dtype=np.int64).reshape(len(columns), modes)
-        return cls(np.array(rows, dtype=np.int64), shots[rows], patterns, counts)
+        return cls(np.array(rows, dtype=np.int64), shots[rows], patterns, counts, noise[rows])
+
+    def by_cell(self, cells: "Cells", rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The (rows, cells) counts of some finished settings. Patterns that are no cell are left out."""
+        cell, counts = cells.find(self.patterns.astype(int)), self.counts[rows]
+        table = np.zeros((len(counts), len(cells)), dtype=np.int64)
+        np.add.at(table.T, cell[cell >= 0], counts.T[cell >= 0].astype(np.int64))
+        return table
 
 
 class Job(NamedTuple):
@@ -89,21 +118,24 @@ class Job(NamedTuple):
     """The largest `max_shots` among the job's settings."""
     duration: float | None
     """The job's seconds on the chip, if the platform gave them."""
+    mesh_error: float | None = None
+    """The mesh error that fits the job's counts, if they have been checked and are enough to tell."""
+    broken: bool | None = None
+    """Whether the job's counts are those of a broken chip. None until a run has checked them."""
 
     @property
     def credits(self) -> float:
-        """The job's price, by the unofficial rule of `job_credits`."""
-        return job_credits(min(self.shots, self.largest_shots))
+        """The job's price, by the unofficial rule of `job_credits`. One that did not complete is billed its ceiling."""
+        return job_credits(min(self.shots, self.largest_shots) if self.state == "done" else self.largest_shots)
 
     def read_noise(self) -> Noise:
         return Noise.model_validate_json(self.noise)
 
 
 class StoredOrder(NamedTuple):
-    """A job's order as the journal holds it, with the job's name and state."""
+    """A job's order as the journal holds it."""
 
-    job: str
-    state: str
+    job: Job
     order: Order
     finished: np.ndarray
     """(settings,): whether each setting has counts."""

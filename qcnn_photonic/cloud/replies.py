@@ -7,12 +7,25 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 import perceval as pcvl
 from perceval.serialization import deserialize
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    Json,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
+from ..chip.hardware import Noise, indistinguishability_from
 from .keys import TOLERANCE
-from .records import Order, Results
+from .records import Order, Results, source_figures
 
 T = TypeVar("T")
+
+DARK = 1e-6
+"""The least transmittance that `Noise` takes."""
 
 
 def _or_none(value: object, validate: ValidatorFunctionWrapHandler) -> object:
@@ -45,6 +58,21 @@ class Perfs(Reply):
     dark_counts: Maybe[list[Maybe[Number]]] = Field(default=None, alias="Dark counts (detection/s)")
     per_mode: Maybe[PerMode] = Field(default=None, alias="Transmission per mode (%)")
 
+    def noise(self, usual: Noise) -> Noise:
+        """`usual`, with each of the source's figures that is published. Output efficiencies are never taken."""
+        percentages = self.hom, self.g2, self.transmittance
+        return _source_noise(usual, *(None if percent is None else percent / 100 for percent in percentages))
+
+
+def _source_noise(usual: Noise, hom: float | None, g2: float | None, transmittance: float | None) -> Noise:
+    g2 = usual.g2 if g2 is None else g2
+    figures = {
+        "indistinguishability": usual.indistinguishability if hom is None else indistinguishability_from(hom, g2),
+        "g2": g2,
+        "transmittance": usual.transmittance if transmittance is None or transmittance < DARK else transmittance,
+    }
+    return usual.model_copy(update=figures)
+
 
 class Constraints(Reply):
     min_mode_count: Maybe[Count] = None
@@ -61,6 +89,7 @@ class Specs(Reply):
     commands: Maybe[str] = None
     constraints: Maybe[Constraints] = None
     detector: Maybe[str] = None
+    pcvl_version: Maybe[str] = None
 
 
 class Details(Reply):
@@ -78,6 +107,7 @@ class Queue(Reply):
 class Status(Reply):
     status: str
     status_message: Maybe[str] = None
+    failure_code: Maybe[str] = None
     duration: Maybe[Number] = None
 
 
@@ -89,10 +119,24 @@ class _Iteration(Reply):
     circuit_params: dict[str, Maybe[float]]
 
 
+class _NoiseModel(Reply):
+    """A row's `noise`. Perceval's own reader would take a missing figure for a perfect one."""
+
+    hom: Maybe[Annotated[Number, Field(le=1)]] = Field(default=None, alias="indistinguishability")
+    """The service copies the raw visibility into this field."""
+    g2: Maybe[Annotated[Number, Field(le=0.5)]] = None
+    transmittance: Maybe[Annotated[Number, Field(le=1)]] = None
+
+
+def _without_tag(text: object) -> str:
+    return str(text).removeprefix(":PCVL:NoiseModel:")
+
+
 class _Row(Reply):
     results: str
     iteration: _Iteration
     nb_shots_used: Maybe[Count] = None
+    noise: Maybe[Annotated[Json[_NoiseModel], BeforeValidator(_without_tag)]] = None
 
 
 class _Sweep(Reply):
@@ -110,8 +154,11 @@ def is_error_text(results: str) -> bool:
     return not results.lstrip().startswith("{")
 
 
-def decode(text: str, order: Order, modes: int) -> Results:
-    """Read the counts in a sweep's results. Raise ValueError unless they belong to settings of `order`."""
+def decode(text: str, order: Order, modes: int, published: Noise) -> Results:
+    """Read the counts in a sweep's results. Raise ValueError unless they belong to settings of `order`.
+
+    A job can wait for hours, so a row's own noise replaces the figures that were `published` when it was sent.
+    """
     try:
         rows = _Sweep.model_validate(json.loads(text)).results_list
     except ValidationError as error:
@@ -121,9 +168,12 @@ def decode(text: str, order: Order, modes: int) -> Results:
     found: dict[int, dict[tuple[int, ...], int]] = {}
     patterns: dict[Any, tuple[int, ...]] = {}  # Perceval's states are slow to read, so each is read once.
     shots, left = order.shots.copy(), replace(order, angles=order.angles.copy())
+    noise = source_figures(published, len(order))
     for row in rows:
         place = _place(row, left)
         left.angles[place] = np.inf
+        if (own := row.noise) is not None:
+            noise[place] = source_figures(_source_noise(published, own.hom, own.g2, own.transmittance))
         counts = _counts(row)
         patterns |= {state: tuple(state) for state in counts.keys() - patterns.keys()}
         found[place] = {patterns[state]: count for state, count in counts.items()}
@@ -136,7 +186,7 @@ def decode(text: str, order: Order, modes: int) -> Results:
         raise ValueError(f"they are not for {modes} modes")
     if sum(shots.tolist()) >= 2**62:
         raise ValueError("their 'nb_shots_used' is beyond belief")
-    return Results.of(found, shots, modes)
+    return Results.of(found, shots, noise, modes)
 
 
 def _place(row: _Row, order: Order) -> int:

@@ -1,21 +1,23 @@
-"""The journal's tables, how arrays are kept in them, and the migration from format 1."""
+"""The journal's tables, how arrays are kept in them, and the migration from earlier formats."""
 
 import json
 import sqlite3
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from .records import RUNNING, Job, Order, Results
+from ..chip.hardware import Noise
+from .records import RUNNING, SOURCE, Job, Order, Results, source_figures
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 APPLICATION_ID = int.from_bytes(b"QCNN")
 
 FLOATS, INTEGERS, PHOTONS = np.dtype("<f8"), np.dtype("<i8"), np.dtype("u1")
 """An array is kept as its bytes, row after row. Each job has one row of `settings`, and at most one of `results`."""
 
-_TABLES = (
+_FORMAT_2 = (
     "CREATE TABLE IF NOT EXISTS meta (key TEXT PRIMARY KEY, value)",
     """CREATE TABLE jobs (
         name TEXT PRIMARY KEY, job_id TEXT, state TEXT NOT NULL, platform TEXT NOT NULL, url TEXT NOT NULL,
@@ -33,13 +35,29 @@ _TABLES = (
         run TEXT NOT NULL, step INTEGER NOT NULL, trail TEXT NOT NULL, tensors BLOB NOT NULL,
         PRIMARY KEY (run, step, trail))""",
     f"PRAGMA application_id = {APPLICATION_ID}",
+)
+_FORMAT_3 = (
+    "ALTER TABLE jobs ADD COLUMN mesh_error REAL",
+    "ALTER TABLE jobs ADD COLUMN broken INTEGER",
+    "ALTER TABLE results ADD COLUMN row_noise BLOB",
+    "CREATE TABLE notes (topic TEXT NOT NULL, angles BLOB NOT NULL, value INTEGER NOT NULL)",
+    "CREATE INDEX notes_by_topic ON notes (topic)",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
 
 
-def create(db: sqlite3.Connection) -> None:
-    for statement in _TABLES:
+def upgrade(db: sqlite3.Connection, version: int) -> None:
+    """Bring a journal of an earlier `version` to the current format. Version 0 is an empty file."""
+    old_jobs = _take_format_1(db) if version == 1 else []
+    for statement in (*(_FORMAT_2 if version < 2 else ()), *_FORMAT_3):
         db.execute(statement)
+    for job, settings in old_jobs:
+        _migrate_job(db, job, settings)
+
+
+def read_job(row: Sequence[Any]) -> Job:
+    job = Job(*row)
+    return job if job.broken is None else job._replace(broken=bool(job.broken))
 
 
 def insert_job(db: sqlite3.Connection, job: Job, order: Order) -> None:
@@ -68,17 +86,22 @@ def insert_results(db: sqlite3.Connection, name: str, results: Results) -> None:
     width = np.min_scalar_type(results.counts.max(initial=0)).itemsize
     rows, shots = (array.astype(INTEGERS).tobytes() for array in (results.rows, results.shots))
     patterns, counts = results.patterns.astype(PHOTONS).tobytes(), results.counts.astype(f"<u{width}").tobytes()
-    db.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)", [name, rows, shots, patterns, width, counts])
+    row = [name, rows, shots, patterns, width, counts, results.noise.astype(FLOATS).tobytes()]
+    db.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
 
-def read_results(modes: int, rows: bytes, shots: bytes, patterns: bytes, count_bytes: int, counts: bytes) -> Results:
-    places, seen = np.frombuffer(rows, INTEGERS), np.frombuffer(patterns, PHOTONS).reshape(-1, modes)
+def read_results(
+    job: Job, rows: bytes, shots: bytes, patterns: bytes, count_bytes: int, counts: bytes, row_noise: bytes | None
+) -> Results:
+    places, seen = np.frombuffer(rows, INTEGERS), np.frombuffer(patterns, PHOTONS).reshape(-1, job.modes)
     table = np.frombuffer(counts, f"<u{count_bytes}").reshape(len(places), len(seen))
-    return Results(places, np.frombuffer(shots, INTEGERS), seen, table)
+    # Format 2 kept only the figures that were published when the job was sent.
+    noise = np.frombuffer(row_noise, FLOATS) if row_noise else source_figures(job.read_noise(), len(places))
+    return Results(places, np.frombuffer(shots, INTEGERS), seen, table, noise.reshape(len(places), len(SOURCE)))
 
 
-def migrate(db: sqlite3.Connection) -> None:
-    """Convert a journal of format 1. Its jobs, settings and counts all stay, under a key that no run asks for."""
+def _take_format_1(db: sqlite3.Connection) -> list[tuple[dict[str, Any], list[sqlite3.Row]]]:
+    """Drop the tables of format 1, and return each of its jobs with its settings."""
     db.row_factory = sqlite3.Row
     jobs = [dict(row) for row in db.execute("SELECT * FROM jobs ORDER BY rowid")]
     rows = db.execute("SELECT * FROM settings ORDER BY job, id").fetchall()
@@ -88,12 +111,11 @@ def migrate(db: sqlite3.Connection) -> None:
     db.execute("DROP TABLE settings")
     # That seed was random unless one was given, and would set a run with no seed apart from one with seed 0.
     db.execute("UPDATE meta SET key = 'seed of format 1' WHERE key = 'seed'")
-    create(db)
-    for job in jobs:
-        _migrate_job(db, job, settings[job["name"]])
+    return [(job, settings[job["name"]]) for job in jobs]
 
 
 def _migrate_job(db: sqlite3.Connection, job: dict[str, Any], settings: list[sqlite3.Row]) -> None:
+    """Store a job of format 1 with its settings and counts, under a key that no run asks for."""
     parameters = [json.loads(row["parameters"]) for row in settings]
     order = Order(
         "format 1",
@@ -111,4 +133,5 @@ def _migrate_job(db: sqlite3.Connection, job: dict[str, Any], settings: list[sql
     job["settings"] = len(order) if job["state"] in ("uncertain", *RUNNING) else len(found)
     insert_job(db, Job(**job, payload_version=None, largest_shots=int(order.shots.max()), duration=None), order)
     if found:
-        insert_results(db, job["name"], Results.of(found, order.shots, job["modes"]))
+        noise = source_figures(Noise.model_validate_json(job["noise"]), len(order))
+        insert_results(db, job["name"], Results.of(found, order.shots, noise, job["modes"]))

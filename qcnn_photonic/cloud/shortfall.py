@@ -1,19 +1,24 @@
 """Compares the settings that a run wants with what the journal already holds."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 import numpy as np
 
 from ..chip.circuit import Circuit, Sweep
 from ..chip.cost import Packing
-from ..chip.hardware import Noise
 from ..chip.shots import FEWEST_SAMPLES, shots_needed
 from ..counts.readings import Readings, cells_of
 from .journal import Journal
-from .keys import SettingSpace
-from .records import RUNNING, STOPPED, Order
+from .keys import TOLERANCE, SettingSpace
+from .records import PAYLOAD_VERSION, RUNNING, SOURCE, STOPPED, Job, Order, Results, StoredOrder, weighted_noise
+
+_LONGEST_CALIBRATION = timedelta(hours=12)
+_SOURCE_DRIFT = (0.01, 0.005, 0.002)
+"""How far each of the `SOURCE` figures may move within one calibration."""
 
 
 def _enough(samples: np.ndarray) -> np.ndarray:
@@ -21,11 +26,28 @@ def _enough(samples: np.ndarray) -> np.ndarray:
     return 0.999 * samples - 2
 
 
-def _mean(figures: Sequence[dict[str, float]], weights: Sequence[float]) -> dict[str, float]:
-    """The weighted mean of each named figure. It is clipped, so that rounding leaves equal figures as they are."""
-    table = np.array([list(each.values()) for each in figures])
-    mean = np.average(table, 0, weights).clip(table.min(0), table.max(0))
-    return dict(zip(figures[0], mean.tolist(), strict=True))
+def _calibrations(jobs: Sequence[tuple[Job, Results]]) -> list[list[int]]:
+    """Divide jobs, oldest first, into runs that one calibration served. Each run is a list of their positions."""
+    groups: list[list[int]] = []
+    for position, job in enumerate(jobs):
+        if not groups or _recalibrated(jobs[groups[-1][0]], job):
+            groups.append([])
+        groups[-1].append(position)
+    return groups
+
+
+def _recalibrated(first: tuple[Job, Results], later: tuple[Job, Results]) -> bool:
+    """Whether hours lie between two jobs, or their source figures or published efficiencies differ."""
+    (job, results), (other, other_results) = first, later
+    outputs = [json.loads(each.calibration).get("Transmission per mode (%)") for each in (job, other)]
+    same_source = (abs(results.noise.mean(0) - other_results.noise.mean(0)) <= _SOURCE_DRIFT).all()
+    hours_apart = abs(datetime.fromisoformat(other.sent) - datetime.fromisoformat(job.sent)) > _LONGEST_CALIBRATION
+    return hours_apart or not same_source or outputs[0] != outputs[1]
+
+
+def _may_serve(stored: StoredOrder) -> bool:
+    job = stored.job
+    return job.payload_version == PAYLOAD_VERSION and not (job.broken and job.state == "discarded")
 
 
 class MissingSettings(NamedTuple):
@@ -50,7 +72,7 @@ class Shortfall:
     to_buy: list[MissingSettings] = field(default_factory=list)
     running: set[str] = field(default_factory=set)
     stopped: set[str] = field(default_factory=set)
-    """Jobs that hold settings that are wanted, and that must be discarded before those are bought again."""
+    """Failed, canceled or broken jobs, which must be discarded before their settings are bought again."""
 
     def __bool__(self) -> bool:
         return bool(self.to_buy or self.running or self.stopped)
@@ -59,19 +81,31 @@ class Shortfall:
 class Purchases:
     """The purchases in the journal that serve `sweeps`, which share the circuit that `key` is for.
 
-    A setting uses its oldest purchases that reach the samples wanted, so later ones never change a result.
+    A setting uses its oldest purchases that reach the samples wanted, so later ones never change a result. Counts of
+    payload version 1 serve nothing, and those of a broken chip only with `accept_broken`.
     """
 
-    def __init__(self, journal: Journal, key: str, sweeps: Sequence[Sweep]) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        key: str,
+        sweeps: Sequence[Sweep],
+        tolerance: float = TOLERANCE,
+        accept_broken: bool = False,
+    ) -> None:
         self.journal, self.key, self.sweeps, self.circuit = journal, key, sweeps, sweeps[0].circuit
-        self._space = SettingSpace(self.circuit)
+        self._space = SettingSpace(self.circuit, tolerance)
         self._points = np.concatenate([self._space.points(sweep.values, sweep.image) for sweep in sweeps])
         wanted = np.concatenate([np.asarray(sweep.samples) for sweep in sweeps])
-        self._stored = journal.orders(key)
-        # One entry for each purchase that is used: the setting that it serves, its job, its row there, and its state.
-        self._setting, self._job, self._row, samples, self._finished = self._match(wanted)
+        self._stored = [each for each in journal.orders(key) if _may_serve(each)]
+        self._accept_broken = accept_broken
+        # One entry for each purchase that is used: the setting that it serves, its job, its row there, its samples,
+        # and whether it has counts that may be used.
+        self._setting, self._job, self._row, samples, self._usable = self._match(wanted)
         bought = np.bincount(self._setting, samples, len(wanted)).astype(np.int64)
         self._lacking = np.where(bought >= _enough(wanted), 0, wanted - bought)
+        self.tops_up = bool(self._lacking[bought > 0].any())
+        """Whether a setting that was bought before lacks samples."""
 
     def _match(self, wanted: np.ndarray) -> tuple[np.ndarray, ...]:
         if not self._stored:
@@ -80,7 +114,8 @@ class Purchases:
         job, row = np.repeat(np.arange(len(sizes)), sizes), np.concatenate([np.arange(size) for size in sizes])
         samples = np.concatenate([each.order.samples for each in self._stored])
         finished = np.concatenate([each.finished for each in self._stored])
-        live = finished | np.array([each.state in (*RUNNING, *STOPPED) for each in self._stored])[job]
+        live = finished | np.array([each.job.state in (*RUNNING, *STOPPED) for each in self._stored])[job]
+        usable = finished & np.array([self._accept_broken or not each.job.broken for each in self._stored])[job]
 
         points = np.concatenate([self._space.points(each.order.angles, each.order.image) for each in self._stored])
         setting, found = self._space.matches(self._points, points)
@@ -88,7 +123,12 @@ class Purchases:
         earlier = np.cumsum(samples[found]) - samples[found]
         earlier -= earlier[np.searchsorted(setting, setting)]  # Now it counts the same setting's purchases alone.
         used = earlier < _enough(wanted)[setting]
-        return setting[used], *(column[found[used]] for column in (job, row, samples, finished))
+        return setting[used], *(column[found[used]] for column in (job, row, samples, usable))
+
+    @property
+    def jobs(self) -> list[Job]:
+        """The jobs that hold the purchases, oldest first."""
+        return [self._stored[job].job for job in np.unique(self._job)]
 
     @property
     def must_buy(self) -> bool:
@@ -96,12 +136,12 @@ class Purchases:
 
     @property
     def met(self) -> bool:
-        return not self.must_buy and bool(self._finished.all())
+        return not self.must_buy and bool(self._usable.all())
 
     def shortfall(self, transmittance: float) -> Shortfall:
         result = Shortfall()
-        for stored in (self._stored[job] for job in np.unique(self._job[~self._finished])):
-            (result.running if stored.state in RUNNING else result.stopped).add(stored.job)
+        for stored in (self._stored[job] for job in np.unique(self._job[~self._usable])):
+            (result.running if stored.job.state in RUNNING else result.stopped).add(stored.job.name)
         if not self.must_buy:
             return result
         # A setting that occurs twice is bought once, with the larger of its needs.
@@ -117,25 +157,29 @@ class Purchases:
                 result.to_buy.append(MissingSettings(self.circuit, order, together))
         return result
 
-    def readings(self, mesh_error: float) -> Readings:
-        """Each setting's counts, with the calibration of the jobs that gave them. No purchase may be lacking.
+    def readings(self, mesh_error: float) -> list[Readings]:
+        """The counts that were bought under each calibration. No purchase may be lacking.
 
-        Their noise is the mean over those jobs, since a run can outlast a calibration. No platform publishes its
-        `mesh_error`, so that is the caller's.
+        No platform publishes its `mesh_error`, so the first guess at that is the caller's.
         """
-        cells, size = cells_of(self.circuit), len(self._points)
-        counts, pairs = np.zeros((size, len(cells))), np.zeros(size)
-        by_job = np.argsort(self._job, kind="stable")
-        jobs, starts = np.unique(self._job[by_job], return_index=True)
-        stored = self.journal.results([self._stored[job].job for job in jobs])
-        sources, pairs_by_job = [], []
-        for (job, results), own in zip(stored, np.split(by_job, starts[1:]), strict=True):
-            setting, rows = self._setting[own], np.searchsorted(results.rows, self._row[own])
-            noise, cell = job.read_noise(), cells.find(results.patterns.astype(int))
-            np.add.at(counts, (setting[:, None], cell[cell >= 0]), results.counts[rows][:, cell >= 0].astype(float))
-            sent = results.shots[rows] * noise.transmittance / (2 - noise.transmittance)
-            np.add.at(pairs, setting, sent)
-            sources.append(noise.source())
-            pairs_by_job.append(sent.sum())
-        noise = Noise.model_validate(_mean(sources, pairs_by_job) | {"mesh_error": mesh_error})
-        return Readings(counts.astype(np.int64), pairs, noise)
+        cells, by_job = cells_of(self.circuit), np.argsort(self._job, kind="stable")
+        purchases = np.split(by_job, np.unique(self._job[by_job], return_index=True)[1][1:])
+        stored = list(self.journal.results([job.name for job in self.jobs]))
+        readings = []
+        for calibration in _calibrations(stored):
+            settings = np.unique(np.concatenate([self._setting[purchases[job]] for job in calibration]))
+            counts, pairs = np.zeros((len(settings), len(cells)), dtype=np.int64), np.zeros(len(settings))
+            figures, weights = [], []
+            for job in calibration:
+                own, (_, results) = purchases[job], stored[job]
+                places = np.searchsorted(settings, self._setting[own])
+                rows = np.searchsorted(results.rows, self._row[own])
+                transmittance = results.noise[rows, SOURCE.index("transmittance")]
+                sent = results.shots[rows] * transmittance / (2 - transmittance)
+                np.add.at(counts, places, results.by_cell(cells, rows))
+                np.add.at(pairs, places, sent)
+                figures.append(results.noise[rows])
+                weights.append(sent)
+            noise = weighted_noise(np.concatenate(figures), np.concatenate(weights), mesh_error)
+            readings.append(Readings(counts, pairs, noise, settings))
+        return readings

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
 import torch
@@ -47,6 +48,7 @@ class Estimate:
         detector_pairs: (pairs, 2), the two outputs that clicked for each column of `counts`.
         indistinguishability: That of the simulator which the errors refer to. On the cloud it is the chip's when the
             counts were bought, and not today's.
+        counted_at: When the oldest of the counts were ordered, if they come from a journal.
     """
 
     lowering: str
@@ -61,6 +63,7 @@ class Estimate:
     counts: np.ndarray | None
     detector_pairs: np.ndarray | None
     indistinguishability: float
+    counted_at: datetime | None = None
 
     @property
     def mesh_error(self) -> float | None:
@@ -107,6 +110,7 @@ def estimate(backend: Backend, state: State, readout: Readout) -> Estimate:
         np.concatenate(counts) if counts and kept <= _KEPT_COUNTS else None,
         detector_pairs,
         backend.indistinguishability if indistinguishability is None else indistinguishability,
+        backend.counted_at,
     )
 
 

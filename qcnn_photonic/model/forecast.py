@@ -23,7 +23,7 @@ from .classifier import QCNNClassifier
 from .estimate import linearised
 from .optics import running_on
 
-_LADDER = [step * 10**power for power in range(2, 12) for step in (10, 16, 25, 40, 63)]
+SAMPLE_LADDER = [step * 10**power for power in range(2, 12) for step in (10, 16, 25, 40, 63)]
 """The default sample counts. They are far apart, so that rounding does not change the choice."""
 
 _FEWEST_SHARED = _USUAL_SAMPLES = 100_000
@@ -135,7 +135,7 @@ def spread_evenly(count: int, most: int) -> np.ndarray:
 
 
 def _choose(fewest: int, loss: Callable[[int], float], quick: Callable[[int], bool]) -> int:
-    rungs = [samples for samples in _LADDER if fewest <= samples <= limits.SAMPLES]
+    rungs = [samples for samples in SAMPLE_LADDER if fewest <= samples <= limits.SAMPLES]
     for samples, more in pairwise(rungs):
         if loss(samples) <= (_SMALL_LOSS if quick(more) else _MOST_LOSS):
             return samples

@@ -1,15 +1,24 @@
 """What a chip should answer for a data set, before anything is bought."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import torch
 
 from ..backends import RunConfig, resolve
 from ..backends.config import HardwareSource
+from ..chip.shots import FEWEST_SAMPLES
 from ..data import Dataset
+from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
-from ..model.forecast import MOST_IMAGES, Outlook, forecast, usual_samples
+from ..model.forecast import MOST_IMAGES, SAMPLE_LADDER, Outlook, forecast, usual_samples
 from .images import fair_targets
+
+if TYPE_CHECKING:
+    from ..backends import CloudBackend
+
+_NEAR = 3
+"""A count that a journal holds is kept if it is no more than this factor under the default."""
 
 
 def foresee(
@@ -38,3 +47,15 @@ def default_samples(model: QCNNClassifier, data: Dataset | None, config: RunConf
     if data is None:
         return usual_samples(model, config)
     return forecast(model, torch.from_numpy(data.sample(MOST_IMAGES).batch()), replace(config, samples=None)).samples
+
+
+@torch.no_grad()
+def with_default_samples(model: QCNNClassifier, data: Dataset | None, backend: "CloudBackend") -> "CloudBackend":
+    """`backend` with the `default_samples` for `data`, unless its journal holds settings of this model at fewer."""
+    proposed = default_samples(model, data, backend.usual_config)
+    if data is None:
+        return backend.with_samples(proposed)
+    fewest = max(proposed / _NEAR, FEWEST_SAMPLES * LOWERINGS[backend.lowering].settings(model.program))
+    lower = [count for count in reversed(SAMPLE_LADDER) if fewest <= count < proposed]
+    x = torch.from_numpy(data.batch()).to(next(model.parameters()).device)
+    return backend.with_default_samples(model.final_state(x), [proposed, *lower])

@@ -115,20 +115,17 @@ def test_the_virtual_chip_and_the_emulator_agree_at_the_default_samples(serve, s
     assert emulated["interval"][0] > emulated["majority_share"] / 2
 
 
-def test_two_hundred_digits_go_through_belenos_in_a_dozen_jobs(serve):
+def test_two_hundred_digits_go_through_belenos_on_a_quarter_of_the_free_credit(serve):
     run("train digits --preset belenos --steps 1000 --restarts 1 --out model")
     planned = run("plan model digits --limit 200")
-    for published, figures in (("none", None), ("wrong", [40, 160] * 12)):
-        cloud = serve("belenos")
-        cloud.edit["details"] = lambda reply, t=figures: (
-            reply | {"perfs": reply["perfs"] | {"Transmission per mode (%)": {"t_out": t}}}
-        )
-        found = run(f"submit model digits --limit 200 {on(cloud, published)} --job-budget 12")
+    for published in ("none", "wrong"):
+        cloud = serve("belenos", efficiencies=published)
+        found = run(f"submit model digits --limit 200 {on(cloud, published)} --credit-budget 50")
         assert (found["images"], found["held_out"], found["lowering"]) == (200, True, "routed")
         [fit] = found["fits"]
         assert fit["output_efficiencies"] == pytest.approx(cloud.hardware.noise.output_efficiencies, rel=0.08)
         assert sum(cloud.sizes()) == 400
-        assert len(cloud.sizes()) == found["jobs_spent"] <= planned["jobs"] <= 12
+        assert len(cloud.sizes()) == found["jobs_spent"] <= planned["jobs"] <= 25
         assert found["accuracy"] >= 0.92
         assert found["interval"][0] < planned["expected_accuracy"] < found["interval"][1]
         assert found["mesh_error"] == pytest.approx(0.16, abs=0.02)

@@ -10,13 +10,12 @@ from qcnn_photonic import QDense
 from qcnn_photonic.backends import CloudBackend, PercevalBackend, Simulator
 from qcnn_photonic.chip.hardware import load_hardware
 from qcnn_photonic.cloud.errors import BudgetError
-from qcnn_photonic.errors import HardwareError
+from qcnn_photonic.errors import HardwareError, InputError
 
 
-@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize(("hardware", "lowering"), [(PURE, "routed"), (PURE, "probed"), ("ideal", "adaptive")])
-def test_the_cloud_gives_the_simulators_probabilities(serve, hardware, lowering, version):
-    cloud = serve(hardware, payload_version=version)
+def test_the_cloud_gives_the_simulators_probabilities(serve, hardware, lowering):
+    cloud = serve(hardware)
     model = cloud.model(lowering=lowering, samples=10**6)
     x = images(model, 1 if lowering == "routed" else 2)
     plan, estimate = model.backend.plan(model, x), model.estimate(x)
@@ -24,7 +23,7 @@ def test_the_cloud_gives_the_simulators_probabilities(serve, hardware, lowering,
     assert model.backend.journal.spent()[0] <= plan.shots
     assert_agrees(estimate, model, Simulator(cloud.hardware.noise.indistinguishability))
     for body in cloud.bodies:
-        assert ("computation" in body["payload"]) == (version == 2)
+        assert "computation" in body["payload"]
         assert deserialize(body["payload"]["mitigations"]) == []
         assert "noise" not in body["payload"]
 
@@ -34,11 +33,9 @@ def test_ascella_without_its_mesh_error_agrees_with_its_exact_circuit(serve):
     assert_agrees(serve(hardware).classify(samples=10**7), reference=PercevalBackend(hardware, "probed"))
 
 
-@pytest.mark.parametrize(
-    ("hardware", "lowering", "version"), [(PURE, "routed", 2), (PURE, "probed", 1), ("ideal", "adaptive", 1)]
-)
-def test_a_shift_rule_step_gives_the_simulators_gradient(serve, hardware, lowering, version):
-    cloud = serve(hardware, payload_version=version, job_seconds=10**7)
+@pytest.mark.parametrize(("hardware", "lowering"), [(PURE, "routed"), (PURE, "probed"), ("ideal", "adaptive")])
+def test_a_shift_rule_step_gives_the_simulators_gradient(serve, hardware, lowering):
+    cloud = serve(hardware, job_seconds=10**7)
     model = seeded((2, 2), 2, [QDense()]) if lowering == "routed" else seeded((4, 4), 2)
     x, samples = images(model, 1), 10**9
     model.backend = Simulator(cloud.hardware.noise.indistinguishability)
@@ -87,11 +84,11 @@ def test_budgets_count_what_earlier_runs_bought(cloud):
     assert len(cloud.bodies) == 1
 
 
-@pytest.mark.parametrize("required", ["samples", "shot_budget"])
-def test_samples_and_the_shot_budget_are_required(cloud, required):
-    options = {name: 1000 for name in ("samples", "shot_budget") if name != required}
-    with pytest.raises(TypeError, match=required):
-        CloudBackend(cloud.platform, url=cloud.url, **options)
+def test_samples_and_a_budget_are_required(cloud):
+    with pytest.raises(TypeError, match="samples"):
+        CloudBackend(cloud.platform, url=cloud.url, credit_budget=5)
+    with pytest.raises(InputError, match="`credit_budget`, or `shot_budget`"):
+        CloudBackend(cloud.platform, url=cloud.url, samples=1000, job_budget=5)
 
 
 def test_the_platform_overrides_the_config_which_fills_in_the_rest(serve):

@@ -69,7 +69,7 @@ def test_a_quote_names_the_journal_and_says_when_it_is_new(cloud, where):
     journal = Path("qcnn-journal.db").resolve()
     assert f"The journal {journal} is new" in run(f"{SUBMIT} {where} --yes").stderr
     shown = run(f"{SUBMIT} {where} --seed 5", 1, "n\n").stderr
-    assert re.search(f"The journal {re.escape(str(journal))} has bought [0-9,]+ shots in 1 job\\.", shown)
+    assert re.search(f"The journal {re.escape(str(journal))} has bought [0-9,]+ shots in 1 job, for 1.8 credits", shown)
     assert re.search(r"expect the simulator's class for [0-9.]+% of 40 images, and an accuracy of", shown)
     planned = data(f"plan model.safetensors data.npz {where} --job-budget 1")
     assert (planned["jobs"], planned["jobs_spent"], planned["fits_budget"]) == (1, 1, False)
@@ -180,7 +180,7 @@ def test_submit_can_return_at_once_and_collect_later(cloud, where):
     ("line", "message"),
     [
         (SUBMIT, "needs --platform"),
-        (f"{SUBMIT} --platform qpu:ascella --url {{url}} --yes", "needs --shot-budget"),
+        (f"{SUBMIT} --platform qpu:ascella --url {{url}} --yes", "needs --credit-budget"),
         (f"{SUBMIT} {{where}} --shot-budget 1000 --yes", "Cheaper"),
         (f"{SUBMIT} {{where}} --out data.npz --yes", "already exists"),
         (f"{SUBMIT} {{where}} --out data.npz/inside.csv --yes", "cannot be written"),
@@ -319,7 +319,7 @@ def test_emulate_serves_until_ctrl_c(serve, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(submit, "time", SimpleNamespace(sleep=lambda seconds: visit()))
-    run("emulate --hardware belenos --balanced --port 0 --json")
+    run("emulate --hardware belenos --broken --efficiencies none --port 0 --json")
     assert found == [24]
 
 

@@ -136,7 +136,7 @@ def test_a_refusal_names_the_preset_and_what_it_says_would_fit_does(cloud, optio
         model.backend = model.backend.with_samples(advised)
     model.estimate(x[:advised] if option == "limit" else x)
     shots, jobs = model.backend.journal.spent()
-    assert shots > model.backend.shot_budget / 4 or jobs >= model.backend.job_budget / 2
+    assert shots > model.backend.shot_budget / 4 or jobs >= (model.backend.job_budget or 10) / 2
 
 
 def test_a_pass_of_many_sweeps_is_admitted_as_a_whole(serve):

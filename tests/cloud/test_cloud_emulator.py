@@ -43,9 +43,8 @@ def send(cloud, experiment):
     return layer.send(computer.prepare_payload(work))
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_sweep_follows_the_closed_form(serve, version):
-    factory = client(serve(payload_version=version), splitter((1, 0), pcvl.P("theta")))[2]
+def test_a_sweep_follows_the_closed_form(serve):
+    factory = client(serve(), splitter((1, 0), pcvl.P("theta")))[2]
     factory.add_iteration_list([{"circuit_params": {"theta": float(theta)}} for theta in range(3)])
     rows = results(factory.sample_count.execute_async(max_samples=SAMPLES))["results_list"]
     stayed = [row["results"][FockState([1, 0])] / SAMPLES for row in rows]
@@ -80,10 +79,9 @@ def shares(cloud, thetas, **more):
     return np.array([[dict(row["results"].items()).get(state, 0) for state in states] for row in rows]) / 10**10
 
 
-@pytest.mark.parametrize("balanced", [False, True])
-def test_the_closed_form_and_perceval_give_the_same_coincidences(serve, balanced):
+def test_the_closed_form_and_perceval_give_the_same_coincidences(serve):
     hardware = recalibrated(PURE, output_efficiencies=(0.6, 1.4, 1.0) * 4)
-    cloud = serve(hardware, payload_version=1, job_seconds=10**6, balanced=balanced)
+    cloud = serve(hardware, job_seconds=10**6)
     # An iteration that names its filter is beyond the closed form.
     closed, perceval = shares(cloud, [0.4, 2.0]), shares(cloud, [0.4, 2.0], min_detected_photons=2)
     assert closed == pytest.approx(perceval, abs=5 * (2 * closed.max() / 10**10) ** 0.5)
@@ -110,9 +108,8 @@ def test_it_times_a_job_by_its_settings_and_shots_and_limits_its_name(serve):
         layer.send(computer.prepare_payload(work))
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_probs_are_offered_too(serve, version):
-    factory = client(serve("ideal", payload_version=version), splitter(), SAMPLES)[2]
+def test_probs_are_offered_too(serve):
+    factory = client(serve("ideal"), splitter(), SAMPLES)[2]
     found = results(factory.probs.execute_async())["results"]
     assert found[FockState([2, 0])] == pytest.approx(0.5, abs=2.5 / SAMPLES**0.5)
 
@@ -129,7 +126,6 @@ def feed_forward():
     return splitter((1, 1, 0)).add(0, pcvl.Detector.threshold()).add(0, swap)
 
 
-@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize(
     ("experiment", "reason"),
     [
@@ -142,8 +138,8 @@ def feed_forward():
         (lambda: splitter(theta=pcvl.P("theta")), "no value"),
     ],
 )
-def test_it_refuses_what_a_qpu_would(serve, experiment, reason, version):
-    cloud = serve(payload_version=version)
+def test_it_refuses_what_a_qpu_would(serve, experiment, reason):
+    cloud = serve()
     with pytest.raises(requests.HTTPError, match=f"status code 400.*({reason})"):
         send(cloud, experiment())
     assert not cloud.jobs
@@ -152,7 +148,7 @@ def test_it_refuses_what_a_qpu_would(serve, experiment, reason, version):
 def test_it_refuses_a_job_when_the_queue_is_full_or_it_is_in_maintenance(cloud):
     cloud.release.clear()
     send(cloud, splitter())
-    with pytest.raises(requests.HTTPError, match=r"400.*queue is full"):
+    with pytest.raises(requests.HTTPError, match=r"400.*Cannot create more than 1 jobs"):
         send(cloud, splitter())
     cloud.release.set()
     cloud.status = "maintenance"

@@ -5,7 +5,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from cloud_support import assert_agrees, dropped, edit_rows
+from cloud_support import CUT_OFF, assert_agrees, dropped, edit_rows
 
 from qcnn_photonic.cloud import dispatch, jobs
 from qcnn_photonic.cloud.errors import (
@@ -75,7 +75,7 @@ def test_a_full_queue_is_waited_for(cloud):
 
 
 def test_a_queue_that_fills_at_the_last_moment_costs_nothing(cloud):
-    cloud.instead |= {"availability": [None, FULL], "create": [({"error": "The queue is full."}, 400)]}
+    cloud.instead |= {"availability": [None, FULL], "create": [({"error": "Cannot create more than 1 jobs"}, 400)]}
     cloud.classify()
     assert (len(cloud.bodies), cloud.sizes(), only_job().state) == (2, [10], "done")
 
@@ -83,7 +83,7 @@ def test_a_queue_that_fills_at_the_last_moment_costs_nothing(cloud):
 @pytest.mark.parametrize("counters", [{}, {"max_jobs_in_queue": None, "num_jobs_in_queue": None}])
 def test_without_queue_counters_jobs_go_one_at_a_time(cloud, counters):
     cloud.edit["availability"] = lambda reply: counters
-    cloud.instead["create"] = [({"error": "The queue is full."}, 400)]
+    cloud.instead["create"] = [({"error": "Cannot create more than 1 jobs"}, 400)]
     cloud.instead["status"] = [{"status": "running"}] * 3
     assert_agrees(cloud.classify(job_seconds=20))
     assert cloud.sizes() == [5, 5]
@@ -99,7 +99,7 @@ def test_reserved_credit_is_waited_for(cloud, route):
     assert (cloud.instead[route], cloud.sizes(), only_job().state) == ([], [10], "done")
 
 
-@pytest.mark.parametrize("ending", [("completed", "", 10), ("canceled", "Timed out", 4)])
+@pytest.mark.parametrize("ending", [("completed", "", 10), ("canceled", CUT_OFF, 4)])
 def test_results_that_lag_behind_the_status_are_fetched_again(cloud, ending):
     cloud.endings, cloud.instead["result"] = [ending], [{"results": None}, {}]
     assert_agrees(cloud.classify())
@@ -129,11 +129,12 @@ def test_a_job_that_is_cut_off_keeps_what_it_finished(serve):
     assert_bought_once(cloud, [10, 6, 2])
 
 
-def test_a_cut_off_is_known_by_its_duration_alone(cloud):
+def test_a_cut_off_is_known_by_its_failure_code_and_is_billed_its_ceiling(cloud):
     cloud.endings = [("canceled", "", 4)]
-    cloud.instead["status"] = [{"status": "canceled", "duration": 300}]
+    cloud.instead["status"] = [{"status": "canceled", "status_message": None, "failure_code": CUT_OFF, "duration": 318}]
     cloud.classify()
     assert cloud.sizes()[0] == 10
+    assert Journal("run.db").jobs()[0].credits == 1 + 1e-6 * cloud.bodies[0]["payload"]["max_shots"]
     assert_bought_once(cloud, cloud.sizes())
 
 
@@ -154,7 +155,7 @@ def test_a_job_cut_off_before_its_first_setting_is_not_sent_again(serve):
 
 @pytest.mark.parametrize(
     ("message", "duration"),
-    [("", 12), ("", 275), ("Execution canceled", 12), ("Canceled at run time", 12), ("Canceled by the user", 300)],
+    [(None, 12), (None, 300), (None, 400), ("Execution canceled", 12), ("Canceled by the user", 300)],
 )
 def test_work_canceled_on_the_website_is_bought_again_only_on_request(cloud, message, duration):
     cloud.endings = [("canceled", message, 4)]
@@ -174,7 +175,7 @@ def test_our_own_cancel_is_never_taken_for_a_cut_off(cloud):
         jobs.discard(Journal("run.db"), job.name)
     jobs.cancel(Journal("run.db"), job.name)
     assert cloud.jobs[job.job_id].status == "cancel_requested"
-    cloud.endings = [("canceled", "Time limit exceeded", 0)]
+    cloud.endings = [("canceled", CUT_OFF, 0)]
     cloud.release.set()
     with pytest.raises(JobError, match="was canceled"):
         cloud.classify()
@@ -207,9 +208,11 @@ def test_an_unknown_status_does_not_hang(cloud):
     assert len(cloud.bodies) == 1
 
 
-def test_a_job_that_the_platform_has_forgotten_can_be_discarded(cloud):
+@pytest.mark.parametrize("code", [400, 404])
+def test_a_job_that_the_platform_has_forgotten_can_be_discarded(cloud, code):
     job = leave_pending(cloud)
     cloud.jobs.clear()
+    cloud.edit["status"] = lambda reply: reply or ({}, code)
     cloud.release.set()
     with pytest.raises(JobError, match=f"no longer has them.*discard {job.name}"):
         cloud.classify()
@@ -250,7 +253,7 @@ def test_a_wrong_platform_name_shows_the_servers_words(cloud):
         cloud.backend()
 
 
-@pytest.mark.parametrize("status", ["maintenance", "calibration"])
+@pytest.mark.parametrize("status", ["maintenance", "calibration", "unreachable"])
 @pytest.mark.parametrize("reply", [{}, {"perfs": {"Transmittance (%)": 0}}, {"specs": None}])
 def test_nothing_is_sent_to_a_platform_that_is_not_running(cloud, status, reply):
     cloud.status = status

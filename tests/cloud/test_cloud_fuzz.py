@@ -48,7 +48,7 @@ def damaged(value, path, junk, drop):
 
 @pytest.mark.parametrize("route", ["details", "availability", "create", "status", "result"])
 def test_a_damaged_reply_gives_a_right_result_or_our_error(serve, monkeypatch, route):
-    cloud = serve(payload_version=2 if route == "details" else 1)
+    cloud = serve()
     monkeypatch.setattr(connection, "RETRY_DELAYS", ())
     paths = st.integers(0, 7).flatmap(lambda n: st.lists(st.integers(0, 59), min_size=n, max_size=n))
 
@@ -113,7 +113,7 @@ def changed(value, path, how):
 @pytest.mark.parametrize("route", NEEDED)
 def test_null_missing_and_new_fields_give_the_right_result_or_name_one_that_we_need(serve, monkeypatch, route):
     uneven = recalibrated(PURE, output_efficiencies=(0.8, 1.2) * 6)
-    cloud, true = serve(uneven, payload_version=2 if route == "details" else 1, balanced=True), []
+    cloud, true = serve(uneven), []
     monkeypatch.setattr(connection, "RETRY_DELAYS", ())
     cloud.edit[route] = lambda reply: true.append(reply) or reply
     cloud.classify()

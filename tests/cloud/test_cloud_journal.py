@@ -27,7 +27,7 @@ from qcnn_photonic.cloud.keys import purchase_key
 from qcnn_photonic.cloud.shortfall import Purchases
 from qcnn_photonic.training import Recipe, fit
 
-V1, V2 = (Path(__file__).parents[1] / "fixtures" / f"journal-v{version}.db" for version in (1, 2))
+V1, V2, V3 = (Path(__file__).parents[1] / "fixtures" / f"journal-v{version}.db" for version in (1, 2, 3))
 SCOPE = ("http://127.0.0.1:8765", "qpu:ascella", 7, 0)
 CIRCUIT = Circuit((Splitter(0, "a"), Phase(1, "b"), Permutation(0, (1, 0))), (0, 1), (), (0, 1), False)
 
@@ -81,15 +81,14 @@ def test_training_with_the_simulators_gradient_replays_after_a_recalibration(clo
     assert cloud.sizes() == [10] * 3
 
 
-def test_each_step_draws_fresh_samples_even_at_the_same_angles(cloud):
-    def two_steps():
-        model = cloud.model(gradient="simulator")
-        return torch.stack([gradients(model, images(model)) for _ in range(2)])
-
-    first = two_steps()
-    assert not torch.equal(first[0], first[1])
-    assert torch.equal(two_steps(), first)
-    assert cloud.sizes() == [10, 10]
+def test_a_step_draws_fresh_samples_once_an_angle_has_moved(cloud):
+    model = cloud.model(gradient="simulator")
+    assert torch.equal(gradients(model, images(model)), gradients(model, images(model)))
+    assert cloud.sizes() == [10]
+    with torch.no_grad():  # Under probed this angle is in no setting.
+        next(p for name, p in model.named_parameters() if "QConv" in name)[0] += 0.1
+    gradients(model, images(model))
+    assert (cloud.sizes(), len(set(cloud.finished()))) == ([10, 10], 10)
 
 
 def test_more_samples_buy_only_the_difference(cloud):
@@ -166,7 +165,7 @@ def test_renaming_a_parameter_changes_no_key():
     assert purchase_key(*SCOPE, renamed) == purchase_key(*SCOPE, CIRCUIT)
 
 
-@pytest.mark.parametrize("fixture", [V1, V2], ids=["migrated", "current"])
+@pytest.mark.parametrize("fixture", [V1, V2, V3], ids=["1", "2", "3"])
 def test_a_stored_journal_opens_whole(tmp_path, fixture):
     path = shutil.copy(fixture, tmp_path)
     Journal(path)
@@ -187,15 +186,26 @@ def test_a_stored_journal_opens_whole(tmp_path, fixture):
     assert journal.job("qcnn-a").read_noise().indistinguishability == 0.87
 
 
-def test_a_version_2_journal_serves_what_it_holds(tmp_path):
+def test_a_format_2_journal_serves_its_counts_of_payload_version_2_and_no_others(tmp_path):
     journal, key = Journal(shutil.copy(V2, tmp_path)), purchase_key(*SCOPE, CIRCUIT)
-    readings = Purchases(journal, key, [sweep([0.25, -1.5], [0.5, 0])]).readings(0)
-    assert readings.counts.tolist() == [[10, 90, 0], [0, 70, 30]]
-    assert readings.pairs == pytest.approx(np.array([3600, 3900]) * 0.05 / 1.95)
-    assert readings.noise.output_efficiencies is None
-    shortfall = Purchases(journal, key, [sweep([0.5, 0], [0.75, 0])]).shortfall(0.05)
-    assert (shortfall.running, shortfall.to_buy) == ({"qcnn-c"}, [])
+    (readings,) = Purchases(journal, key, [sweep([0.25, -1.5])]).readings(0)
+    assert readings.counts.tolist() == [[10, 90, 0]]
+    assert readings.pairs == pytest.approx([3600 * 0.05 / 1.95])
+    assert (readings.noise.indistinguishability, readings.noise.output_efficiencies) == (0.87, None)
+    shortfall = Purchases(journal, key, [sweep([0.25, -1.5], [0.5, 0], [0.75, 0])]).shortfall(0.05)
+    assert (shortfall.running, shortfall.to_buy[0].order.angles.tolist()) == ({"qcnn-c"}, [[0.5, 0]])
     assert (journal.first_seed(0), journal.retrace("run", 3, np.array([0.5001, -2])).tolist()) == (7, [0.5, -2])
+
+
+def test_a_format_3_journal_keeps_its_verdicts_its_rows_noise_and_its_notes(tmp_path):
+    journal = Journal(shutil.copy(V3, tmp_path))
+    assert [(job.mesh_error, job.broken) for job in journal.jobs()] == [
+        (0.125, False),
+        (1.5, True),
+        *[(None, None)] * 2,
+    ]
+    assert journal.raw_results()[0]["noise"] == {"indistinguishability": 0.9, "g2": 0.01, "transmittance": 0.04}
+    assert [journal.recall("samples", np.array([angle, -1.5])) for angle in (0.2501, 0.26)] == [100, None]
 
 
 @pytest.mark.parametrize("by", ["a run", "jobs collect"])
@@ -232,7 +242,7 @@ def test_a_migration_that_fails_leaves_the_file_as_it_was(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("pragma", "message"), [("user_version = 3", "format version 3"), ("application_id = 1", "not a journal")]
+    ("pragma", "message"), [("user_version = 4", "format version 4"), ("application_id = 1", "not a journal")]
 )
 def test_another_database_is_refused_and_left_alone(tmp_path, pragma, message):
     path = Path(shutil.copy(V2, tmp_path))

@@ -2,11 +2,14 @@
 
 import json
 import re
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
 import torch
-from cloud_records import BELENOS_OUTPUTS, FORMS, publish, record
+from cloud_records import FORMS, publish, record
 from cloud_support import PURE, UNEVEN, assert_agrees, edit_rows, recalibrated
 from networks import gradients, images, seeded
 from typer.testing import CliRunner
@@ -15,7 +18,6 @@ from qcnn_photonic import QConv, QDense, QLoad, QMerge
 from qcnn_photonic.backends import Simulator
 from qcnn_photonic.cli import app
 from qcnn_photonic.cloud.errors import CloudError, MaintenanceError
-from qcnn_photonic.errors import HardwareError
 
 FEW_SETTINGS = [QLoad(2), QConv(2, 2), QMerge(2), QDense(bunching=False)]
 
@@ -34,7 +36,7 @@ def test_submit_and_a_training_step_run_on_each_recorded_form(serve, chip, witho
     noise = {"indistinguishability": (full["HOM (%)"] + full["g2 (%)"]) / (100 - full["g2 (%)"])}
     if "Transmission per mode (%)" not in without:
         noise["output_efficiencies"] = tuple(t / 100 for t in full["Transmission per mode (%)"]["t_out"])
-    cloud = serve(chip, payload_version=1 if "commands" in without else 2)
+    cloud = serve(chip)
     cloud.hardware = recalibrated(cloud.hardware, g2=0.0, mesh_error=0.0, **noise)
     publish(cloud, record(chip, without))
     model = seeded((4, 4), 2)
@@ -53,7 +55,7 @@ def test_submit_and_a_training_step_run_on_each_recorded_form(serve, chip, witho
     model.backend = cloud.backend(samples=10**7, gradient="simulator")
     torch.testing.assert_close(gradients(model, x), slopes, rtol=0, atol=0.01)
     assert {job.status for job in cloud.jobs.values()} == {"completed"}
-    assert {"computation" in body["payload"] for body in cloud.bodies} == {"commands" not in without}
+    assert {"computation" in body["payload"] for body in cloud.bodies} == {True}
 
 
 @pytest.mark.parametrize("chip", ["ascella", "belenos"])
@@ -62,13 +64,16 @@ def test_the_emulator_sends_the_recorded_shapes_by_default(serve, chip):
     for route in ("details", "result"):
         cloud.edit[route] = lambda reply, route=route: replies.setdefault(route, reply)
     cloud.classify()
-    ours, recorded = replies["details"], record(chip, ["default_mitigations", *["commands"] * (chip == "belenos")])
+    ours, recorded = replies["details"], record(chip, ["default_mitigations"])
     assert (ours["status"], ours["type"]) == (recorded["status"], recorded["type"])
     assert (ours["perfs"].keys(), ours["specs"].keys()) == (recorded["perfs"].keys(), recorded["specs"].keys())
     assert ours["specs"]["constraints"] == recorded["specs"]["constraints"]
     assert ours["perfs"]["HOM (%)"] == pytest.approx(recorded["perfs"]["HOM (%)"], abs=1)
     results = json.loads(replies["result"]["results"])
     assert results.keys() == {"results_list", "messages"}
+    # A row's noise holds the raw visibility where Perceval expects the indistinguishability.
+    row_noise = json.loads(results["results_list"][0]["noise"].removeprefix(":PCVL:NoiseModel:"))
+    assert row_noise["indistinguishability"] == pytest.approx(ours["perfs"]["HOM (%)"] / 100)
     assert results["results_list"][0].keys() == {"results", "nb_shots_used", "noise", "global_perf", "iteration"}
     assert replies["result"]["shots"] == cloud.bodies[0]["payload"]["max_shots"]
 
@@ -80,7 +85,7 @@ def test_a_record_is_read_as_the_recordings_explain_it(serve):
     assert (found.modes, found.detectors, found.superposed_input, found.clock_mhz) == (24, "threshold", False, 4.94)
     assert found.noise.indistinguishability == pytest.approx(0.894 / 0.991)
     assert found.noise.transmittance == pytest.approx(0.0606)
-    assert found.noise.efficiencies(24) * 100 == pytest.approx(BELENOS_OUTPUTS)
+    assert found.noise.output_efficiencies is None
     assert cloud.asked == ["details"]
 
 
@@ -106,19 +111,12 @@ def test_the_older_route_serves_where_the_first_is_gone(cloud):
     assert cloud.backend(hardware="ideal").hardware.modes == 12
 
 
-@pytest.mark.parametrize(
-    ("figure", "error"),
-    [
-        ({"Transmittance (%)": 0}, MaintenanceError),
-        ({"Transmission per mode (%)": {"t_out": [100, 0, *[100] * 10]}}, HardwareError),
-    ],
-)
 @pytest.mark.parametrize("jobs_before", [0, 1])
-def test_nothing_is_bought_from_a_chip_that_cannot_see_its_photons(cloud, figure, error, jobs_before):
+def test_nothing_is_bought_from_a_chip_that_cannot_see_its_photons(cloud, jobs_before):
     cloud.edit["details"] = lambda reply: (
-        reply | {"perfs": reply["perfs"] | figure} if len(cloud.bodies) >= jobs_before else reply
+        reply | {"perfs": reply["perfs"] | {"Transmittance (%)": 0}} if len(cloud.bodies) >= jobs_before else reply
     )
-    with pytest.raises(error, match=r"Transmittance|output 1"):
+    with pytest.raises(MaintenanceError, match="Transmittance"):
         cloud.classify(job_seconds=20)
     assert len(cloud.bodies) == jobs_before
 
@@ -129,7 +127,8 @@ def test_nothing_is_bought_from_a_chip_that_cannot_see_its_photons(cloud, figure
         ({"HOM (%)": 82, "Transmittance (%)": 3}, None),
         ({"HOM (%)": 57}, r"indistinguishability is 58\.4% against 90\.0%"),
         ({"Transmittance (%)": 1}, r"transmittance is 1\.0% against 4\.5%"),
-        ({"Transmission per mode (%)": {"t_out": [4, 398, *[91] * 22]}}, "weakest output is at 4% .* against 58%"),
+        ({"Transmission per mode (%)": {"t_out": [4, 398, *[91] * 22]}}, None),
+        ({"Transmission per mode (%)": {"t_out": [100, 0, *[100] * 22]}}, "output 1 is published as dark"),
     ],
 )
 def test_a_bad_day_is_known_before_anything_is_bought(serve, day, words):
@@ -166,8 +165,28 @@ def test_wrong_published_efficiencies_do_no_harm(serve):
     assert distance(model.estimate(x).probabilities, model, x, UNEVEN) < 0.005
 
 
-def test_version_2_turns_the_servers_balancing_off(serve):
-    assert_agrees(serve(recalibrated(PURE, output_efficiencies=(0.6, 1.4) * 6), balanced=True).classify(samples=10**7))
+@pytest.mark.parametrize(("efficiencies", "right"), [("right", True), ("wrong", False), ("none", None)])
+def test_the_emulator_publishes_right_or_wrong_efficiencies_or_none(serve, efficiencies, right):
+    cloud = serve("belenos", efficiencies=efficiencies)
+    published = json.loads(cloud.backend()._platform.calibration).get("Transmission per mode (%)")
+    assert (published and np.allclose(published["t_out"], 100 * cloud.hardware.noise.efficiencies(24))) == right
+
+
+def test_a_rows_own_noise_replaces_the_figures_that_were_published_before_it_waited(cloud):
+    noise = ':PCVL:NoiseModel:{"g2": 0.02, "indistinguishability": 0.8744}'
+    edit_rows(cloud, lambda rows: [row | {"noise": noise} for row in rows])
+    assert cloud.classify().indistinguishability == pytest.approx(0.8944 / 0.98)
+    assert cloud.backend().journal.raw_results()[0]["noise"]["transmittance"] == PURE.noise.transmittance
+
+
+@pytest.mark.parametrize(("hours", "fits"), [(1, 1), (13, 2)])
+def test_counts_are_never_fitted_across_days(cloud, hours, fits):
+    cloud.classify(samples=10**6)
+    with closing(sqlite3.connect("run.db")) as db, db:
+        db.execute("UPDATE jobs SET sent = ?", [(datetime.now(UTC) - timedelta(hours=hours)).isoformat()])
+    found = cloud.classify(samples=2 * 10**6)
+    assert len(found.fits) == fits
+    assert_agrees(found)
 
 
 def test_each_job_is_corrected_by_its_own_days_figures(serve):

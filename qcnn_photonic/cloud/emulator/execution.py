@@ -12,7 +12,7 @@ import perceval as pcvl
 from ...chip.coincidences import pair_chances
 from ...chip.hardware import Hardware
 from ...chip.to_perceval import slos
-from .qpu import JobRequest, variant
+from .qpu import JobRequest, raw_hom, variant
 
 Values = dict[str, float]
 
@@ -29,12 +29,10 @@ class Chip:
     """The emulator's QPU for the time of one job.
 
     Attributes:
-        balanced: Whether it evens out its outputs, where the request allows.
         mesh: The seed of this chip's mesh errors. With it, a setting has the same mesh error whenever it is run.
     """
 
     hardware: Hardware
-    balanced: bool
     mesh: int
     rng: np.random.Generator
 
@@ -46,12 +44,12 @@ class Chip:
             yield self._sample(request, iteration, chances)
 
     def _closed_form(self, request: JobRequest, settings: list[Values]) -> Iterator[_Chances]:
-        modes, balanced = request.experiment.circuit_size, self.balanced and not request.raw
+        modes = request.experiment.circuit_size
         for columns in _columns(request.experiment, settings):
             fixed = np.rint(columns.view(float) * 1e6).astype("<i8").tobytes()
             flaws = np.random.default_rng([self.mesh, int.from_bytes(hashlib.sha256(fixed).digest())])
             a, b = columns.T[:, None]
-            chances = pair_chances(a, b, self.hardware, flaws, balanced)[0]
+            chances = pair_chances(a, b, self.hardware, flaws)[0]
             yield _Chances(_pair_states(modes), chances[np.triu_indices(modes)], 2)
 
     def _perceval(self, request: JobRequest, settings: list[Values]) -> Iterator[_Chances]:
@@ -66,8 +64,7 @@ class Chip:
             states = list(exact["results"].keys())
             chances = np.array(list(exact["results"].values())) * exact["global_perf"] / self._any_click(photons)
             if states and self.hardware.noise.output_efficiencies:
-                uneven = chances * (efficiencies ** np.array([list(each) for each in states])).prod(1)
-                chances = chances * uneven.sum() / chances.sum() if self.balanced and not request.raw else uneven
+                chances = chances * (efficiencies ** np.array([list(each) for each in states])).prod(1)
             yield _Chances(states, chances, photons)
 
     def _any_click(self, photons: int) -> float:
@@ -87,9 +84,10 @@ class Chip:
             results = pcvl.BSDistribution({state: count / samples for state, count in counts.items()})
         else:
             results = pcvl.BSCount(counts)
+        noise = self.hardware.noise
         return {
             "results": results,
-            "noise": pcvl.NoiseModel(**self.hardware.noise.source()),
+            "noise": pcvl.NoiseModel(**noise.source() | {"indistinguishability": raw_hom(noise)}),
             "global_perf": rate * self._any_click(chances.photons),
             "nb_shots_used": shots,
         }

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import perceval as pcvl
 from perceval.runtime.command import CommandFactory
 from perceval.runtime.contraint_checker import ConstraintChecker
-from perceval.runtime.error_mitigation import DetectorBalancing
 from perceval.runtime.platform_specs import PlatformSpecs, serialize_specs_backward_compatibility
 from perceval.serialization import deserialize
 
-from ...chip.hardware import Hardware
+from ...chip.hardware import Hardware, Noise
 from ...chip.to_perceval import add_detectors
 
 _BELENOS_INPUTS = [0, 2, 4, 6, 8, 9, 12, 13, 16, 18, 20, 22]
@@ -27,12 +27,6 @@ class JobRequest:
     iterations: list[dict[str, Any]]
     is_sweep: bool
     context: dict[str, Any] | None
-    raw: bool
-    """Whether it turns the platform's own mitigations off, which only payload version 2 can."""
-
-
-def own_payload_version(hardware: Hardware) -> int:
-    return 1 if hardware.name.lower() == "belenos" else 2
 
 
 def _constraints(hardware: Hardware) -> dict[str, Any]:
@@ -50,25 +44,31 @@ def _inputs(hardware: Hardware) -> list[int]:
     return _BELENOS_INPUTS if hardware.modes == 24 else list(range(0, hardware.modes, 2))
 
 
-def platform_details(hardware: Hardware, payload_version: int, balanced: bool) -> dict[str, Any]:
+def raw_hom(noise: Noise) -> float:
+    """The Hong-Ou-Mandel visibility that a platform reports, which g2 lowers too."""
+    return max(0, noise.indistinguishability * (1 - noise.g2) - noise.g2)
+
+
+def platform_details(hardware: Hardware, efficiencies: np.ndarray | None) -> dict[str, Any]:
+    """The record of a QPU like `hardware` that publishes these (modes,) output efficiencies, or none."""
     noise, inputs = hardware.noise, _inputs(hardware)
-    perfs = {
+    perfs: dict[str, Any] = {
         "Clock (MHz)": hardware.clock_mhz,
-        # The raw visibility, which g2 lowers too.
-        "HOM (%)": 100 * max(0, noise.indistinguishability * (1 - noise.g2) - noise.g2),
+        "HOM (%)": 100 * raw_hom(noise),
         "g2 (%)": 100 * noise.g2,
         "Transmittance (%)": 100 * noise.transmittance,
         "Dark counts (detection/s)": [0.0] * hardware.modes,
-        "Transmission per mode (%)": {
-            "t_in": [100 * noise.transmittance * (mode in inputs) for mode in range(hardware.modes)],
-            "t_out": (100 * hardware.noise.efficiencies(hardware.modes)).tolist(),
-        },
     }
-    return {"type": "qpu", "perfs": perfs, "specs": _specs(hardware, payload_version, balanced)}
+    if efficiencies is not None:
+        perfs["Transmission per mode (%)"] = {
+            "t_in": [100 * noise.transmittance * (mode in inputs) for mode in range(hardware.modes)],
+            "t_out": (100 * efficiencies).tolist(),
+        }
+    return {"type": "qpu", "perfs": perfs, "specs": _specs(hardware)}
 
 
 @lru_cache(maxsize=8)
-def _specs(hardware: Hardware, payload_version: int, balanced: bool) -> dict[str, Any]:
+def _specs(hardware: Hardware) -> dict[str, Any]:
     chip = pcvl.Experiment(hardware.modes)
     add_detectors(chip, hardware.detectors == "threshold")
     specs = PlatformSpecs(
@@ -78,20 +78,16 @@ def _specs(hardware: Hardware, payload_version: int, balanced: bool) -> dict[str
         connected_input_modes=_inputs(hardware),
         constraints=_constraints(hardware),
     )
-    if payload_version == 2:
-        specs.commands = [CommandFactory.sample_count]
-    if balanced:
-        specs.default_mitigations = [DetectorBalancing()]
-    return serialize_specs_backward_compatibility(specs)
+    specs.commands = [CommandFactory.sample_count]
+    return serialize_specs_backward_compatibility(specs) | {"pcvl_version": "1.3.0"}
 
 
-def read_request(payload: dict[str, Any], hardware: Hardware, payload_version: int) -> JobRequest:
+def read_request(payload: dict[str, Any], hardware: Hardware) -> JobRequest:
     """Read a job's payload, or raise if a QPU like `hardware` would refuse it."""
-    if payload_version == 2 and "computation" in payload:
-        work = deserialize(payload["computation"])
-        experiment, sweep, raw = work.experiment, getattr(work, "iterations", []), "mitigations" in payload
-    else:
-        experiment, sweep, raw = deserialize(payload["experiment"]), deserialize(payload.get("iterator", [])), False
+    if "computation" not in payload:
+        raise ValueError("The emulator reads only payload version 2.")
+    work = deserialize(payload["computation"])
+    experiment, sweep = work.experiment, getattr(work, "iterations", [])
     if payload["command"] not in ("sample_count", "probs"):
         raise ValueError("The emulator runs only sample_count and probs.")
     if experiment.has_feedforward and not hardware.feed_forward:
@@ -121,7 +117,7 @@ def read_request(payload: dict[str, Any], hardware: Hardware, payload_version: i
         if "input_state" in iteration:
             ConstraintChecker.verify_experiment(_constraints(hardware), variant(experiment, iteration))
     context = payload.get("job_context")
-    return JobRequest(experiment, payload["command"], defaults, sweep or [{}], bool(sweep), context, raw)
+    return JobRequest(experiment, payload["command"], defaults, sweep or [{}], bool(sweep), context)
 
 
 _SETTERS = {

@@ -17,13 +17,18 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 
 from ...chip.cost import JOB_SECONDS
 from ...chip.hardware import Hardware, load_hardware
-from ...errors import InputError
+from ...errors import InputError, brief
 from .execution import Chip
-from .qpu import JobRequest, own_payload_version, platform_details, read_request
+from .qpu import JobRequest, platform_details, read_request
 
 _ENDED = ("completed", "error", "canceled")
 _TAKES_JOBS = ("running", "available")
 _LONGEST_NAME = 50
+_BROKEN_MESH_ERROR = 1.5
+_WRONG_SPREAD = 0.3
+"""The spread of the logarithms of wrong efficiencies, which is about that of a list that Belenos published."""
+_LONGEST_OVERRUN = 1.13
+"""Jobs that were cut off at 300 s were recorded with durations of up to 339 s."""
 
 
 @dataclass
@@ -31,7 +36,8 @@ class EmulatedJob:
     name: str
     request: JobRequest
     status: str = "waiting"
-    message: str = ""
+    message: str | None = None
+    failure_code: str | None = None
     created: float = field(default_factory=time.time)
     rows: list[dict[str, Any]] = field(default_factory=list)
     seconds: float = 0.0
@@ -52,32 +58,32 @@ class Emulator:
     Args:
         hardware: The name of a shipped config, the path of one, or a `Hardware`. All its errors are played.
         port: 0 takes any free one. `url` then says which.
-        payload_version: 1 or 2. The default is the chip's own: 1 for Belenos, and else 2.
         job_seconds: The time after which a job is cut off.
-        seed: Of the samples, and of the mesh error, which is the same whenever the same setting is run.
-        balanced: Whether the server evens out uneven outputs itself, unless a request of version 2 says not to.
+        seed: The seed of the samples, and of the mesh error, which is the same whenever the same setting is run.
+        efficiencies: The output efficiencies that it publishes: "right", "wrong" (drawn at random) or "none".
+        broken: Whether its counts are close to noise while it publishes normal figures, as Belenos's once were.
 
     Examples:
         >>> with Emulator("belenos") as emulator:
-        ...     emulator.platform, emulator.payload_version, emulator.url.startswith("http://127.0.0.1:")
-        ('qpu:belenos', 1, True)
+        ...     emulator.platform, emulator.url.startswith("http://127.0.0.1:")
+        ('qpu:belenos', True)
     """
 
     def __init__(
         self,
         hardware: str | Path | Hardware,
         port: int = 0,
-        payload_version: int | None = None,
+        *,
         job_seconds: float = JOB_SECONDS,
         seed: int | None = None,
-        balanced: bool = False,
+        efficiencies: str = "right",
+        broken: bool = False,
     ) -> None:
-        if payload_version not in (None, 1, 2):
-            raise InputError(f"The payload version must be 1 or 2; got {payload_version!r}.")
+        if efficiencies not in ("right", "wrong", "none"):
+            raise InputError(f'`efficiencies` must be "right", "wrong" or "none"; got {brief(efficiencies)}.')
         self.hardware = load_hardware(hardware)
         self.platform = f"qpu:{self.hardware.name}"
-        self.payload_version = payload_version or own_payload_version(self.hardware)
-        self.job_seconds, self.balanced = job_seconds, balanced
+        self.job_seconds, self.efficiencies, self.broken = job_seconds, efficiencies, broken
         self.status = "running"
         self.jobs: dict[str, EmulatedJob] = {}
         self._rng = np.random.default_rng(seed)
@@ -123,7 +129,10 @@ class Emulator:
     def _details(self, name: str) -> Any:
         if not self._serves(name):
             return {"error": f"This emulator serves {self.platform}."}, 404
-        return platform_details(self.hardware, self.payload_version, self.balanced) | {"status": self.status}
+        modes = self.hardware.modes
+        wrong = np.random.default_rng(self._mesh).lognormal(0, _WRONG_SPREAD, modes)
+        published = {"right": self.hardware.noise.efficiencies(modes), "wrong": wrong / wrong.mean(), "none": None}
+        return platform_details(self.hardware, published[self.efficiencies]) | {"status": self.status}
 
     def _availability(self) -> dict[str, int]:
         queued = sum(job.status not in _ENDED for job in list(self.jobs.values()))
@@ -136,13 +145,13 @@ class Emulator:
                 raise ValueError(f"This emulator serves {self.platform}, whose status is {self.status}.")
             if len(body["job_name"]) > _LONGEST_NAME:
                 raise ValueError(f"A job's name has at most {_LONGEST_NAME} characters.")
-            job = EmulatedJob(str(body["job_name"]), read_request(body["payload"], self.hardware, self.payload_version))
+            job = EmulatedJob(str(body["job_name"]), read_request(body["payload"], self.hardware))
         except Exception as error:  # Perceval's readers raise whatever a malformed field leads to.
             return {"error": f"{type(error).__name__}: {error}"[:500]}, 400
         job_id = str(uuid.uuid4())
         with self._lock:
             if self._availability()["num_jobs_in_queue"]:
-                return {"error": "The queue is full."}, 400
+                return {"error": "Cannot create more than 1 jobs"}, 400
             self.jobs[job_id] = job
         self._chip.submit(self.execute, job)
         return {"job_id": job_id}
@@ -151,21 +160,25 @@ class Emulator:
         """Run a queued `job` to its end. A subclass can override this to hold jobs back or to spoil them."""
         with self._lock:
             job.status = "running" if job.status == "waiting" else job.status
-        end, job.seconds = ("completed", ""), self.hardware.seconds_per_job
+        hardware, end, job.seconds = self.hardware, "completed", self.hardware.seconds_per_job
+        if self.broken:
+            noise = hardware.noise.model_copy(update={"mesh_error": _BROKEN_MESH_ERROR})
+            hardware = hardware.model_copy(update={"noise": noise})
         try:
-            for row in Chip(self.hardware, self.balanced, self._mesh, self._rng).rows(job.request):
+            for row in Chip(hardware, self._mesh, self._rng).rows(job.request):
                 if job.status == "cancel_requested":
-                    end = "canceled", "Canceled by the user."
+                    end = "canceled"
                     break
-                job.seconds += self.hardware.seconds(row["nb_shots_used"])
+                job.seconds += hardware.seconds(row["nb_shots_used"])
                 if job.seconds > self.job_seconds:
-                    end, job.seconds = ("canceled", "The job exceeded its time limit."), self.job_seconds
+                    end, job.failure_code = "canceled", f"Max duration reached ({self.job_seconds:.1f} seconds)"
+                    job.seconds = min(job.seconds, _LONGEST_OVERRUN * self.job_seconds)
                     break
                 job.rows.append(row)
         except Exception as error:  # A job's failure is reported to its owner, and must not stop the server.
-            end = "error", str(error)
+            end, job.message = "error", str(error)
         with self._lock:
-            job.message, job.status = end[1], end[0]
+            job.status = end
 
     def _find(self, job_id: str) -> EmulatedJob:
         return self.jobs.get(job_id) or flask.abort(404)
@@ -175,6 +188,7 @@ class Emulator:
         return {
             "status": job.status,
             "status_message": job.message,
+            "failure_code": job.failure_code,
             "progress": len(job.rows) / len(job.request.iterations),
             "progress_message": "",
             "creation_datetime": job.created,

@@ -1,0 +1,100 @@
+"""A chip that publishes normal figures and returns noise. Each test looks at what the server was asked to run."""
+
+import json
+
+import pytest
+from cloud_support import assert_agrees
+from networks import images, seeded
+from typer.testing import CliRunner
+
+from qcnn_photonic import QConv, QDense, QLoad, QMerge
+from qcnn_photonic.cli import app
+from qcnn_photonic.cloud import jobs
+from qcnn_photonic.cloud.errors import BrokenChipError, StillRunning
+from qcnn_photonic.cloud.journal import Journal
+
+ROOMY = {"max_jobs_in_queue": 50, "num_jobs_in_queue": 0}
+
+
+@pytest.fixture
+def roomy(serve):
+    """An account whose queue takes any number of jobs."""
+    cloud = serve()
+    cloud._availability = lambda: ROOMY
+    cloud.edit["availability"] = lambda reply: ROOMY
+    return cloud
+
+
+def test_a_broken_chip_costs_one_job_however_often_the_run_is_repeated(roomy):
+    roomy.broken = True
+    for _ in range(2):
+        with pytest.raises(BrokenChipError, match=r"mesh error of (0\.[7-9]|[12]).*jobs discard.*accept_broken"):
+            roomy.classify(job_seconds=20)
+    assert roomy.sizes() == [5]
+    assert [row["broken"] for row in Journal("run.db").raw_results()] == [True] * 5
+
+
+def test_a_chip_that_breaks_during_a_run_costs_two_jobs(roomy):
+    model = roomy.model(lowering="routed", samples=200_000, job_seconds=20, job_budget=100)
+    model.backend.progress = lambda done, left, seconds: setattr(roomy, "broken", done >= 3)
+    with pytest.raises(BrokenChipError):
+        model.estimate(images(model))
+    assert len(roomy.jobs) <= 3 + 1 + 2  # The fourth may have been sent before the fault.
+    assert sum(bool(job.broken) for job in model.backend.journal.jobs()) in (1, 2)
+
+
+def test_the_first_job_goes_alone_and_then_two_at_a_time(roomy):
+    roomy.instead["status"] = [{"status": "running"}] * 2 + [None] + [{"status": "running"}] * 5
+    roomy.classify(job_seconds=10)
+    order = [route for route in roomy.asked if route in ("create", "result")]
+    assert order[:5] == ["create", "result", "create", "create", "result"]
+
+
+def test_only_a_discard_lets_a_broken_jobs_settings_be_bought_again(cloud):
+    cloud.broken = True
+    with pytest.raises(BrokenChipError):
+        cloud.classify()
+    cloud.broken, journal = False, Journal("run.db")
+    with pytest.raises(BrokenChipError):
+        cloud.classify()
+    jobs.discard(journal, journal.jobs()[0].name)
+    assert_agrees(cloud.classify())
+    assert_agrees(cloud.classify(accept_broken=True))
+    assert (cloud.sizes(), len(journal.raw_results()), journal.spent()[1]) == ([10, 10], 20, 2)
+
+
+def test_a_job_that_was_collected_without_its_circuit_is_checked_by_the_next_run(cloud):
+    cloud.broken = True
+    cloud.release.clear()
+    with pytest.raises(StillRunning):
+        cloud.classify(job_seconds=20, wait=False)
+    cloud.release.set()
+    jobs.collect_pending(Journal("run.db"))
+    with pytest.raises(BrokenChipError):
+        cloud.classify(job_seconds=20)
+    assert cloud.sizes() == [5]
+
+
+def test_the_preset_stops_on_a_broken_belenos(serve):
+    cloud = serve("belenos", broken=True)
+    model = seeded((12, 12), 10, [QLoad(2), QConv(2, 2), QMerge(2), QDense(bunching=False)])
+    model.backend = cloud.backend(lowering="routed", samples=10_000, credit_budget=200)
+    with pytest.raises(BrokenChipError):
+        model.estimate(images(model, 50))
+    assert len(cloud.bodies) == 1
+
+
+def test_one_option_accepts_the_counts_and_the_result_says_so(cloud):
+    cloud.broken = True
+    seeded((4, 4), 2).float().save("model.safetensors")
+    line = f"submit model.safetensors bas --platform qpu:ascella --url {cloud.url} --lowering probed --json --yes"
+    line += " --credit-budget 9 --job-seconds 20 --samples 100000"
+
+    def run(line):
+        return CliRunner().invoke(app, line.split(), catch_exceptions=False).stdout
+
+    assert "--accept-broken" in json.loads(run(line))["error"]
+    assert "done, broken" in run("jobs")
+    assert "2 jobs from a broken chip" in " ".join(json.loads(run(f"{line} --accept-broken"))["notes"])
+    assert json.loads(run(line))["type"] == "BrokenChipError"
+    assert cloud.sizes() == [5, 5]
