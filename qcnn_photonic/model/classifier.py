@@ -19,7 +19,7 @@ from .estimate import Estimate, estimate
 from .layers import DenseLayer, StageLayer
 from .optics import Optics
 from .readouts import DetectorGroups, ScaledLinear
-from .storage import Record, read_model, write_model
+from .storage import FittedTo, Record, read_model, write_model
 
 
 class QCNNClassifier(Optics):
@@ -36,6 +36,7 @@ class QCNNClassifier(Optics):
     Attributes:
         class_names: One for each logit.
         resample: Whether the command line resamples images to `input_shape`.
+        fitted_to: The chip whose counts its readout was fitted to, with the angles frozen, or None.
         split: Which images `train` held out, or None.
         seen: The sorted `data.fingerprints` of every image that `fit` has trained it on. None if they are unknown.
 
@@ -69,6 +70,7 @@ class QCNNClassifier(Optics):
         self.num_classes = num_classes
         self.class_names = [str(i) for i in range(num_classes)]
         self.resample = False
+        self.fitted_to: FittedTo | None = None
         self.split: dict[str, Any] | None = None
         self.seen: np.ndarray | None = np.zeros(0, np.uint64)
 
@@ -225,7 +227,12 @@ class QCNNClassifier(Optics):
             raise InputError(f"This model could not be loaded again, so save its state_dict(). {error}") from None
         names = self._checked_names([str(name) for name in self.class_names])
         record = Record(
-            config=config, class_names=names, resample=self.resample, split=self.split, trained_for=self.trained_for
+            config=config,
+            class_names=names,
+            resample=self.resample,
+            split=self.split,
+            trained_for=self.trained_for,
+            fitted_to=self.fitted_to,
         )
         write_model(Path(path), record, tensors, self.seen)
 
@@ -240,7 +247,7 @@ class QCNNClassifier(Optics):
         try:
             model = cls._restore(record.config, tensors)
             model.class_names = model._checked_names(record.class_names)
-            model.trained_for = record.trained_for
+            model.trained_for, model.fitted_to = record.trained_for, record.fitted_to
         except InputError as error:
             raise InputError(f"{path} is damaged, or from a newer release. {error}") from None
         model.resample, model.split, model.seen = record.resample, record.split, seen

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
@@ -21,6 +21,13 @@ _KEY = "qcnn_photonic"
 _SEEN = "seen"
 
 
+class FittedTo(NamedTuple):
+    """The counts that a readout was last fitted to: the chip's name, and text that tells them from any others."""
+
+    chip: str
+    counts: str
+
+
 class _Versioned(BaseModel, strict=True):
     format_version: int
 
@@ -32,6 +39,7 @@ class Record(_Versioned):
     resample: bool
     split: dict[str, Any] | None
     trained_for: TrainedFor | None = None
+    fitted_to: FittedTo | None = None
 
 
 def _is_archive(path: Path) -> bool:

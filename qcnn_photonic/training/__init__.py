@@ -2,8 +2,20 @@
 
 from .devices import pick_device
 from .fit import fit, fit_seeds
+from .freezing import frozen
 from .history import History, Validation
 from .recipe import Recipe
 from .scores import Scores, confusion, logits
 
-__all__ = ["History", "Recipe", "Scores", "Validation", "confusion", "fit", "fit_seeds", "logits", "pick_device"]
+__all__ = [
+    "History",
+    "Recipe",
+    "Scores",
+    "Validation",
+    "confusion",
+    "fit",
+    "fit_seeds",
+    "frozen",
+    "logits",
+    "pick_device",
+]

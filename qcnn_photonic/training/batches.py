@@ -22,6 +22,11 @@ class Batch(NamedTuple):
     inputs: Tensor | Factors
     targets: Tensor
     weights: Tensor | None
+    measured: Tensor | None = None
+    """The images' probabilities, if a chip has given them already."""
+
+    def logits(self, model: QCNNClassifier) -> Tensor:
+        return model(self.inputs) if self.measured is None else model.readout(self.measured)
 
 
 class LabelledImages:
@@ -32,6 +37,7 @@ class LabelledImages:
     Attributes:
         spread: The root-mean-square distance between two of the images, each scaled to a norm of 1.
         noise: The norm of the noise that a batch adds to each image. It is zero unless `noisy` is set.
+        measured: Their (N, outcomes) probabilities on a chip, where only the readout is trained. Otherwise None.
     """
 
     def __init__(self, model: QCNNClassifier, x: Any, y: Any, weights: Any = None, *, noisy: bool = False) -> None:
@@ -42,6 +48,7 @@ class LabelledImages:
         self.labels = _labels(y, len(x), model.num_classes).to(like.device)
         self.weights = None if weights is None else _weights(weights, len(x)).to(like)[:, None]
         self._classes, self._label_column = model.num_classes, self.labels[:, None]
+        self.measured: Tensor | None = None
         self._tuning = recipe.tuning(model)
         self._shape = x.shape[1:]
         self._factored = None if model.program.rank is None else _Factored(model)
@@ -73,7 +80,8 @@ class LabelledImages:
         targets.scatter_(-1, embedding(rows, self._label_column), 1 - smoothing + floor)
         weights = None if self.weights is None else embedding(rows, self.weights)
         inputs = self._factored.inputs(table) if self._factored else table.view(*rows.shape, *self._shape)
-        return Batch(inputs, targets if weights is None else targets * weights, weights)
+        measured = None if self.measured is None else embedding(rows, self.measured)
+        return Batch(inputs, targets if weights is None else targets * weights, weights, measured)
 
 
 class _Factored:

@@ -18,6 +18,7 @@ from ..model import QCNNClassifier
 from . import devices
 from .batches import LabelledImages, as_tensor
 from .checkpoint import Checkpoint, digest
+from .freezing import fitted_to, frozen, measures_once
 from .gradients import trainable
 from .history import History
 from .loop import Loop
@@ -33,6 +34,7 @@ def fit(
     *,
     validation: tuple[Any, Any] | None = None,
     weights: Any = None,
+    freeze: str | None = None,
     checkpoint: str | PathLike[str] | None = None,
     progress: Callable[[int], object] | None = None,
     callback: Callable[[History], object] | None = None,
@@ -50,6 +52,8 @@ def fit(
         validation: Other images and their classes, which are scored about 20 times in the run. Where steps cost
             settings the simulator scores them, so they cost none.
         weights: (N,) factors on the images' losses, at any scale.
+        freeze: "angles" or "readout" stay as they are in this run. With the angles frozen, a chip measures all the
+            images once, the validation images too, and the readout is fitted to those counts.
         checkpoint: A file that is written every two seconds. The same call carries on from it, with this model
             or a new one that starts alike, and ends as it would have without the interruption.
         progress: Called before each step with the number of steps done, those of the race included.
@@ -68,7 +72,8 @@ def fit(
     if not isinstance(checkpoint, str | PathLike | None):
         raise InputTypeError(f"Expected the name of a file as `checkpoint`; got {brief(checkpoint)}.")
     path = None if checkpoint is None else Path(checkpoint)
-    return _fit([model], x, y, [_recipe(model, x, recipe, 0)], validation, weights, path, progress, callback)[0]
+    with frozen(classifier(model), freeze):
+        return _fit([model], x, y, [_recipe(model, x, recipe, 0)], validation, weights, path, progress, callback)[0]
 
 
 def fit_seeds(
@@ -180,7 +185,10 @@ def _fit(
         numbers = [images.labels, *([] if images.weights is None else [images.weights])]
         name = digest(numbers, f"{_description(model, recipe)} {model.backend.step} {prints.tobytes().hex()}")
         checkpoint = None if path is None else Checkpoint(path, name, model.state_dict())
+        if once := measures_once(model):
+            _measure(model, [x, *([as_tensor("images", validation[0])] if validation else [])], [images, held_out])
         for each in models:
+            each.fitted_to = fitted_to(model.backend) if once else None
             if each.seen is not None:  # A version-1 model stays unable to say what it was trained on.
                 each.seen = np.union1d(each.seen, prints)
         loop = Loop(name, models, recipes, images, held_out, checkpoint, progress, callback)
@@ -194,7 +202,17 @@ def _fit(
                 model.load_state_dict(saved.model if saved else start)
                 model.backend.seek(loop.first_step)
             raise
+    loop.histories[0].measured = None if held_out is None else held_out.measured
     return loop.histories
+
+
+@torch.no_grad()
+def _measure(model: QCNNClassifier, pixels: list[torch.Tensor], parts: list[LabelledImages | None]) -> None:
+    """Give each part its probabilities from one run of the chip, which a later classification finds in the journal."""
+    like = next(model.parameters())
+    found = model.probabilities(torch.cat([each.to(like) for each in pixels]))
+    for part, own in zip(filter(None, parts), found.split([len(each) for each in pixels]), strict=True):
+        part.measured = own
 
 
 def _validation(model: QCNNClassifier, validation: object) -> LabelledImages:

@@ -48,7 +48,7 @@ class AutogradPass:
     def __call__(self, batch: Batch) -> tuple[Tensor, PullBack]:
         for parameter, view in self._copies:
             parameter.copy_(view)
-        logits = self._model(batch.inputs)
+        logits = batch.logits(self._model)
         return logits.detach()[None], partial(_by_autograd, logits, self._parameters)
 
 

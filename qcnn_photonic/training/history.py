@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from torch import Tensor
+
 
 class Validation(NamedTuple):
     """The score on the validation images at one point of a run.
@@ -27,9 +29,11 @@ class History:
         final: For each step after the race, the model's loss on its batch.
         resumed_at: The steps that a checkpoint already held, those of the race included.
         validation: About 20 evenly spaced scores, the last after the last step. Empty without validation data.
+        measured: The validation images' (N, outcomes) probabilities, where the readout was fitted to a chip's counts.
     """
 
     race: list[list[float]] = field(default_factory=list)
     final: list[float] = field(default_factory=list)
     resumed_at: int = 0
     validation: list[Validation] = field(default_factory=list)
+    measured: Tensor | None = field(default=None, compare=False, repr=False)

@@ -100,7 +100,7 @@ class Loop:
             if self.progress:
                 self.progress(earlier + step)
             backend.seek(self.first_step + earlier + step)
-            if backend.replays:
+            if backend.replays and self.images.measured is None:
                 backend.anchor(self.name, [*stepper.adam, *frozen])
             losses.append(take_step(draws, paces_on_device[step]))
             reporting = (step + 1) % stride == 0 or step + 1 == steps
@@ -158,7 +158,7 @@ def _score(model: QCNNClassifier, images: LabelledImages) -> tuple[float, float]
     with evaluating(model), running_on(model, _exact(model.backend) if model.backend.costly else model.backend):
         for rows in torch.arange(len(images), device=devices.device_of(model)).split(devices.images_at_once(model)):
             batch = images.batch(rows)
-            logits = model(batch.inputs)
+            logits = batch.logits(model)
             right += (logits.argmax(1) == images.labels[rows]).sum().item()
             loss += cross_entropy(logits, batch)[0].item()
     return loss / len(images), right / len(images)

@@ -16,6 +16,7 @@ from ..errors import InputError, InputTypeError, brief, whole_number
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
 from ..model.readouts import ScaledLinear
+from .freezing import measures_once
 
 LABEL_SMOOTHING = 0.03
 
@@ -108,7 +109,7 @@ class Recipe:
             steps: As in `Recipe`.
             batch: As in `Recipe`. It is cut to the number of images.
             restarts: As in `Recipe`.
-            fine_tune: The model is trained already, so it has no restarts and a fifth of the rates.
+            fine_tune: The model is trained already, so it has no restarts and lower rates.
 
         Examples:
             >>> Recipe.choose(QCNNClassifier((4, 4), 2), images=100, steps=50, restarts=1)
@@ -119,15 +120,17 @@ class Recipe:
         lowering = LOWERINGS.get(backend.lowering)
         shared = lowering is None or lowering.shared  # More images then need no more settings.
         short = backend.costly or (lowering and not shared and lowering.settings(model.program) > FULL_RUN_SETTINGS)
+        once = measures_once(model)  # Steps on counts that are there cost nothing.
+        short = short and not once
         if steps is None:
             steps = 100 if short else min(max(2 * images, 1000), 10_000)
         if batch is None:
             batch = (512 if shared else 8) if short else 128
         if restarts is None:  # Large meshes and tiles have few bad minima, so a race would not be worth its time.
             large = model.program.dense.modes > 32 or model.program.tiles > 1
-            restarts = 1 if backend.costly or fine_tune or large else 8
+            restarts = 1 if backend.costly or once or fine_tune or large else 8
         batch = min(whole_number("batch", batch, 1, _MOST["batch"]), images)
-        recipe = cls(seed, steps, batch, restarts, 0.2 if fine_tune else 1.0)
+        recipe = cls(seed, steps, batch, restarts, _fine_tuning_pace(model) if fine_tune else 1.0)
         if fine_tune and recipe.restarts > 1:
             raise InputError(
                 f"Expected no restarts with a saved model, whose angles they replace; got `restarts={restarts}`."
@@ -139,7 +142,7 @@ class Recipe:
         """Raise `InputError` unless this recipe can train that model on so many images."""
         if self.batch > images:
             raise InputError(f"Expected a `batch` of at most the {images:,} images given; got {self.batch:,}.")
-        if self.restarts > 1 and model.backend.costly:
+        if self.restarts > 1 and (model.backend.costly or measures_once(model)):
             raise InputError(f"Expected no restarts where steps cost settings; got `restarts={self.restarts}`.")
 
     @property
@@ -180,6 +183,16 @@ class Recipe:
         # A probability is about 1 / outcomes, so weights that meet it unscaled have that much further to go.
         unscaled = isinstance(first, nn.Linear) and not isinstance(first, ScaledLinear)
         return rate * outcomes if unscaled and model.get_parameter(parameter) is first.weight else rate
+
+
+def _fine_tuning_pace(model: QCNNClassifier) -> float:
+    """A fifth of the rates, or far less where each step is paid for.
+
+    Such runs are short, with small or noisy batches. Adam moves every weight by about its rate whatever the gradient
+    is worth, so a step would move a logit by several units. This pace keeps that to about a tenth.
+    """
+    paid = model.backend.costly and not measures_once(model)
+    return 0.1 / math.sqrt(model.program.output_size) if paid else 0.2
 
 
 def classifier(model: object) -> QCNNClassifier:

@@ -5,6 +5,7 @@ from ..model.forecast import Outlook
 from ..model.optics import running_on
 from .chips import chip_backend, choose_chip, misfit, score_for_chip, training_backend
 from .comparison import Comparison, compare
+from .fine_tuning import FineTuning, fine_tune, rehearse
 from .images import Selection, Split, select, split
 from .outlook import foresee
 from .quotes import Quote, quote, training_cost
@@ -14,6 +15,7 @@ from .training import new_model, train
 __all__ = [
     "Budget",
     "Comparison",
+    "FineTuning",
     "Outlook",
     "Quote",
     "Score",
@@ -22,10 +24,12 @@ __all__ = [
     "chip_backend",
     "choose_chip",
     "compare",
+    "fine_tune",
     "foresee",
     "misfit",
     "new_model",
     "quote",
+    "rehearse",
     "running_on",
     "score",
     "score_for_chip",

@@ -18,6 +18,7 @@ from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
 from ..model.forecast import Outlook
 from ..training import Recipe
+from ..training.freezing import measures_once
 from .outlook import default_samples, foresee
 
 _IMAGES_AT_ONCE, _PIXELS_AT_ONCE = 1000, 2**20
@@ -151,6 +152,8 @@ def training_cost(model: QCNNClassifier, data: Dataset, recipe: Recipe, start: i
         start: The first step to count.
     """
     x = torch.from_numpy(data.batch())
+    if measures_once(model):
+        return model.backend.plan(model, x) * (start == 0)
     batches = recipe.batches(len(x), start)
     first = model.backend.plan(model, x[next(batches)], gradient=True)
     if LOWERINGS[first.lowering].shared or start >= recipe.steps:

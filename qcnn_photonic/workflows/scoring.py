@@ -12,12 +12,14 @@ from ..data import Dataset
 from ..errors import InputError
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
-from ..model.forecast import MOST_IMAGES, spread_evenly
 from ..model.optics import running_on
 from ..training import Scores, confusion, logits
+from ..training.freezing import fitted_to
 
 _MOST_TABLED_CLASSES = 1000
 _VIRTUAL_CHIPS = 32
+_IMAGES_PER_CHIP = 1000
+"""Of more images than this, each virtual chip scores another share."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,8 @@ class Score:
         lowering: The lowering that ran, or "simulator".
         class_names: The model's.
         confusion_matrix: Counts by true class (row) and predicted class (column).
+        chips: The virtual chips that the figures are the mean of. It is 1 for the answers of one run.
+        fitted_elsewhere: The chip whose counts the readout was fitted to, if this score is not on those counts.
     """
 
     accuracy: float
@@ -43,15 +47,38 @@ class Score:
     lowering: str
     class_names: list[str]
     confusion_matrix: np.ndarray
+    chips: int = 1
+    fitted_elsewhere: str | None = None
 
     @classmethod
     def of(cls, model: QCNNClassifier, data: Dataset, predicted: np.ndarray) -> Self:
         """The score of the (N,) class indices `predicted`, which the back end of `model` gave for `data`."""
-        targets = data.targets(model.class_names)
-        matrix = confusion(targets, predicted, model.num_classes)
+        matrix = confusion(data.targets(model.class_names), predicted, model.num_classes)
+        spread = _on_virtual_chips(model, data)[1] if _shares_settings(model) else 0.0
+        return cls._from(model, data, matrix, spread, chips=1)
+
+    @classmethod
+    def _from(cls, model: QCNNClassifier, data: Dataset, matrix: np.ndarray, spread: float, chips: int) -> Self:
+        """Score a confusion `matrix` that is summed over that many `chips`.
+
+        The interval is Wilson's, which holds the noise of settings that are each image's own. Where the images share
+        their settings, one bad draw moves them all, so it also takes in the accuracy's `spread` over virtual chips.
+        """
         scores = Scores.of(matrix)
-        interval = _interval(model, data, scores.accuracy)
-        return cls(*scores, interval, len(data), model.backend.lowering, model.class_names, matrix)
+        accuracy = scores.accuracy
+        below, above = (math.hypot(end - accuracy, Z95 * spread) for end in wilson_interval(accuracy, len(data)))
+        # The mean matrix is rounded along each row, so that the rows keep their numbers of images.
+        mean = np.diff(np.rint(matrix.cumsum(1) * (len(data) / matrix.sum())).astype(int), prepend=0)
+        return cls(
+            *scores,
+            interval=(max(0.0, accuracy - below), min(1.0, accuracy + above)),
+            images=len(data),
+            lowering=model.backend.lowering,
+            class_names=model.class_names,
+            confusion_matrix=mean,
+            chips=chips,
+            fitted_elsewhere=fitted_elsewhere(model),
+        )
 
     def as_dict(self) -> dict[str, Any]:
         """The figures as plain data. Past 1,000 classes the confusion matrix is None."""
@@ -62,6 +89,8 @@ class Score:
 def score(model: QCNNClassifier, data: Dataset) -> Score:
     """Score `model` on its back end.
 
+    Under "probed", one draw of a virtual chip's errors moves every image, so the score is the mean over 32 draws.
+
     Args:
         model: Its `class_names` must cover the labels.
         data: Labelled images, all of which count. `select` and `split` give those that are fair to score.
@@ -69,22 +98,33 @@ def score(model: QCNNClassifier, data: Dataset) -> Score:
     if not len(data):
         raise InputError("Expected at least one image to score; got none.")
     data.targets(model.class_names)  # An unknown label must fail before anything is bought.
+    on_its_own_counts = model.fitted_to is not None and not fitted_elsewhere(model)
+    if isinstance(model.backend, VirtualChip) and _shares_settings(model) and not on_its_own_counts:
+        return Score._from(model, data, *_on_virtual_chips(model, data), chips=_VIRTUAL_CHIPS)
     return Score.of(model, data, logits(model, data.batch()).argmax(1).numpy())
 
 
-def _interval(model: QCNNClassifier, data: Dataset, accuracy: float) -> tuple[float, float]:
-    """A 95% interval round the `accuracy` that the model scored on its back end, which is not run again.
+def fitted_elsewhere(model: QCNNClassifier) -> str | None:
+    """The chip whose counts the model's readout was fitted to, unless its back end gives those very counts."""
+    if model.fitted_to is None or (_shares_settings(model) and model.fitted_to == fitted_to(model.backend)):
+        return None
+    return model.fitted_to.chip
 
-    It is Wilson's for the number of images, which holds the noise of settings that are each image's own. Where the
-    images share their settings, one bad draw moves them all, so it also takes in the spread over virtual chips.
-    """
-    backend, (low, high) = model.backend, wilson_interval(accuracy, len(data))
-    if backend.hardware is None or not LOWERINGS[backend.lowering].shared:
-        return low, high
-    part, accuracies = data.subset(spread_evenly(len(data), MOST_IMAGES)), []
+
+def _shares_settings(model: QCNNClassifier) -> bool:
+    return model.backend.hardware is not None and LOWERINGS[model.backend.lowering].shared
+
+
+def _on_virtual_chips(model: QCNNClassifier, data: Dataset) -> tuple[np.ndarray, float]:
+    """The summed confusion matrix of 32 virtual chips like the model's, and the spread of their accuracies."""
+    backend, total, accuracies = model.backend, np.zeros((model.num_classes,) * 2, int), []
+    assert backend.hardware is not None
+    shares = min(_VIRTUAL_CHIPS, 2 ** (len(data) // _IMAGES_PER_CHIP).bit_length())
     for seed in range(_VIRTUAL_CHIPS):
+        part = data.subset(np.arange(seed % shares, len(data), shares))
         with running_on(model, VirtualChip(backend.hardware, backend.lowering, backend.samples, seed=seed)):
             predicted = logits(model, part.batch()).argmax(1).numpy()
-        accuracies.append(Scores.of(confusion(part.targets(model.class_names), predicted, model.num_classes)).accuracy)
-    below, above = (math.hypot(reach, Z95 * np.std(accuracies, ddof=1)) for reach in (accuracy - low, high - accuracy))
-    return max(0.0, accuracy - below), min(1.0, accuracy + above)
+        matrix = confusion(part.targets(model.class_names), predicted, model.num_classes)
+        total += matrix
+        accuracies.append(Scores.of(matrix).accuracy)
+    return total, float(np.std(accuracies, ddof=1))

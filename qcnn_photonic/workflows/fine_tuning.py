@@ -1,0 +1,142 @@
+"""Training on a chip without losing the model: a rehearsal before it, and a comparison with its start after it."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..backends import Backend, Simulator, VirtualChip
+from ..backends.chip import ChipBackend
+from ..data import Dataset, hold_out
+from ..errors import InputError
+from ..lowerings import LOWERINGS
+from ..model import QCNNClassifier
+from ..model.optics import running_on
+from ..training import History, Recipe, Scores, confusion, frozen
+from ..training.freezing import measures_once
+from .images import Split
+from .scoring import score
+from .training import train
+
+_HELD_OUT = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class FineTuning:
+    """A model's accuracy before and after training on a chip. No test image plays a part.
+
+    Attributes:
+        start: A copy of the model as it was before.
+        before: The start's accuracy on the held-out training images.
+        after: The trained model's accuracy on them.
+        images: How many those are.
+        on_counts: Whether both were scored on the counts of the training run. If not, it was on the virtual chip.
+        history: The course of the training.
+    """
+
+    start: QCNNClassifier
+    before: float
+    after: float
+    images: int
+    on_counts: bool
+    history: History
+
+    @property
+    def worse(self) -> bool:
+        """Whether the start is the model to keep."""
+        return self.after < self.before
+
+    def as_dict(self) -> dict[str, Any]:
+        """The figures as plain data."""
+        return {"before": self.before, "after": self.after, "images": self.images, "on_counts": self.on_counts}
+
+
+def with_validation(parts: Split, seed: int = 0) -> Split:
+    """Set a fifth of the training images aside, unless some are already.
+
+    Args:
+        parts: From `split`.
+        seed: Draws them.
+    """
+    if parts.validation is not None:
+        return parts
+    rest, aside, _ = hold_out(replace(parts.train, test=None), seed, _HELD_OUT)
+    return replace(parts, train=rest, validation=aside)
+
+
+def fine_tune(
+    model: QCNNClassifier,
+    parts: Split,
+    recipe: Recipe | None = None,
+    *,
+    freeze: str | None = None,
+    checkpoint: Path | None = None,
+    progress: Callable[[int], None] = lambda steps_done: None,
+    **options: Any,
+) -> FineTuning:
+    """Train `model` in place on its chip, and compare it with its start. The comparison buys nothing.
+
+    Args:
+        model: A trained model, with a chip's back end. On the cloud, this spends.
+        parts: From `split`. Without validation images, a fifth of the training part is set aside.
+        recipe: By default `Recipe.choose`'s for fine-tuning.
+        freeze: As for `fit`. "angles" refits only the readout, and buys each setting once.
+        checkpoint: As for `fit`.
+        progress: Called with the number of steps done.
+        **options: Passed on to `train`.
+
+    Examples:
+        >>> from qcnn_photonic import data, workflows
+        >>> images = data.load("bas")
+        >>> model = workflows.new_model(images)
+        >>> model.backend = VirtualChip("ascella", "probed", samples=10**6, seed=0)
+        >>> tuned = fine_tune(model, workflows.split(images), freeze="angles")
+        >>> tuned.on_counts, tuned.worse
+        (True, False)
+    """
+    parts, start = with_validation(parts, recipe.seed if recipe else 0), copy.deepcopy(model)
+    held_out, virtual = parts.validation, _virtual_twin(model.backend, gradient=None)
+    assert held_out is not None
+    with frozen(model, freeze):
+        recipe = recipe or Recipe.choose(model, len(parts.train), fine_tune=True)
+        # Unless its images are measured, `fit` would judge them on the simulator, which is not what is trained for.
+        parts = parts if measures_once(model) else replace(parts, validation=None)
+        history = train(model, parts, recipe, checkpoint=checkpoint, progress=progress, **options)
+    before, after = (_accuracy(each, held_out, history.measured, virtual) for each in (start, model))
+    return FineTuning(start, before, after, len(held_out), history.measured is not None, history)
+
+
+def rehearse(model: QCNNClassifier, parts: Split, recipe: Recipe | None = None, **options: Any) -> FineTuning:
+    """Run `fine_tune` on a copy of `model`, with the virtual chip in the place of its back end. Nothing is bought.
+
+    Args:
+        model: With a chip's back end.
+        parts: As for `fine_tune`.
+        recipe: As for `fine_tune`.
+        **options: Passed on to `fine_tune`.
+    """
+    backend, twin = model.backend, copy.deepcopy(model)
+    twin.backend = _virtual_twin(backend, backend.gradient if isinstance(backend, ChipBackend) else None)
+    return fine_tune(twin, parts, recipe, **options)
+
+
+def _virtual_twin(backend: Backend, gradient: str | None) -> Backend:
+    """A free back end with the same chip, lowering and samples. The simulator stands in for feed-forward."""
+    if backend.hardware is None:
+        raise InputError("Expected a model on a chip's back end; got the simulator. Set model.backend, or use `train`.")
+    if LOWERINGS[backend.lowering].feed_forward:
+        return Simulator(backend.indistinguishability, backend.samples, seed=0)
+    return VirtualChip(backend.hardware, backend.lowering, backend.samples, gradient, seed=0)
+
+
+@torch.no_grad()
+def _accuracy(model: QCNNClassifier, images: Dataset, measured: torch.Tensor | None, virtual: Backend) -> float:
+    """Score the model on the images' `measured` probabilities if there are any, and else on a copy of `virtual`."""
+    if measured is None:
+        with running_on(model, copy.deepcopy(virtual)):
+            return score(model, images).accuracy
+    predicted = model.readout(measured).argmax(1).cpu().numpy()
+    return Scores.of(confusion(images.targets(model.class_names), predicted, model.num_classes)).accuracy
