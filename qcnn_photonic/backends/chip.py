@@ -25,10 +25,11 @@ from ..counts.readings import Cells, Readings, cells_of
 from ..counts.tally import Tally
 from ..errors import GradientError, InputError, SamplingError, brief, counted
 from ..lowerings import LOWERINGS, ROUNDING, Lowered, Lowering, check_settings, fitted_circuit
+from ..lowerings.lowered import on_host
 from ..network.program import Program
 from ..simulator import State, transformed
 from .base import Backend, Network, Plan
-from .chip_pass import ChipPass, images_of
+from .chip_pass import ChipPass
 from .config import CHIP_GRADIENTS, HardwareSource, Trained, resolve
 from .error_bars import PassResults
 from .simulator import Simulator
@@ -170,8 +171,10 @@ class ChipBackend(Backend):
             return None
         claims, owners = np.ones(len(lowered)), np.zeros(len(lowered), dtype=int)
         if lowered.owners is not None:
-            claims = lowered.coefficients.detach().cpu().double().abs().numpy() + np.finfo(float).tiny
+            claims = np.abs(on_host(lowered.coefficients)) + np.finfo(float).tiny
             owners = lowered.owners.cpu().numpy()
+            if (shares := lowered.state.shares) is not None:
+                claims, owners = claims * on_host(shares).ravel()[owners], owners // shares.shape[1]
         check_samples(self.samples, int(np.bincount(owners).max()), lowered.circuit, self.hardware.noise.transmittance)
         return allocate(self.samples, claims, owners)
 
@@ -196,9 +199,9 @@ class ChipBackend(Backend):
 
     def _plan(self, state: State, rule: ShiftRule) -> Plan:
         """The cost of the state's forward pass, and of a backward pass that runs the shifts of `rule`."""
-        pricing, images = self._pricing(self._fit(state).circuit), len(state.images)
+        pricing, images = self._pricing(self._fit(state).circuit), state.batch
         if self._lowering.shared:  # One image then needs all the settings that any batch does.
-            state = images_of(state, slice(1))
+            state = state.select(slice(1))
         settings = np.array(self._lowering.count(state, self._tolerance(state)))
         plan = pricing.counted(settings, self.samples, len(rule.shifts))
         if self.samples is not None and plan.jobs <= _JOBS_PRICED_EXACTLY:

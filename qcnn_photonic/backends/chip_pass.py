@@ -15,7 +15,6 @@ from ..counts.diagnosis import ChipFit
 from ..counts.readings import Cells
 from ..counts.tally import divided
 from ..lowerings import Lowered
-from ..simulator import Factors, State
 
 _BLOCK = 2**21
 """Settings × modes² in one call of the closed form."""
@@ -55,7 +54,7 @@ class ChipPass:
 
     @property
     def images(self) -> int:
-        return len(self.lowered.state.images)
+        return self.lowered.state.batch
 
     @property
     def angles(self) -> Tensor:
@@ -76,7 +75,7 @@ class ChipPass:
     def probabilities(self, results: Tensor) -> Tensor:
         """The (images, outcomes) probabilities. The settings' results are mixed first, and normalised last."""
         mixed = self.lowered.mix(results)
-        return divided(mixed) if self.circuit.conditional else mixed
+        return self.lowered.state.join(divided(mixed) if self.circuit.conditional else mixed)
 
     def blocks(self, settings: slice = slice(None), draws: int = 1) -> tuple[Tensor, ...]:
         """The positions of those settings, in runs small enough for the closed form to take `draws` times."""
@@ -114,9 +113,3 @@ class ChipPass:
             return rates  # Each outcome is then one pair of detectors.
         sums = self.cells.by_column(rates) * torch.from_numpy(self.circuit.multiplicity).to(rates)
         return sums[..., :-1] if self.circuit.conditional else sums[..., :-1] / sums.sum(-1, keepdim=True)
-
-
-def images_of(state: State, rows: slice | np.ndarray) -> State:
-    """The state of only some of the batch's images."""
-    factors = None if state.factors is None else Factors(*(each[rows] for each in state.factors))
-    return replace(state, images=state.images[rows], factors=factors)

@@ -34,7 +34,7 @@ from ..counts.readings import Readings
 from ..errors import InputError, counted, whole_number
 from ..simulator import State
 from .chip import ChipBackend
-from .chip_pass import ChipPass, images_of
+from .chip_pass import ChipPass
 from .config import RunConfig
 from .error_bars import PassResults
 
@@ -221,7 +221,7 @@ class CloudBackend(ChipBackend):
         """Sentences that say what part of a pass the budgets would buy, and how to run it more cheaply."""
         state, rule, ways = chip_pass.lowered.state, chip_pass.rule, []
         if not (training or self._lowering.shared):
-            images = left.largest(lambda count: self._plan(images_of(state, slice(count)), rule), chip_pass.images)
+            images = left.largest(lambda count: self._plan(state.select(slice(count)), rule), chip_pass.images)
             ways += [f"about {counted(images, 'image')} (`limit={images}`)"] if images else []
         if not training:
             fewest, asked = FEWEST_SAMPLES * self._lowering.settings(state.program), self.samples or 0

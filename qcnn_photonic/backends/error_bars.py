@@ -13,9 +13,11 @@ from torch import Tensor
 from ..chip.coincidences import mesh_noise
 from ..chip.hardware import Noise
 from ..counts.diagnosis import ChipFit, fit_chip
+from ..counts.joining import JoinedMeasurement
 from ..counts.measurement import Covariance, EfficiencyDoubt, Measurement, shot_noise
 from ..counts.readings import Readings, mean_noise
 from ..counts.tally import Tally, corrected, divided
+from ..lowerings.lowered import on_host
 from .chip_pass import ChipPass
 
 _DRAWS_FOR_AN_IMAGE, _MOST_DRAWS = 256, 32
@@ -97,11 +99,14 @@ class PassResults:
         counts, shares = self._by_setting()
         mesh_errors = np.sqrt(np.array([fit.assumed_mesh_error**2 for fit in fits]) @ shares)
         deviations, rng = np.stack([fit.deviations for fit in fits]), np.random.default_rng(0)
+        state = chip_pass.lowered.state
+        tile_shares = None if state.shares is None else on_host(state.shares)
         for images, settings, terms, draws in _pieces(chip_pass):
+            rows = slice(images.start * state.program.tiles, images.stop * state.program.tiles)
             model = self._modelled(settings, noise, torch.from_numpy(mesh_errors).float(), draws, rng)
-            yield Measurement(
+            found = Measurement(
                 lowering=chip_pass.lowering,
-                probabilities=probabilities[images].numpy(),
+                probabilities=probabilities[rows].numpy(),
                 terms=terms,
                 shots=shot_noise(self.tally[settings], conditional, sampled),
                 mesh=Covariance.of(model.deviations),
@@ -109,12 +114,13 @@ class PassResults:
                 doubt=EfficiencyDoubt(deviations, shares[:, settings], model.mean, model.clicks, cells.outcome_photons)
                 if deviations.size
                 else None,
-                totals=mixed[images].sum(1).numpy() if conditional else None,
+                totals=mixed[rows].sum(1).numpy() if conditional else None,
                 fits=self.fits,
                 counts=counts[settings] if sampled else None,
                 detector_pairs=None if chip_pass.circuit.registers else cells.detectors.T.numpy().copy(),
                 indistinguishability=noise.indistinguishability,
             )
+            yield found if tile_shares is None else JoinedMeasurement.of(found, tile_shares[images])
 
     def _by_setting(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the raw (settings, cells) counts, and each calibration's (calibrations, settings) share of them."""
@@ -180,7 +186,7 @@ def _corrected(chip_pass: ChipPass, parts: Iterable[tuple[Readings, ChipFit]], s
 
 
 class _Piece(NamedTuple):
-    """Some images, their settings, each image's share of those with its weights, and the draws per setting."""
+    """Some images, their settings, the settings and weights of each image or tile, and the draws per setting."""
 
     images: slice
     settings: slice
@@ -195,11 +201,12 @@ def _pieces(chip_pass: ChipPass) -> Iterator[_Piece]:
         terms = [(settings, row) for row in weights]
         yield _Piece(slice(0, chip_pass.images), settings, terms, math.ceil(_SHARED_DRAWS / settings.stop))
         return
-    lengths = owners.bincount().cpu().numpy()
-    edges = [0, *lengths.cumsum().tolist()]
+    tiles = chip_pass.lowered.state.program.tiles
+    by_tile = owners.bincount(minlength=chip_pass.images * tiles).cpu().numpy()
+    edges, lengths = [0, *by_tile.cumsum().tolist()], by_tile.reshape(-1, tiles).sum(1)
     draws = min(_MOST_DRAWS, math.ceil(_DRAWS_FOR_AN_IMAGE / np.median(lengths)))
     size = max(1, _PIECE // (2 * draws * int(lengths.max()) * chip_pass.cells.outcomes))
     for first in range(0, chip_pass.images, size):
-        own = edges[first : first + size + 1]
+        own = edges[first * tiles : (first + size) * tiles + 1]
         terms = [(slice(low - own[0], high - own[0]), weights[low:high]) for low, high in pairwise(own)]
         yield _Piece(slice(first, first + size), slice(own[0], own[-1]), terms, draws)

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from .._support import limits
 from ..chip.shots import FEWEST_SAMPLES, allocate
+from ..counts.joining import JoinedMeasurement
 from ..counts.measurement import Measurement
 from ..errors import InputError, SamplingError, brief, whole_number
 from ..lowerings.lowered import on_host
@@ -54,7 +55,8 @@ class Simulator(Backend):
         return state.engine.project(state.loaded, state.angles, weight, self.indistinguishability)
 
     def measure(self, state: State) -> list[Measurement]:
-        return [Measurement.of_counts(self._draw(state, self._exact(state)), self.samples is not None)]
+        found = Measurement.of_counts(self._draw(state, self._exact(state)), self.samples is not None)
+        return [found if state.shares is None else JoinedMeasurement.of(found, on_host(state.shares))]
 
     def plan(self, model: Network, x: Tensor, gradient: bool = False) -> Plan:
         state = model.final_state(x)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from ..counts.readings import Readings
 from ..counts.tally import corrected
 from ..network.program import Program
 from ..simulator import State
-from .chip_pass import ChipPass, images_of
+from .chip_pass import ChipPass
 from .simulated import SimulatedChip
 
 _PIECE = 2**23
@@ -66,13 +67,13 @@ class VirtualChip(SimulatedChip):
 
     def _passes(self, state: State, gradient: bool) -> Iterator[ChipPass]:
         most = _PIECE // len(self._fit(state).cells)
-        if self._lowering.shared or len(state.images) * self._lowering.settings(state.program) <= most:
+        if self._lowering.shared or state.batch * self._lowering.settings(state.program) <= most:
             yield self.prepare(state, gradient)
             return
         pieces = np.cumsum(self._lowering.count(state, self._tolerance(state))) // most
         first = None
-        for images in np.split(np.arange(len(pieces)), np.flatnonzero(np.diff(pieces)) + 1):
-            chip_pass = self.prepare(images_of(state, images), gradient)
+        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(pieces)) + 1), state.batch]):
+            chip_pass = self.prepare(state.select(slice(start, stop)), gradient)
             first = first or chip_pass
             yield replace(chip_pass, mesh_rng=first.mesh_rng, fits=first.fits)
 

@@ -4,6 +4,7 @@
 2. `diagnosis` compares those counts with the closed form, and so fits the chip's `efficiencies` and `mesh_error`.
 3. `tally` divides the counts by those efficiencies, and sums them into each setting's outcomes.
 4. `measurement` holds each image's probabilities, which are a weighted sum over settings, with their covariance.
+5. `joining` puts the tiles of each image together, if the network has tiles.
 
 `backends.error_bars` runs these steps for every chip back end. `model.estimate` carries the errors on to the logits.
 """

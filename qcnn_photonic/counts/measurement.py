@@ -2,12 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
 
 from .diagnosis import ChipFit
 from .tally import Tally
+
+
+class Errors(Protocol):
+    """What can be asked about the errors of an image's probabilities. `Covariance` documents it."""
+
+    def variances(self, maps: np.ndarray | None = None) -> np.ndarray: ...
+    def matrix(self, maps: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,17 +160,23 @@ class Measurement:
         shots = shot_noise(Tally(sums, sums, events, events), False, sampled)
         terms = [(slice(image, image + 1), np.ones(1)) for image in range(len(counts))]
         zeros = np.zeros(counts.shape)
-        found = counts / events.numpy() if sampled else counts
+        found = counts / events.numpy().clip(min=1) if sampled else counts
         return cls("simulator", found, terms, shots, Covariance.of(zeros[:, None][:, :0]), zeros)
 
-    def random_errors(self, image: int) -> tuple[Covariance, Covariance]:
+    def random_errors(self, image: int) -> tuple[Errors, Errors]:
         """Return the covariances of one image's probabilities that shot noise and the mesh error cause."""
-        shots, mesh = (each.mixed(*self.terms[image]) for each in (self.shots, self.mesh))
-        if self.totals is None:
-            return shots, mesh
-        # Where next to no light was seen, the total may well have been as large as its own noise.
-        total = max(self.totals[image], np.sqrt(shots.diagonal.sum())) or 1.0
-        return shots.divided(self.probabilities[image], total), mesh.divided(self.probabilities[image], total)
+        return self.carried(self.shots, image), self.carried(self.mesh, image)
+
+    def carried(self, source: Covariance, image: int) -> Covariance:
+        """Carry the covariances of the settings' results to that of one image's probabilities."""
+        mixed = source.mixed(*self.terms[image])
+        return mixed if self.totals is None else mixed.divided(self.probabilities[image], self.divisor(image))
+
+    def divisor(self, image: int) -> float:
+        """Return an image's total. Where next to no light was seen, it may well have been as large as its own noise."""
+        assert self.totals is not None
+        settings, weights = self.terms[image]
+        return max(self.totals[image], np.sqrt((weights**2 @ self.shots.diagonal[settings]).sum())) or 1.0
 
     def common_errors(self, image: int) -> np.ndarray:
         """Return the (rows, K) deviations that move all images of a run together: the bias, and the fit's doubt.
@@ -173,7 +187,7 @@ class Measurement:
             return self.bias[image][None]
         return np.vstack([self.bias[image], self.doubt.mixed(*self.terms[image], conditional=self.totals is not None)])
 
-    def errors(self, image: int) -> Covariance:
+    def errors(self, image: int) -> Errors:
         """Return the mean square error of one image's probabilities against the simulator's, biases included."""
-        shots, mesh = self.random_errors(image)
+        shots, mesh = self.carried(self.shots, image), self.carried(self.mesh, image)
         return shots + mesh + Covariance.of(self.common_errors(image))

@@ -15,6 +15,7 @@ from ..chip.drawing import symbols
 from ..chip.hardware import Hardware
 from ..chip.shots import shots_needed
 from ..errors import InputError
+from ..lowerings.lowered import on_host
 from ..network.program import Conv, Program
 
 
@@ -22,6 +23,8 @@ def setting_arrays(chip_pass: ChipPass, hardware: Hardware) -> dict[str, np.ndar
     """Return the settings to run, and the weights that sum their results, as the arrays of settings.npz."""
     sweeps = chip_pass.sweeps()
     arrays = {"values": np.concatenate([sweep.values for sweep in sweeps]), "weights": chip_pass.lowered.weights()}
+    if (shares := chip_pass.lowered.state.shares) is not None:
+        arrays["tile_weights"] = on_host(shares)
     if not chip_pass.circuit.registers:
         arrays["unitaries"] = _unitaries(sweeps[0])
     if chip_pass.samples is not None:

@@ -63,7 +63,11 @@ def main() -> None:
     table = np.array([shares(simulate(experiment, noise), about) for experiment in experiments(about, arrays)])
     probabilities = arrays["weights"] @ table
     if about["conditional"]:
-        probabilities /= probabilities.sum(1, keepdims=True)
+        totals = probabilities.sum(1, keepdims=True)
+        probabilities /= np.where(totals == 0, 1, totals)  # A blank tile has no settings.
+    if "tile_weights" in arrays:  # The rows so far are tiles, image after image.
+        tile_weights = arrays["tile_weights"]
+        probabilities = (probabilities * tile_weights.reshape(-1, 1)).reshape(len(tile_weights), -1)
     logits = probabilities @ arrays["readout_weight"].T + arrays["readout_bias"]
     classes = [about["class_names"][i] for i in logits.argmax(1)]
     print(json.dumps({"classes": classes, "logits": logits.tolist(), "probabilities": probabilities.tolist()}))

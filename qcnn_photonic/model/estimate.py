@@ -79,7 +79,7 @@ def estimate(backend: Backend, state: State, readout: Readout) -> Estimate:
     if not len(like):
         raise InputError("Expected at least one image; got an empty batch.")
     # A readout that cannot run must fail before anything is bought.
-    outcomes = state.program.dense.outcome_count
+    outcomes = state.program.output_size
     next(linearised(readout, np.full((2, outcomes), 1 / outcomes), like))
     rows = []
     probabilities: list[np.ndarray] = []

@@ -7,6 +7,7 @@ from ..backends import Simulator
 from ..data import Dataset
 from ..errors import whole_number
 from ..model import QCNNClassifier
+from ..network.program import Program
 from ..training.devices import device_of
 from ..workflows import running_on
 from ..workflows.images import own_classes
@@ -25,7 +26,8 @@ def features(model: QCNNClassifier, data: Dataset, *, images: int = 4, seed: int
     Returns:
         Rows of `image`, `label`, `stage`, `row`, `column` and `probability`. Before the dense stage, that is the
         chance of finding the row and the column photon there, given that no light was dumped. After it, it is the
-        chance that the lowest mode with a photon is `row` and the highest is `column`.
+        chance that the lowest mode with a photon is `row` and the highest is `column`. The maps of an image's tiles
+        stand side by side, each times its tile's share.
     """
     images, rng = whole_number("images", images, 1, 64), np.random.default_rng(seed)
     data = own_classes(model, data)
@@ -34,14 +36,18 @@ def features(model: QCNNClassifier, data: Dataset, *, images: int = 4, seed: int
     drawn = drawn.subset(list(dict.fromkeys([*sorted(firsts), *range(min(images, len(drawn)))]))[:images])
     x, dense = torch.from_numpy(drawn.batch()).to(device_of(model)), model.program.dense
     with torch.no_grad(), running_on(model, Simulator()):
-        outcomes = model.probabilities(x).cpu().double().numpy()
+        outcomes = model.probabilities(x).cpu().double().numpy().reshape(-1, dense.outcome_count)
         maps = {"input": x.double().square().sum(1)}
         for depth, step in enumerate(model.program.front, 1):
-            chances = model.layers[:depth](x).probabilities()
-            maps[step.name] = chances.reshape(*chances.shape[:3], -1).sum(3)
+            state = model.layers[:depth](x)
+            chances = state.probabilities()
+            chances = chances.reshape(*chances.shape[:3], -1).sum(3)
+            kept = state.join(torch.nn.functional.normalize(chances.flatten(1), p=1))
+            maps[step.name] = _mosaic(kept.view_as(chances), model.program)
+    modes, pairs = np.array(dense.outcomes), np.zeros((len(outcomes), dense.modes, dense.modes))
+    np.add.at(pairs, (np.arange(len(outcomes))[:, None], modes[:, 0], modes[:, -1]), outcomes)
+    maps[dense.name] = _mosaic(torch.from_numpy(pairs), model.program)
     tables = {name: (each / each.sum((1, 2), keepdim=True)).cpu().numpy() for name, each in maps.items()}
-    tables[dense.name], modes = np.zeros((len(x), dense.modes, dense.modes)), np.array(dense.outcomes)
-    np.add.at(tables[dense.name], (np.arange(len(x))[:, None], modes[:, 0], modes[:, -1]), outcomes)
     labels = [""] * len(drawn) if drawn.labels is None else drawn.labels.tolist()
     return [
         {"image": origin, "label": label, "stage": name, "row": row, "column": column, "probability": float(chance)}
@@ -49,3 +55,11 @@ def features(model: QCNNClassifier, data: Dataset, *, images: int = 4, seed: int
         for name, table in tables.items()
         for (row, column), chance in np.ndenumerate(table[i])
     ]
+
+
+def _mosaic(maps: torch.Tensor, program: Program) -> torch.Tensor:
+    """Lay out the (images · tiles, rows, columns) maps of each image's tiles as the tiles lie in the image."""
+    if program.tiling is None:
+        return maps
+    by_place = maps.unflatten(0, (-1, *program.tiling.grid))
+    return by_place.transpose(2, 3).flatten(3).flatten(1, 2)

@@ -16,7 +16,7 @@ from ..errors import InputError, whole_number
 from ..model import QCNNClassifier, QCNNLayer
 from ..network.compiler import compile_stages
 from ..network.program import Program, Shape
-from ..network.stages import QConv, Stage
+from ..network.stages import QConv, QTile, Stage
 from ..training.devices import device_of
 from .runs import Keep, Progress, Table, spread
 
@@ -40,6 +40,7 @@ def gradients(
 
     Args:
         model: Gives the stages and the device. A conv that is as wide as its register grows with the image.
+            A `QTile` is left out, so that the sides are those of the one tile that the circuit takes.
         data: Images, which are resampled to each size.
         sides: The sides to try. Those that the stages do not fit are left out.
         draws: The number of draws at each size.
@@ -71,9 +72,9 @@ def _grown(program: Program, shape: Shape) -> Iterator[Stage]:
     """The stages for images of another shape. A conv that is as wide as its register stays so."""
     for step, stage in zip((*program.front, None), program.stages, strict=True):
         if isinstance(stage, QConv) and step and stage.kernel_size == stage.stride == max(step.shape[:2]) > 2:
-            width = max(2, stage.kernel_size * max(shape) // max(program.input_shape))
+            width = max(2, stage.kernel_size * max(shape) // max(program.registers[:2]))
             yield replace(stage, kernel_size=width, stride=width)
-        else:
+        elif not isinstance(stage, QTile):
             yield stage
 
 
