@@ -46,6 +46,25 @@ def random_few_setting_model(seed, largest=8, pools=None, convention=None):
             return seeded(plain.input_shape, 3, stages, plain.convention, seed=seed)
 
 
+def random_click_model(seed, largest=8, convention=None):
+    """A `random_model` with one or two pools and `per_click`. Some also load, merge, discard or take a signal."""
+    rng, plain = random.Random(-seed), random_model(seed, largest, 1 + seed % 2, convention)
+    *front, dense = plain.resolved_stages
+    if seed % 2:
+        first, last = (i for i, stage in enumerate(front) if isinstance(stage, QPool))
+        changes = [
+            (first, replace(front[first], inject=False)),
+            *((i, QMerge(front[i].kernel_size)) for i in (first, last)),
+        ]
+        if rng.random() < 0.5:
+            position, front[position] = rng.choice(changes)
+    stages = [QLoad(2)] * (rng.random() < 0.25) + front + [replace(dense, per_click=True, bunching=rng.random() < 0.7)]
+    shape = (1, plain.input_shape[1]) if rng.random() < 0.15 and isinstance(dense.mesh, str) else plain.input_shape
+    model = seeded(shape, 3, stages, plain.convention, seed=seed)
+    torch.nn.init.uniform_(model.layers.QDense.px, 0, 6.28)
+    return model
+
+
 def seeded(*args, seed=0, **kwargs):
     torch.manual_seed(seed)
     return QCNNClassifier(*args, **kwargs).double()

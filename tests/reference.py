@@ -1,7 +1,7 @@
 """A plain density-matrix model of the network, written from its definition. It shares no code with the package."""
 
 from functools import reduce
-from itertools import combinations, combinations_with_replacement, permutations
+from itertools import combinations, combinations_with_replacement, permutations, product
 from math import prod
 
 import numpy as np
@@ -54,8 +54,14 @@ def act(operator, rho, axis):
     return np.moveaxis(np.tensordot(operator, rho, (1, axis)), 0, axis)
 
 
-def density(model, image, depth):
-    """rho[row, column, ..., row', column', ...] after `depth` stages. A colour image is (channels, ...)."""
+def density(model, image, depth, record=None):
+    """rho[row, column, ..., row', column', ...] after `depth` stages. A colour image is (channels, ...).
+
+    With a `record`, it is only the branch in which the last pool gave that result for each register.
+    """
+    pools = [
+        layer for stage, layer in zip(model.resolved_stages, model.layers, strict=False) if isinstance(stage, QPool)
+    ]
     rho = loaded(model, image).astype(complex)
     photons = rho.ndim // 2
     for stage, layer in zip(model.resolved_stages[:depth], model.layers, strict=False):
@@ -67,15 +73,36 @@ def density(model, image, depth):
                 kraus = conv_kraus(size, stage, angles, model.convention)
             elif isinstance(stage, QPool | QMerge):
                 kraus = (pool_kraus if isinstance(stage, QPool) else merge_kraus)(size, stage.kernel_size)
+                if isinstance(stage, QPool) and not stage.inject:
+                    kraus = kraus[:1]
+                elif record is not None and layer is pools[-1]:
+                    kraus = [kraus[record[register]]]
             else:
                 kraus = [np.eye(size)]
             rho = sum(act(k.conj(), act(k, rho, register), photons + register) for k in kraus)
     return rho
 
 
+def records(model, image):
+    """What the last pool can report: for each register, 0 for no click or the number of the window, from 1."""
+    depth, pool = [(i, stage) for i, stage in enumerate(model.resolved_stages) if isinstance(stage, QPool)][-1]
+    return list(product(*(range(size // pool.kernel_size + 1) for size in density(model, image, depth).shape[:2])))
+
+
 def probabilities(model, image, indistinguishability=1.0):
-    stage = model.resolved_stages[-1]
-    rho = density(model, image, len(model.resolved_stages) - 1)
+    *front, stage = model.resolved_stages
+    branches = records(model, image) if stage.per_click else [None]
+    angles = model.layers.QDense.px.detach().numpy().reshape(len(branches), -1)
+    result = sum(
+        detected(stage, density(model, image, len(front), record), own, model.convention, indistinguishability)
+        for record, own in zip(branches, angles, strict=True)
+    )
+    lossless = stage.bunching and all(getattr(each, "inject", not isinstance(each, QMerge)) for each in front)
+    return result / (1 if lossless else sum(result))
+
+
+def detected(stage, rho, angles, convention, indistinguishability):
+    """The chance of each outcome, when `rho` enters the dense stage."""
     sizes = rho.shape[: rho.ndim // 2]
     modes = sum(sizes) + stage.empty_modes
     if stage.mesh == "pyramid":
@@ -85,7 +112,7 @@ def probabilities(model, image, indistinguishability=1.0):
         lows = [low for column in range(modes) for low in range(modes - 1) if (low + column) % 2 == 0]
     else:
         lows = stage.mesh
-    u = mesh(modes, lows, model.layers.QDense.px.detach().numpy(), model.convention)[:, stage.empty_modes // 2 :]
+    u = mesh(modes, lows, angles, convention)[:, stage.empty_modes // 2 :]
     blocks = np.split(u, np.cumsum(sizes), axis=1)[:-1]
     rho = rho.reshape(prod(sizes), -1)
 
@@ -98,5 +125,4 @@ def probabilities(model, image, indistinguishability=1.0):
         paths = np.array([reduce(np.kron, [b[outcome[i]] for b, i in zip(blocks, way, strict=True)]) for way in ways])
         repeats = sum(tuple(np.take(outcome, way)) == outcome for way in ways)
         result.append((paths @ rho @ paths.conj().T * overlaps).sum().real / repeats)
-    lossless = stage.bunching and not any(isinstance(each, QMerge) for each in model.resolved_stages)
-    return np.array(result) / (1 if lossless else sum(result))
+    return np.array(result)

@@ -19,7 +19,13 @@ STAGES = 64
 CLASSES = 10_000
 
 GATES = 200_000
-"""The most beam splitters in all the conv stages."""
+"""The most beam splitters in all the conv stages, and the most angles of a dense stage that clicks choose."""
+
+RECORDS = 400
+"""The most meshes that a pool's clicks can choose among."""
+
+RECORD_ENTRIES = 2**26
+"""Detectors × (the other register's modes)² × outcomes, the size of the simulator's table for those meshes."""
 
 MESH_ENTRIES = 2**28
 """Columns of gates × modes², the size of the simulator's largest table."""

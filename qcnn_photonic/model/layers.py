@@ -154,7 +154,8 @@ class DenseLayer(StageLayer):
 
     def reset_parameters(self) -> None:
         if self.px is not None:
-            nn.init.uniform_(self.px, 0, 2 * math.pi)
+            meshes = self.px.detach().view(-1, len(self.engine.program.dense.gates))
+            meshes[1:] = nn.init.uniform_(meshes[0], 0, 2 * math.pi)  # Every record starts with the same mesh.
 
     @property
     def output_size(self) -> int:

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise, product
 from math import lcm, prod
 from typing import NoReturn, TypeVar, assert_never
 
@@ -27,7 +27,7 @@ def compile_stages(
     _check_order(stages)
     compiler = _Compiler(image, stages, (*image, channels) if channels > 1 else image)
     front = tuple(compiler.step(position, stage) for position, stage in enumerate(stages[:-1]))
-    return Program(image, channels, tuple(stages), convention, front, compiler.dense())
+    return Program(image, channels, tuple(stages), convention, front, compiler.dense(front))
 
 
 def _checked_shape(shape: Sequence[int], channels: int) -> Shape:
@@ -91,7 +91,7 @@ class _Compiler:
             case QConv():
                 return self._conv(name, stage)
             case QPool():
-                return self._reduction(Pool, name, stage.kernel_size)
+                return replace(self._reduction(Pool, name, stage.kernel_size), inject=stage.inject)
             case QMerge():
                 return self._reduction(Merge, name, stage.kernel_size)
             case QDense():
@@ -191,7 +191,7 @@ class _Compiler:
             f"to {' or to '.join(dict.fromkeys((larger, smaller)))}{how}."
         )
 
-    def dense(self) -> Dense:
+    def dense(self, front: Sequence[Step]) -> Dense:
         self.position, stage = len(self.stages) - 1, self.stages[-1]
         assert isinstance(stage, QDense)
         modes, most = sum(self.shape) + stage.empty_modes, limits.DENSE_MODES[len(self.shape)]
@@ -213,4 +213,22 @@ class _Compiler:
         edges = accumulate(self.shape, initial=stage.empty_modes // 2)
         inputs = tuple(tuple(range(start, end)) for start, end in pairwise(edges))
         gates = tuple(Gate(low, self.angles + i) for i, low in enumerate(lows))
-        return Dense("QDense", tuple(f"QDense_px_{i}" for i in range(len(gates))), modes, inputs, gates, stage.bunching)
+        records = self._records(front, len(gates)) if stage.per_click else ()
+        numbers = product(*map(range, records), range(len(gates)))
+        names = tuple("_".join(["QDense_px", *map(str, number)]) for number in numbers)
+        return Dense("QDense", names, modes, inputs, gates, stage.bunching, records)
+
+    def _records(self, front: Sequence[Step], gates: int) -> Shape:
+        """The number of records that the last pool can give for each register."""
+        pools = [step for step in front if isinstance(step, Pool)]
+        if len(self.shape) > 2:
+            self._misfit("clicks can choose the mesh for two photons only, so for grey images or signals.")
+        if not pools or not pools[-1].inject:
+            self._misfit("the clicks of the last QPool choose the mesh, so there must be one, and it must inject.")
+        records = tuple(len(measured) + 1 for measured in pools[-1].measured)
+        if (count := prod(records)) > limits.RECORDS or count * gates > limits.GATES:
+            self._misfit(
+                f"it can have {limits.RECORDS:,} records and {limits.GATES:,} angles, not {count:,} and "
+                f"{count * gates:,}. Add a QPool, or shrink the image."
+            )
+        return records

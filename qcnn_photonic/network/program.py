@@ -83,7 +83,9 @@ class Reduction:
 
 @dataclass(frozen=True)
 class Pool(Reduction):
-    """A click on a measured mode puts a fresh photon into its slot."""
+    """A click on a measured mode puts a fresh photon into its slot. Without `inject`, it discards the event."""
+
+    inject: bool = True
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,17 @@ class Dense:
     inputs: tuple[Modes, ...]
     gates: tuple[Gate, ...]
     bunching: bool
+    records: Shape = ()
+    """If clicks choose the mesh, the number of records that the last pool can give for each register.
+
+    Record 0 is no click, and record w + 1 a click in window w. `gates` then has the angles for no click at all.
+    """
+
+    @cached_property
+    def meshes(self) -> tuple[tuple[Gate, ...], ...]:
+        """The gates for each combination of records, with the last register's running fastest, or just `gates`."""
+        offsets = (record * len(self.gates) for record in range(prod(self.records)))
+        return tuple(tuple(Gate(gate.mode, gate.angle + offset) for gate in self.gates) for offset in offsets)
 
     @cached_property
     def outcomes(self) -> tuple[Modes, ...]:
@@ -166,6 +179,15 @@ class Program:
         return tuple(step for step in self.front if isinstance(step, Pool))
 
     @property
+    def injecting_pools(self) -> tuple[Pool, ...]:
+        return tuple(pool for pool in self.pools if pool.inject)
+
+    @property
+    def per_click(self) -> bool:
+        """Whether the last pool's clicks choose the dense mesh."""
+        return bool(self.dense.records)
+
+    @property
     def merges(self) -> tuple[Merge, ...]:
         return tuple(step for step in self.front if isinstance(step, Merge))
 
@@ -182,7 +204,8 @@ class Program:
     @property
     def conditional(self) -> bool:
         """Whether probabilities are conditional on a kept outcome: mixed first, and divided by their sum last."""
-        return self.rank is not None or bool(self.merges) or not self.dense.bunching
+        discards = bool(self.merges) or not self.dense.bunching or not all(pool.inject for pool in self.pools)
+        return self.rank is not None or discards
 
     def shape_after(self, depth: int) -> Shape:
         """The sizes of the registers after the first `depth` stages."""

@@ -100,12 +100,15 @@ class QPool(_Value):
 
     Args:
         kernel_size: The modes in a window. It must divide each spatial register that has more than one mode.
+        inject: If False, an event with a click is discarded, so probabilities are conditional on no click.
     """
 
     kernel_size: int
+    inject: bool = True
 
     def __post_init__(self) -> None:
         self._check("kernel_size", 2)
+        self._check_flag("inject")
 
 
 @dataclass(frozen=True, repr=False)
@@ -132,14 +135,18 @@ class QDense(_Value):
         empty_modes: Modes without light to add: half before the first register, and the rest after the last.
         mesh: "pyramid", "rectangle", or the lower mode of each gate, in order of application.
         bunching: If False, only outcomes with all photons in different modes are kept, as in most experiments.
+        per_click: If True, the mesh has other angles for each record of the last `QPool`: the window in which each
+            photon clicked, if it did. It takes two photons, so grey images or signals.
     """
 
     empty_modes: int = 0
     mesh: str | Sequence[int] = "pyramid"
     bunching: bool = True
+    per_click: bool = False
 
     def __post_init__(self) -> None:
         self._check_flag("bunching")
+        self._check_flag("per_click")
         self._check("empty_modes", 0)
         if isinstance(self.mesh, list | tuple) and self.mesh:
             gates = tuple(whole_number("A gate of QDense's mesh", m, 0, 3 * limits.SIDE) for m in self.mesh)

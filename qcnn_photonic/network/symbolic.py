@@ -1,6 +1,7 @@
 """A Program's stages as sympy matrices."""
 
 from collections.abc import Iterable
+from itertools import product
 from typing import assert_never
 
 import sympy
@@ -12,7 +13,8 @@ def stage_matrices(program: Program) -> dict[str, sympy.Matrix]:
     """Each stage's map on one photon's amplitudes, output by input, with the registers in order.
 
     A pool's is the map when nothing clicks, and a merge's leaves out the dumps. Tiling and loading change the image
-    and not the light, so their matrix is the identity. The dense matrix includes the empty modes.
+    and not the light, so their matrix is the identity. The dense matrix includes the empty modes. If clicks
+    choose it, there is one for each record, named "QDense_row_column".
     """
     matrices = {}
     for depth, step in enumerate(program.front):
@@ -29,7 +31,9 @@ def stage_matrices(program: Program) -> dict[str, sympy.Matrix]:
             case _:
                 assert_never(step)
         matrices[step.name] = sympy.diag(*blocks)
-    return matrices | {program.dense.name: _mesh(program, program.dense.modes, program.dense.gates)}
+    dense = program.dense
+    names = ("_".join([dense.name, *map(str, record)]) for record in product(*map(range, dense.records)))
+    return matrices | {name: _mesh(program, dense.modes, mesh) for name, mesh in zip(names, dense.meshes, strict=True)}
 
 
 def _merge(step: Merge, register: int, size: int) -> sympy.Matrix:

@@ -110,6 +110,8 @@ def _follow(
             conv = len(d_convs)
             d_convs.append(xp.mm(d_onward, paths.after_convs[conv].T))
             d_onward = xp.mm(convs[conv].T, d_onward)
-        else:  # A pool, since a merge is not real.
+        elif step.injects is None:
+            d_onward = xp.mm(step.passes.T, d_onward)
+        else:
             d_onward = xp.mm(step.passes.T, d_onward) + xp.mm(step.injects.T, d_injected)
     return d_convs, d_onward

@@ -14,6 +14,7 @@ from .layout import Front, kept_outcomes, lay_out_front, stage_meshes
 from .libraries import Array, Constants
 from .many_photons import ManyPhotons
 from .meshes import matrices
+from .per_click import PerClick
 from .single_photon import Register, registers_after
 from .two_photons import TwoPhotons
 
@@ -24,7 +25,8 @@ class Engine:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.meshes = stage_meshes(program)
-        self._photons = (TwoPhotons if program.photons == 2 else ManyPhotons)(program, self.meshes)
+        kind = PerClick if program.per_click else TwoPhotons if program.photons == 2 else ManyPhotons
+        self._photons: PerClick | TwoPhotons | ManyPhotons = kind(program, self.meshes)
         self._conditional = program.conditional
         has_adjoint = program.real and not program.conditional and program.tiling is None
         self.linearised = self._photons.linearised if has_adjoint and isinstance(self._photons, TwoPhotons) else None

@@ -6,6 +6,7 @@ detectors from 0, pool after pool, and F is the most that any has.
 
 from collections.abc import Sequence
 from itertools import accumulate, combinations_with_replacement
+from math import prod
 from typing import NamedTuple, assert_never
 
 import numpy as np
@@ -22,7 +23,7 @@ class Junction(NamedTuple):
     passes: Array
     """(modes before, modes after): the amplitude to go on."""
     clicks: Array
-    """(modes before, E + F): 1 where a mode meets a detector. For a merge, this and the next are None."""
+    """(modes before, E + F): 1 where a mode meets a detector. This and the next are None if nothing is injected."""
     injects: Array
     """(registers · F, modes after): 1 where a detector's click puts a photon."""
 
@@ -39,6 +40,7 @@ class Front(NamedTuple):
     identity: Array
     """(F, F): the identity."""
     pools: int
+    """The number of pools that inject."""
     detectors: tuple[int, ...]
     """How many of the F each register has."""
 
@@ -90,9 +92,10 @@ def starts(shape: Shape) -> list[int]:
 def stage_meshes(program: Program) -> list[Interferometer]:
     """Each conv on the modes of all the registers, and then the dense mesh. Each numbers its own angles from 0."""
 
-    def mesh(shape: Shape, gates: Sequence[Sequence[Gate]]) -> Mesh:
+    def mesh(shape: Shape, gates: Sequence[Sequence[Gate]], copies: int = 1) -> Mesh:
         blocks = zip(starts(shape), gates, strict=False)
-        return Mesh(sum(shape), [Gate(start + g.mode, g.angle - first_angle) for start, own in blocks for g in own])
+        joined = [Gate(start + g.mode, g.angle - first_angle) for start, own in blocks for g in own]
+        return Mesh(sum(shape), joined, copies)
 
     meshes: list[Interferometer] = []
     first_angle = 0
@@ -100,13 +103,13 @@ def stage_meshes(program: Program) -> list[Interferometer]:
         overlapping = conv.stride < conv.kernel_size
         meshes.append(Windows(conv, first_angle) if overlapping else mesh(conv.shape, conv.gates))
         first_angle += len(conv.angle_names)
-    return [*meshes, mesh((program.dense.modes,), [program.dense.gates])]
+    return [*meshes, mesh((program.dense.modes,), [program.dense.gates], prod(program.dense.records))]
 
 
 def lay_out_front(program: Program, depth: int, ends: int) -> Front:
     """Lay out the first `depth` stages, for light that is followed to `ends` places after them."""
     steps, registers = program.front[:depth], program.photons
-    pools = [step for step in steps if isinstance(step, Pool)]
+    pools = [step for step in steps if isinstance(step, Pool) and step.inject]
     detectors = max(sum(len(pool.measured[r]) for pool in pools) for r in range(registers))
     used = [0] * registers
     laid: list[Junction | None] = []
@@ -117,6 +120,8 @@ def lay_out_front(program: Program, depth: int, ends: int) -> Front:
                 pass
             case Conv():
                 laid.append(None)
+            case Pool(inject=False):
+                laid.append(Junction(_selection(step, before), None, None))
             case Pool():
                 clicks, injects = np.zeros((before[-1], ends + detectors)), np.zeros((registers * detectors, after[-1]))
                 for r in range(registers):
@@ -154,7 +159,8 @@ def lay_out(program: Program) -> Layout:
     m = program.dense.modes
     front = lay_out_front(program, len(program.front), m)
     branches = _branches(program, len(front.identity)) if front.pools > 1 else None
-    return Layout(program.registers, front, entrance(program), np.tile(np.eye(m), (2, 1, 1)), _pairs(m), branches)
+    stays = np.tile(np.eye(m), (2, 1, 1))
+    return Layout(program.registers, front, entrance(program), stays, lay_out_pairs(m), branches)
 
 
 def entrance(program: Program) -> slice:
@@ -168,7 +174,7 @@ def kept_outcomes(program: Program) -> np.ndarray:
     return np.array([i for i, modes in enumerate(outcomes) if len(set(modes)) == len(modes)])
 
 
-def _pairs(modes: int) -> Pairs:
+def lay_out_pairs(modes: int) -> Pairs:
     lows, highs = np.triu_indices(modes)
     outcome_of = np.zeros((modes, modes), dtype=np.int64)
     outcome_of[lows, highs] = outcome_of[highs, lows] = np.arange(len(lows))
@@ -199,6 +205,8 @@ def _chains(program: Program, register: int) -> list[tuple[int, int]]:
             case Pool() | Merge():
                 for measured, slot in zip(step.measured[register], step.refilled[register], strict=True):
                     if isinstance(step, Pool):
+                        if not step.inject:
+                            continue
                         sources[measured] |= {detector}
                         chains += [(first, detector) for first in sorted(sources[measured])]
                         detector += 1

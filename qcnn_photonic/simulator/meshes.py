@@ -57,9 +57,12 @@ class _Tree(NamedTuple):
 
 
 class Mesh(Interferometer):
-    """Any list of gates, in order of application. `Gate.angle` is a position in the vector of angles."""
+    """Any list of gates, in order of application. `Gate.angle` is a position in the vector of angles.
 
-    def __init__(self, modes: int, gates: Sequence[Gate]) -> None:
+    With several `copies`, the angles of one copy follow those of the last, and the matrix is a stack with one for each.
+    """
+
+    def __init__(self, modes: int, gates: Sequence[Gate], copies: int = 1) -> None:
         free, placed = [0] * modes, []
         for gate in gates:
             column = max(free[gate.mode], free[gate.mode + 1])
@@ -67,27 +70,29 @@ class Mesh(Interferometer):
             free[gate.mode] = free[gate.mode + 1] = column + 1
             placed.append(column)
         self.depth = max(*free, 1)
-        if self.depth * modes**2 > limits.MESH_ENTRIES:
+        if copies * self.depth * modes**2 > limits.MESH_ENTRIES:
             raise InputError(
-                f"A stage needs {self.depth:,} columns of gates on {modes} modes, which is past "
+                f"A stage needs {copies * self.depth:,} columns of gates on {modes} modes, which is past "
                 "the simulator's limit. Use fewer gates, a smaller kernel or a smaller image."
             )
         super().__init__(modes)
-        columns, lows = np.array(placed, dtype=np.int64), np.array([gate.mode for gate in gates], dtype=np.int64)
-        self._angles = np.array([gate.angle for gate in gates], dtype=np.int64)
+        self._stack = (copies,) if copies > 1 else ()
+        table = np.array([placed, [gate.mode for gate in gates], [gate.angle for gate in gates]], dtype=np.int64)
+        (columns, lows, angles), copy = np.tile(table, copies), np.arange(copies).repeat(len(gates))
+        self._angles = angles + copy * (angles.max(initial=0) + 1)
 
         # With its bits reversed, each column lies half a stack before the one that follows it, at every level.
         self._levels = (self.depth - 1).bit_length()
         places = sum(((columns >> bit) & 1) << (self._levels - 1 - bit) for bit in range(self._levels))
-        corners = places * modes**2 + lows * (modes + 1)
+        corners = (places * copies + copy) * modes**2 + lows * (modes + 1)
         positions = np.concatenate([corners, corners + modes, corners + 1, corners + modes + 1])
-        self._tree = Constants(_Tree(np.eye(modes).ravel(), self._angles, positions))
+        self._tree = Constants(_Tree(np.tile(np.eye(modes).ravel(), copies), self._angles, positions))
 
         # `_sweep` has a diagram of these pairs.
         self._pairs = modes // 2 + 1
-        self._turn_of = np.full((self.depth + self.depth % 2, self._pairs), -1)
-        self._turn_of[columns, (lows + 1) // 2] = self._angles
-        self._crossings = columns * (2 * self._pairs - 1) + lows + 1
+        self._turn_of = np.full((self.depth + self.depth % 2, copies, 1, self._pairs), -1)
+        self._turn_of[columns, copy, 0, (lows + 1) // 2] = self._angles
+        self._crossings = (columns * copies + copy) * (2 * self._pairs - 1) + lows + 1
 
     def forward(self, xp: Library, angles: Tensor) -> tuple[Array, Any]:
         return self._sweep(xp.of(angles)) if xp is NUMPY and self._levels else self._multiply(xp, angles)
@@ -109,7 +114,7 @@ class Mesh(Interferometer):
         return stack.squeeze(0), (tree, cos, sin, halves, len(angles))
 
     def _divide(self, xp: Library, d: Array, tree: _Tree, cos: Array, sin: Array, halves: list, count: int) -> Array:
-        d = d[None]
+        d = d.reshape(-1, self.modes, self.modes)
         for earlier, later in reversed(halves):
             d = xp.join([xp.bmm(d, later.mT), xp.bmm(earlier.mT, d)], 0)
         upper, lower = splitter_matrix(-sin, cos, "ry")
@@ -131,17 +136,17 @@ class Mesh(Interferometer):
         half = np.zeros(len(angles) + 1, angles.dtype)  # The last one is for the pairs that have no gate.
         np.multiply(angles, 0.5, half[:-1])
         turns = (np.cos(half) + 1j * np.sin(half)).take(self._turn_of)
-        n, width = self.modes, 2 * self._pairs
-        frames = np.zeros((len(turns) + 1, (n + 1) * width), angles.dtype)
-        frames[0, 1 : n * width : width + 1] = 1
-        even = frames[:, 1 : n * width + 1].view(turns.dtype).reshape(-1, n, self._pairs)
-        odd = frames[:, : n * width].view(turns.dtype).reshape(-1, n, self._pairs)
+        (depth, copies), n, width = turns.shape[:2], self.modes, 2 * self._pairs
+        frames = np.zeros((depth + 1, copies, (n + 1) * width), angles.dtype)
+        frames[0, :, 1 : n * width : width + 1] = 1
+        even = frames[:, :, 1 : n * width + 1].view(turns.dtype).reshape(-1, copies, n, self._pairs)
+        odd = frames[:, :, : n * width].view(turns.dtype).reshape(-1, copies, n, self._pairs)
         steps = zip(even[::2], turns[::2], even[1::2], odd[1::2], turns[1::2], odd[2::2], strict=False)
         for before_even, even_turns, after_even, before_odd, odd_turns, after_odd in steps:
             np.multiply(before_even, even_turns, after_even)
             np.multiply(before_odd, odd_turns, after_odd)
-        frames = frames[:, : n * width].reshape(-1, n, width)
-        matrix = frames[-1, :, 1 : n + 1]
+        frames = frames[:, :, : n * width].reshape(-1, *self._stack, n, width)
+        matrix = frames[-1, ..., 1 : n + 1]
         return matrix.copy(), (matrix, frames[: self.depth], len(angles))
 
     def _sweep_back(self, d_matrix: np.ndarray, matrix: np.ndarray, frames: np.ndarray, count: int) -> np.ndarray:
@@ -150,8 +155,9 @@ class Mesh(Interferometer):
         The columns are orthogonal, so the gradient of any frame Z is T Z, with T = d_matrix · matrixᵀ. A gate on
         modes (m, m + 1) turns those two columns of Z, so its derivative is Z[:, m]ᵀ (T - Tᵀ) Z[:, m + 1] / 2.
         """
-        t = NUMPY.mm(d_matrix, matrix.T)
-        crossed = np.einsum("cim,cim->cm", frames[:, :, :-1], NUMPY.bmm(t - t.T, frames)[:, :, 1:])
+        product = np.matmul if self._stack else NUMPY.bmm
+        t = d_matrix @ matrix.swapaxes(1, 2) if self._stack else NUMPY.mm(d_matrix, matrix.T)
+        crossed = np.einsum("...im,...im->...m", frames[..., :-1], product(t - t.swapaxes(-1, -2), frames)[..., 1:])
         return NUMPY.add_at(crossed.take(self._crossings), self._angles, 0, count) / 2
 
 

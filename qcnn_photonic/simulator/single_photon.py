@@ -7,6 +7,7 @@ of history: it never clicks and reaches one of E ends, or it first clicks at one
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from ..network.program import Shape
@@ -63,11 +64,16 @@ class Register(NamedTuple):
 
     entering: Tensor
     """(input modes, K + F): the amplitude to be at each mode without a click, or to click first at each detector."""
-    replaced: Tensor
-    """(F, K, K): the density matrix of the photon that is there in the end, after a first click at each detector.
+    injected: Tensor
+    """(F, K): the amplitudes of the photon injected for each detector, if it never clicks. F is 0 without a pool."""
+    chains: Tensor
+    """(F, F): see `click_chains`."""
 
-    A register that no pool has measured has F = 0.
-    """
+    @property
+    def replaced(self) -> Tensor:
+        """The (F, K, K) density matrix of the photon that is there in the end, after a first click at each detector."""
+        pure = self.injected[:, :, None] * self.injected[:, None].conj()
+        return (like(self.chains, pure) @ pure.flatten(1)).view(pure.shape)
 
 
 def registers_after(
@@ -79,8 +85,6 @@ def registers_after(
     registers = []
     for r, (entering, start) in enumerate(zip(paths.entering.split(list(before)), starts(after)[:-1], strict=True)):
         own, clicks = slice(start, start + after[r]), front.detectors[r]
-        last = paths.injected[r, :clicks, own]
-        pure = (last[:, :, None] * last[:, None].conj()).flatten(1)
-        replaced = (like(chains[r, :clicks, :clicks], pure) @ pure).unflatten(1, (after[r], after[r]))
-        registers.append(Register(TORCH.join([entering[:, own], entering[:, ends : ends + clicks]], 1), replaced))
+        places = torch.cat([entering[:, own], entering[:, ends : ends + clicks]], 1)
+        registers.append(Register(places, paths.injected[r, :clicks, own], chains[r, :clicks, :clicks]))
     return registers

@@ -34,7 +34,7 @@ class TwoPhotons:
         self.outcomes = len(layout.pairs.lows)
         """The number of outcomes, bunched ones included even if the Program drops them."""
         self._real = program.real
-        self._as_products = program.rank is not None and not program.pools
+        self._as_products = program.rank is not None and not program.injecting_pools
         values = 6 * modes**2 if self._as_products else 8 * places**2 + 4 * branches * modes + 3 * side * places
         self.values_per_image = values * (1 if program.real else 3) * (1 if self._as_products else program.rank or 1)
         small = program.real and detectors * self.outcomes <= NUMPY_VALUES // 4
@@ -53,7 +53,7 @@ class TwoPhotons:
     def _products(
         self, rows: Tensor, columns: Tensor, angles: Sequence[Tensor], weights: Tensor | None, v: float
     ) -> Tensor:
-        """`run` for product states and no pool. Each photon stays pure, so psi[m, n] is a[m] b[n]."""
+        """`run` for product states and no injection. Each photon stays pure, so psi[m, n] is a[m] b[n]."""
         layout = self.layouts.beside(angles[-1])
         *convs, dense = matrices(self.meshes, angles, self.program.convention)
         paths = follow(TORCH, layout.front, convs, dense[layout.entrance], 2).entering.split(list(layout.shape))
