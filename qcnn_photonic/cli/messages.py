@@ -61,6 +61,18 @@ def accuracy(score: "Score") -> str:
     return f"{score.accuracy:.2%} (95% interval {low:.1%} to {high:.1%})"
 
 
+def score_notes(score: "Score") -> list[str]:
+    """Sentences on what a score is the score of, where that is not plain."""
+    notes = []
+    if score.chips > 1:
+        notes.append(f"That is the mean of {score.chips} virtual chips. One run can lie anywhere in the interval.")
+    return notes + ([] if score.fitted_elsewhere is None else [other_counts(score.fitted_elsewhere)])
+
+
+def other_counts(chip: str) -> str:
+    return f"The readout was fitted to counts from {chip}. These answers are not from those counts, and may be worse."
+
+
 def balance(score: "Score") -> str:
     from ..data.labels import listed
 

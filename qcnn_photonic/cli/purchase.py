@@ -25,6 +25,8 @@ class Purchase:
     """In training, the cost of the steps from a given one on."""
     notes: list[str] = field(default_factory=list)
     """Sentences for the first quote."""
+    rehearsal: Callable[[], str] | None = None
+    """Gives a sentence for the first quote, once the budgets are known to cover the run."""
     _whole_run: "Plan | None" = None
     _jobs_before: int = 0
     _shown: tuple[int, int] | None = None
@@ -49,6 +51,8 @@ class Purchase:
         if not self._quoted:
             self._introduce()
         backend.check_budgets(plan, training=self.cost_from is not None)
+        if self.rehearsal is not None and not self._quoted:
+            say(self.rehearsal())
         if not self.yes:
             say("Spend this? Type y or n.")
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):

@@ -40,7 +40,7 @@ def evaluate(
     with progress("Evaluating", None, live=target.platform is None):
         score = workflows.score(model, selection.data)
 
-    notes = messages.caveats(selection)
+    notes = messages.caveats(selection) + messages.score_notes(score)
     fits = () if cloud is None else cloud.fits
     notes += messages.fitted(fits) + ([] if cloud is None else messages.counts(cloud))
     trained_for = model.trained_for

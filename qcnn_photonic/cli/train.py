@@ -1,30 +1,29 @@
 """`train`."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from .._support import limits
 from .._support.files import write_files
-from ..errors import InputError, counted, whole_number
+from ..errors import InputError, whole_number
 from ..network.stages import parse_stages
-from . import messages
-from .command import with_flags
+from . import messages, train_report
 from .inputs import Device, Force, Preset, Reading, Source, Stages, check_different, check_output, is_model, load_model
-from .output import Report, progress, say
+from .output import Report, progress
 from .purchase import Purchase
 from .target import Target
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from ..backends import CloudBackend
     from ..data import Dataset
     from ..model import QCNNClassifier
+    from ..training import Recipe
     from ..workflows import Split
 
 
@@ -58,7 +57,9 @@ def train(
     start: Start,
     reading: Reading,
     target: Target,
-    steps: Annotated[int | None, typer.Option(help="The default grows with the data. Required on a platform.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(help="The default grows with the data. To train angles on a platform, it is required.")
+    ] = None,
     batch: Annotated[int | None, typer.Option(help="Images in each step.")] = None,
     restarts: Annotated[int | None, typer.Option(help="Random starts that race. The best one finishes.")] = None,
     gradient: Annotated[
@@ -69,6 +70,11 @@ def train(
         float,
         typer.Option(metavar="SHARE", min=0, max=0.9, help="Keep this share of the training images for the curves."),
     ] = 0,
+    freeze: Annotated[
+        str | None,
+        typer.Option(metavar="PART", help="angles or readout. With frozen angles, a chip runs each setting once."),
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Train on a fair sample of this many images.")] = None,
     device: Device = "cpu",
     force: Force = False,
 ) -> Report:
@@ -81,10 +87,12 @@ def train(
     from ..charts.confusion import confusion_chart
     from ..charts.learning import learning_curves
     from ..charts.style import file_bytes, is_our_chart
-    from ..training import Recipe, pick_device
+    from ..training import Recipe, frozen, pick_device
+    from ..training.freezing import measures_once
+    from ..workflows.fine_tuning import run_cost, with_validation
 
-    if target.platform is not None and steps is None:
-        raise InputError("Training on a platform needs --steps N, so that its whole cost can be quoted first.")
+    if target.platform is not None and steps is None and freeze != "angles":
+        raise InputError("Training on a platform needs --steps N, so that its cost can be quoted, or --freeze angles.")
     seed, where = whole_number("--seed", target.seed or 0, 0, limits.SEED), pick_device(device)
     check_different(out, target.journal)
     check_output(out, replace=force or is_model(out))
@@ -95,31 +103,48 @@ def train(
         check_output(picture, replace=force or (picture.is_file() and is_our_chart(picture)))
     model, data = start.begin(source, reading, seed)
     parts = workflows.split(data, seed, model, validation)
-    cloud = _aim(model.to(where), target, gradient, seed)
+    parts = parts if limit is None else replace(parts, train=parts.train.sample(limit))
+    first, tuned, aside = copy.deepcopy(model), None, out.with_suffix(f".tuned{out.suffix}")
+    cloud = _aim(model.to(where), target, gradient, seed, parts.train if start.init else None)
     backend = model.backend
-    recipe = Recipe.choose(
-        model, len(parts.train), seed, steps=steps, batch=batch, restarts=restarts, fine_tune=start.init is not None
-    )
-    _announce(model, parts, target)
-    cost = workflows.training_cost(model, parts.train, recipe) if backend.costly else None
-    if cloud is not None:
-        with TemporaryDirectory() as folder:  # A model that cannot be saved must not be paid for.
-            model.save(Path(folder, "model"))
-        notes = [messages.CONTINUES] if cloud.has_trained(model) else []
-        Purchase(cloud, target.yes, None, partial(workflows.training_cost, model, parts.train, recipe), notes).attach()
-
     # On a platform the journal is the checkpoint: it replays every step that was paid for.
     checkpoint = None if target.platform else out.with_name(f"{out.name}.checkpoint")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with progress("Training", recipe.race_steps + recipe.steps, live=target.platform is None) as advance:
-        history = workflows.train(model, parts, recipe, checkpoint=checkpoint, progress=advance)
-    model.save(out)
+    with frozen(model, freeze):
+        guarded = start.init is not None and (backend.costly or measures_once(model))
+        if guarded:
+            check_output(aside, replace=force or is_model(aside))
+            parts = with_validation(parts, seed)
+        choices = {"steps": steps, "batch": batch, "restarts": restarts}
+        recipe = Recipe.choose(model, len(parts.train), seed, **choices, fine_tune=start.init is not None)
+        train_report.announce(model, parts, target)
+        cost = run_cost(model, parts, recipe) if backend.costly else None
+        if cloud is not None:
+            _quote_first(cloud, model, parts, recipe, target.yes)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with progress("Training", recipe.race_steps + recipe.steps, live=target.platform is None) as advance:
+            if guarded:
+                tuned = workflows.fine_tune(model, parts, recipe, checkpoint=checkpoint, progress=advance)
+            history = (
+                tuned.history
+                if tuned
+                else workflows.train(model, parts, recipe, checkpoint=checkpoint, progress=advance)
+            )
+    discarded = tuned is not None and tuned.worse
+    model.save(aside if discarded else out)
     if cloud is not None:
         cloud.note_trained(model)
+    if discarded:
+        model = first
+        model.save(out)
     if checkpoint is not None:
         checkpoint.unlink(missing_ok=True)
 
-    result, lines, matrix = _test(model, parts.test, seed)
+    result, lines, matrix = train_report.test_scores(model, parts.test, seed)
+    if tuned is not None:
+        result["fine_tuning"] = tuned.as_dict() | {"kept": "start" if discarded else "result"}
+        result["fine_tuning"]["result"] = str(aside if discarded else out)
+        worse = [f"That is worse, so {out} has the model as it was, and {aside} has the result."] * discarded
+        lines = [train_report.compared(tuned), *worse, *lines]
     charts = [(curves, learning_curves(history.race, history.final, history.validation))]
     if matrix is not None:
         charts.append((confusion, confusion_chart(matrix, model.class_names)))
@@ -157,13 +182,35 @@ def train(
     )
 
 
-def _aim(model: "QCNNClassifier", target: Target, gradient: str | None, seed: int) -> "CloudBackend | None":
-    """Set the chip that the model is trained for, and its back end. Gives that back end if it is a platform's."""
+def _quote_first(cloud: "CloudBackend", model: "QCNNClassifier", parts: "Split", recipe: "Recipe", yes: bool) -> None:
+    """Have the platform's back end quote the whole run, with its rehearsal, and ask before its first job."""
+    from .. import workflows
+    from ..training.freezing import measures_once
+
+    with TemporaryDirectory() as folder:  # A model that cannot be saved must not be paid for.
+        model.save(Path(folder, "model"))
+    first = copy.deepcopy(model)
+    Purchase(
+        cloud,
+        yes,
+        cost_from=None if measures_once(model) else partial(workflows.training_cost, model, parts.train, recipe),
+        notes=[messages.CONTINUES] if cloud.has_trained(model) else [],
+        rehearsal=lambda: train_report.rehearsed(workflows.rehearse(first, parts, recipe)),
+    ).attach()
+
+
+def _aim(
+    model: "QCNNClassifier", target: Target, gradient: str | None, seed: int, data: "Dataset | None"
+) -> "CloudBackend | None":
+    """Set the chip that the model is trained for, and its back end. Gives that back end if it is a platform's.
+
+    A model that is trained already can tell what samples it needs for its `data`.
+    """
     from .. import workflows
     from ..model import TrainedFor
 
     if target.platform is not None:
-        cloud = model.backend = target.connect(model, None, gradient)
+        cloud = model.backend = target.connect(model, data, gradient)
         model.trained_for = TrainedFor(cloud.usual_config.hardware, cloud.lowering)
         return cloud
     if target.names_chip:
@@ -172,60 +219,3 @@ def _aim(model: "QCNNClassifier", target: Target, gradient: str | None, seed: in
         raise InputError("--gradient is for a chip. Pass --hardware, --lowering or --platform too.")
     model.backend = workflows.training_backend(model, target.samples, gradient, seed)
     return None
-
-
-def _announce(model: "QCNNClassifier", parts: "Split", target: Target) -> None:
-    from ..data.labels import listed
-    from ..workflows import misfit
-
-    (height, width), kind = model.input_shape, "colour" if model.channels == 3 else "grey"
-    say(f"{counted(model.num_classes, 'class', 'classes')}: {listed(model.class_names)}.")
-    say(f"{height}×{width} {kind} images: {len(parts.train):,} to train on, {len(parts.test):,} to test.")
-    if parts.train.greyed:
-        hint = "" if model.trained_for else " A new model keeps it with --colour."
-        say(f"The images' colour was turned to grey.{hint}")
-    if model.trained_for is None:
-        return
-    chip, lowering = model.trained_for
-    aim = f" for {chip.name} ({lowering})," if model.backend.hardware is None else ""
-    say(f"Training{aim} on {messages.place(model.backend, target.server)}.")
-    if reason := misfit(model):
-        say(f"The model does not fit that chip. {with_flags(reason)}")
-
-
-def _test(model: "QCNNClassifier", test: "Dataset", seed: int) -> tuple[dict[str, Any], list[str], "np.ndarray | None"]:
-    """Score as `evaluate` would, plain and with --hardware. Gives data, lines and the plain confusion matrix."""
-    from ..backends import Simulator
-    from ..workflows import misfit, score, score_for_chip
-
-    if not len(test):
-        return (
-            {"test_accuracy": None},
-            ["There is no test score: every held-out image is a copy of a training image."],
-            None,
-        )
-    model.backend = Simulator()
-    ideal = score(model, test)
-    result: dict[str, Any] = {
-        "test_accuracy": ideal.accuracy,
-        "balanced_accuracy": ideal.balanced_accuracy,
-        "majority_share": ideal.majority_share,
-    }
-    lines = [
-        f"Test accuracy {messages.accuracy(ideal)} on {counted(len(test), 'held-out image')}, on the ideal simulator.",
-        messages.balance(ideal),
-    ]
-    if model.trained_for is not None:
-        with progress("Scoring for the chip", None):
-            on_chip = score_for_chip(model, test, seed)
-        result |= {
-            "chip_accuracy": on_chip.accuracy,
-            "chip_interval": on_chip.interval,
-            "chip_images": on_chip.images,
-            "chip_lowering": on_chip.lowering,
-            "chip_samples": model.backend.samples,
-        }
-        excuse = f", since the model does not fit {model.trained_for.hardware.name}" if misfit(model) else ""
-        part = f" on {on_chip.images:,} of them," if on_chip.images < len(test) else ""
-        lines.append(f"Accuracy {messages.accuracy(on_chip)}{part} on {messages.place(model.backend)}{excuse}.")
-    return result, lines, ideal.confusion_matrix

@@ -47,8 +47,7 @@ def measures_once(model: QCNNClassifier) -> bool:
 
 
 def fitted_to(backend: Backend) -> FittedTo:
-    """Name the counts that a chip's back end gives."""
+    """Name the counts that a chip's back end gave last."""
     assert backend.hardware is not None
-    return FittedTo(
-        backend.hardware.name, f"{type(backend).__name__} {backend.lowering} {backend.samples} {backend.seed}"
-    )
+    run = f"{type(backend).__name__} {backend.lowering} {backend.samples} {backend.seed}"
+    return FittedTo(backend.hardware.name, f"{run} {backend.counted_at}")

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from ..backends import Backend, Simulator, VirtualChip
+from ..backends import Backend, Plan, Simulator, VirtualChip
 from ..backends.chip import ChipBackend
 from ..data import Dataset, hold_out
 from ..errors import InputError
@@ -18,6 +19,7 @@ from ..model.optics import running_on
 from ..training import History, Recipe, Scores, confusion, frozen
 from ..training.freezing import measures_once
 from .images import Split
+from .quotes import training_cost
 from .scoring import score
 from .training import train
 
@@ -67,6 +69,13 @@ def with_validation(parts: Split, seed: int = 0) -> Split:
     return replace(parts, train=rest, validation=aside)
 
 
+def run_cost(model: QCNNClassifier, parts: Split, recipe: Recipe) -> Plan:
+    """What training would cost on the model's back end. With frozen angles the validation images are measured too."""
+    if parts.validation is None or not measures_once(model):
+        return training_cost(model, parts.train, recipe)
+    return model.backend.plan(model, torch.from_numpy(np.concatenate([parts.train.batch(), parts.validation.batch()])))
+
+
 def fine_tune(
     model: QCNNClassifier,
     parts: Split,
@@ -99,9 +108,11 @@ def fine_tune(
     """
     parts, start = with_validation(parts, recipe.seed if recipe else 0), copy.deepcopy(model)
     held_out, virtual = parts.validation, _virtual_twin(model.backend, gradient=None)
-    assert held_out is not None
+    if held_out is None or not len(held_out):
+        raise InputError("Expected at least two training images of some class, so that one can be held out.")
     with frozen(model, freeze):
         recipe = recipe or Recipe.choose(model, len(parts.train), fine_tune=True)
+        recipe = replace(recipe, batch=min(recipe.batch, len(parts.train)))
         # Unless its images are measured, `fit` would judge them on the simulator, which is not what is trained for.
         parts = parts if measures_once(model) else replace(parts, validation=None)
         history = train(model, parts, recipe, checkpoint=checkpoint, progress=progress, **options)
