@@ -247,9 +247,7 @@ class ChipBackend(Backend):
             return _with_gradient_of(simulator.probabilities(state), chip_pass.probabilities(found.results()).detach())
         # The shifted settings run only if backward() is called, and only once.
         shifted = cache(partial(self._shifted, found))
-        result = chip_pass.probabilities(
-            _Results.apply(torch.cat(state.angles), found.results(), chip_pass.rule, shifted)
-        )
+        result = chip_pass.probabilities(_Results.apply(torch.cat(state.angles), found.results(), chip_pass, shifted))
         if self._lowering.front_on_host and not self._weights_keep_gradients:
             # The front's angles are then in what the loaders prepare, where no shift of one parameter reaches them.
             front = replace(state, angles=(*state.angles[:-1], state.angles[-1].detach()))
@@ -297,8 +295,8 @@ class _Results(torch.autograd.Function):
     """The settings' results, as a function of the angles whose derivative comes from shifted settings."""
 
     @staticmethod
-    def forward(ctx: Any, angles: Tensor, results: Tensor, rule: ShiftRule, run: Callable[[], Tensor]) -> Tensor:
-        ctx.zeros, ctx.rule, ctx.run = torch.zeros_like(angles), rule, run
+    def forward(ctx: Any, angles: Tensor, results: Tensor, chip_pass: ChipPass, run: Callable[[], Tensor]) -> Tensor:
+        ctx.zeros, ctx.chip_pass, ctx.run = torch.zeros_like(angles), chip_pass, run
         return results.clone()
 
     @staticmethod
@@ -307,8 +305,6 @@ class _Results(torch.autograd.Function):
             raise GradientError(
                 'Shifted settings give first derivatives only. For create_graph=True, use `gradient="simulator"`.'
             )
-        d_angles = ctx.zeros.clone()
-        if len(ctx.rule.shifts):
-            found = torch.from_numpy(ctx.rule.coefficients) @ torch.tensordot(ctx.run(), d_results, 2)
-            d_angles[list(ctx.rule.angles)] = found.to(d_angles)
-        return d_angles, None, None, None
+        if not len(ctx.chip_pass.rule.shifts):
+            return ctx.zeros.clone(), None, None, None
+        return ctx.chip_pass.gradient(torch.einsum("tso,so->ts", ctx.run(), d_results)).to(ctx.zeros), None, None, None

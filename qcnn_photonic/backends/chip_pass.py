@@ -72,6 +72,29 @@ class ChipPass:
         names = [self.lowered.state.program.angle_names[angle] for angle in self.rule.angles]
         return [sweep.shifted(names, self.rule.shifts) for sweep in sweeps] if len(self.rule.shifts) else []
 
+    @property
+    def _moved(self) -> Tensor:
+        """(records, rule.angles): the model's angle that a shifted parameter holds, in the settings of each record."""
+        dense = self.lowered.state.program.dense
+        records = 1 if self.lowered.records is None else len(dense.meshes)
+        return torch.tensor(self.rule.angles) + len(dense.gates) * torch.arange(records)[:, None]
+
+    def shifted_angles(self, shift: Tensor) -> Tensor:
+        """The model's angles as the settings see them under one of the rule's shifts."""
+        return self.angles.index_put((self._moved,), shift, accumulate=True)
+
+    def gradient(self, losses: Tensor) -> Tensor:
+        """The gradient of the model's angles, from each shifted setting's (shifts, settings) share of the loss.
+
+        Where settings hold different records' angles, one shift serves all the records at once.
+        """
+        records = (
+            torch.zeros(len(self.lowered), dtype=torch.long) if self.lowered.records is None else self.lowered.records
+        )
+        by_record = losses.new_zeros(len(self._moved), len(losses)).index_add(0, records, losses.T)
+        slopes = by_record @ torch.from_numpy(self.rule.coefficients).T
+        return torch.zeros_like(self.angles).index_put((self._moved,), slopes)
+
     def probabilities(self, results: Tensor) -> Tensor:
         """The (images, outcomes) probabilities. The settings' results are mixed first, and normalised last."""
         mixed = self.lowered.mix(results)
@@ -86,8 +109,14 @@ class ChipPass:
         """(rows, 2, modes): where each of those settings sends its two photons, at these angles of the model."""
         assert self.transfer is not None
         lowered = self.lowered
+        if lowered.records is not None:
+            # Row r starts r meshes further on, which puts record r's dense angles in the place of record 0's.
+            gates = lowered.state.program.dense.gates
+            matrices = self.transfer.matrices({}, angles.unfold(0, gates[-1].angle + 1, len(gates)))
+            records, pairs = lowered.records[rows].to(angles.device), zip(lowered.products, matrices, strict=True)
+            return torch.cat([loads[rows, None].to(each) @ each.index_select(0, records) for loads, each in pairs], 1)
         if lowered.product_of is None or lowered.pattern_of is None:
-            pairs = zip(lowered.products, self.transfer.matrices({}, angles), strict=True)
+            pairs = zip(lowered.products, self.transfer.matrices({}, angles[None]), strict=True)
             # The settings run fastest in memory, as the closed form wants them.
             return torch.stack([matrix[0].T @ loads[rows].to(matrix).T for loads, matrix in pairs]).permute(2, 0, 1)
         # Settings share their product states and their patterns, so the table of all combinations is quicker.
@@ -96,7 +125,7 @@ class ChipPass:
             for each in (lowered.product_of, lowered.pattern_of)
         )
         phases = {name: torch.from_numpy(values[patterns]) for name, values in lowered.patterns.items()}
-        pairs = zip(lowered.products, self.transfer.matrices(phases, angles), strict=True)
+        pairs = zip(lowered.products, self.transfer.matrices(phases, angles[None]), strict=True)
         table = torch.stack(
             [torch.einsum("si,pim->msp", loads[products].to(matrix), matrix) for loads, matrix in pairs]
         )

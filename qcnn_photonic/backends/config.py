@@ -90,7 +90,7 @@ def resolve(
     if lowering is None:
         usable = chip.model_copy(update={"feed_forward": False}) if passive else chip
         lowering = _default_lowering(model, usable)
-    lowering = choose_lowering(chip, lowering)
+    lowering = choose_lowering(chip, lowering, None if model is None else model.program)
     if passive and LOWERINGS[lowering].feed_forward:
         raise HardwareError(f'A virtual chip has no feed-forward. For "{lowering}", use PercevalBackend.')
     if gradient is None:
@@ -102,7 +102,7 @@ def resolve(
 
 
 def _default_lowering(model: Trained | None, chip: Hardware) -> str:
-    of_the_chip = choose_lowering(chip, None)
+    of_the_chip = choose_lowering(chip, None, None if model is None else model.program)
     if model is None or model.trained_for is None:
         return of_the_chip
     trained_chip, name = model.trained_for

@@ -117,7 +117,7 @@ class PassResults:
                 totals=mixed[rows].sum(1).numpy() if conditional else None,
                 fits=self.fits,
                 counts=counts[settings] if sampled else None,
-                detector_pairs=None if chip_pass.circuit.registers else cells.detectors.T.numpy().copy(),
+                detector_pairs=cells.detectors.T.numpy().copy() if chip_pass.circuit.passive else None,
                 indistinguishability=noise.indistinguishability,
             )
             yield found if tile_shares is None else JoinedMeasurement.of(found, tile_shares[images])

@@ -79,9 +79,7 @@ class VirtualChip(SimulatedChip):
 
     def _count(self, chip_pass: ChipPass, shifted: bool) -> Iterator[Readings]:
         for shift in torch.from_numpy(chip_pass.rule.shifts) if shifted else [None]:
-            angles = chip_pass.angles
-            if shift is not None:
-                angles = angles.index_add(0, torch.tensor(chip_pass.rule.angles), shift)
+            angles = chip_pass.angles if shift is None else chip_pass.shifted_angles(shift)
             for rows in chip_pass.blocks():
                 with torch.no_grad():
                     rates = self._rates(chip_pass, rows, angles, self._mesh_noise(chip_pass, rows))

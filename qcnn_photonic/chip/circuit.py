@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations, combinations_with_replacement
+from itertools import chain, combinations, combinations_with_replacement, product
 
 import numpy as np
 
@@ -52,7 +52,29 @@ class Reinjection:
     slots: Modes
 
 
-Component = Splitter | Phase | Permutation | Reinjection
+@dataclass(frozen=True)
+class Selection:
+    """Feed-forward that chooses a mesh by the clicks on `watched`: a run of modes for each register, all adjacent.
+
+    The `meshes` differ only in their angles. There is one for each record, in the order of `records`.
+    """
+
+    name: str
+    watched: tuple[Modes, ...]
+    meshes: tuple[tuple[Splitter, ...], ...]
+
+    @property
+    def records(self) -> list[tuple[int, ...]]:
+        """Each record has 0 for a register with no click, and w + 1 for a click on its w-th watched mode."""
+        return list(product(*(range(len(modes) + 1) for modes in self.watched)))
+
+    @property
+    def span(self) -> range:
+        """The modes of the mesh."""
+        return range(min(gate.mode for gate in self.meshes[0]), max(gate.mode for gate in self.meshes[0]) + 2)
+
+
+Component = Splitter | Phase | Permutation | Reinjection | Selection
 
 
 @dataclass(frozen=True)
@@ -65,7 +87,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Circuit:
-    """Components in the order that light meets them. A full event is one that shows every photon of the image."""
+    """Components in the order that light meets them. A full event shows every photon, spare ones included."""
 
     components: tuple[Component, ...]
     photons: Modes
@@ -97,6 +119,16 @@ class Circuit:
         """The photons sent in, spare ones included. A full event has as many detections."""
         return len(self.photons) + len(self.registers)
 
+    @cached_property
+    def passive(self) -> bool:
+        """Whether this is two single photons in a circuit without feed-forward, so that a setting is a unitary."""
+        return not (self.registers or any(isinstance(part, Reinjection | Selection) for part in self.components))
+
+    @property
+    def hardware_parts(self) -> list[Component]:
+        """The components as a chip has them, where the meshes of a `Selection` are one set of splitters."""
+        return [part for c in self.components for part in (c.meshes[0] if isinstance(c, Selection) else [c])]
+
     def port_name(self, mode: int) -> str:
         """The name of a mode that detects a dense output."""
         port = self.ports[mode]
@@ -105,14 +137,15 @@ class Circuit:
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:
-        named = (c.angle for c in self.components if isinstance(c, Splitter | Phase))
+        parts = chain.from_iterable(chain(*c.meshes) if isinstance(c, Selection) else [c] for c in self.components)
+        named = (part.angle for part in parts if isinstance(part, Splitter | Phase))
         return tuple(dict.fromkeys(name for name in named if name is not None))
 
     @cached_property
     def outcomes(self) -> np.ndarray:
         """(outcomes, photons of the image): the dense outputs of each outcome, in the order of the probabilities."""
         choose = combinations_with_replacement if self.bunching else combinations
-        return np.array(list(choose(range(max(self.ports) + 1), len(self.registers or self.photons))))
+        return np.array(list(choose(range(max(self.ports) + 1), len(self.registers or self.loaded))))
 
     @cached_property
     def multiplicity(self) -> np.ndarray:
@@ -129,8 +162,10 @@ class Circuit:
         Full events with no outcome share one last column, and any other pattern is UNUSABLE.
         """
         ports, (outcomes, photons) = np.array(self.ports), self.outcomes.shape
-        seen = (np.minimum(patterns, 1) if self.threshold else patterns) * (ports != IGNORED)
-        full = seen.sum(1) == photons
+        detected = np.minimum(patterns, 1) if self.threshold else patterns
+        seen = detected * (ports != IGNORED)
+        # Unless every spare photon is detected too, one of them could stand in for a photon that was lost.
+        full = (seen.sum(1) == photons) & (detected.sum(1) == self.photon_count)
         events = np.repeat(np.tile(ports, full.sum()), seen[full].ravel()).reshape(-1, photons)
         # Read as the digits of a number, the outcomes ascend. An event with a dump reads as none of them.
         digits = (ports.max() + 2) ** np.arange(photons)[::-1]

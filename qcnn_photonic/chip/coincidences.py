@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ..network.program import splitter_matrix
 from ..simulator.libraries import Array, by_autograd, needs_autograd
-from .circuit import Component, Permutation, Phase, Reinjection, Splitter
+from .circuit import Component, Permutation, Phase, Reinjection, Selection, Splitter
 from .hardware import Hardware, Noise
 
 
@@ -184,7 +184,7 @@ def push(components: Iterable[Component], amplitudes: np.ndarray, values: Mappin
                 out[part.mode] *= np.exp(1j * values[part.angle])
             case Permutation():
                 out[part.mode + np.array(part.targets)] = out[part.mode : part.mode + len(part.targets)].copy()
-            case Reinjection():
+            case Reinjection() | Selection():
                 raise ValueError("Feed-forward has no unitary.")
             case _:
                 assert_never(part)

@@ -144,6 +144,7 @@ class Packing:
     hardware: Hardware
     parameters: int
     job_seconds: float = JOB_SECONDS
+    photons: int = 2
 
     def __post_init__(self) -> None:
         if self._seconds <= self.hardware.seconds_per_setting:
@@ -160,7 +161,7 @@ class Packing:
 
     def parts(self, shots: np.ndarray) -> np.ndarray:
         """For each setting, the equal parts that it must be bought in for each part to fit a job."""
-        most = (self._seconds - self.hardware.seconds_per_setting) * self.hardware.shots_per_second
+        most = (self._seconds - self.hardware.seconds_per_setting) * self.hardware.shot_rate(self.photons)
         return np.maximum(1, np.ceil(shots / most)).astype(np.int64)
 
     def jobs(self, shots: np.ndarray, together: np.ndarray | None = None) -> list[slice]:
@@ -185,7 +186,7 @@ class Packing:
         parts = self.parts(shots)
         shots = np.repeat(np.ceil(shots / parts), parts)
         jobs = self.jobs(shots, None if together is None else np.repeat(together, parts))
-        seconds = len(jobs) * self.hardware.seconds_per_job + self.hardware.seconds(shots).sum()
+        seconds = len(jobs) * self.hardware.seconds_per_job + self.hardware.seconds(shots, self.photons).sum()
         return Price(float(seconds), len(jobs), float(sum(job_credits(shots[job].max()) for job in jobs)))
 
     def count(self, settings: np.ndarray, shots: np.ndarray, together: bool, repeats: int = 1) -> Price:
@@ -208,12 +209,12 @@ class Packing:
         for run, (length, load) in enumerate(zip(settings.tolist(), self._load(shots).tolist(), strict=True)):
             whole = together and length * load <= 1
             opened[run], room = _place(room, 1, length * load) if whole else _place(room, int(length), load)
-        seconds = opened.sum() * self.hardware.seconds_per_job + settings @ self.hardware.seconds(shots)
+        seconds = opened.sum() * self.hardware.seconds_per_job + settings @ self.hardware.seconds(shots, self.photons)
         return Price(float(seconds), int(opened.sum()), float(opened @ job_credits(shots)))
 
     def _load(self, shots: np.ndarray) -> np.ndarray:
         """The share of a job that each setting fills."""
-        by_time = self.hardware.seconds(shots) / self._seconds
+        by_time = self.hardware.seconds(shots, self.photons) / self._seconds
         return np.maximum(by_time, (self.parameters + _VALUES_BESIDE_ANGLES) / _VALUES_PER_JOB)
 
 
@@ -239,7 +240,7 @@ class Pricing:
 
     @property
     def packing(self) -> Packing:
-        return Packing(self.hardware, len(self.circuit.parameters), self.job_seconds)
+        return Packing(self.hardware, len(self.circuit.parameters), self.job_seconds, self.circuit.photon_count)
 
     def exact(self, sweeps: Sequence[Sweep]) -> Plan:
         """The cost of settings whose samples are known. Each sweep has jobs of its own."""

@@ -111,13 +111,17 @@ class Hardware(_Section):
 
     @property
     def shots_per_second(self) -> float:
-        """The rate of shots. A tick of the clock is a shot if either of its two photons is detected."""
-        transmittance = self.noise.transmittance
-        return math.inf if self.clock_mhz is None else 1e6 * self.clock_mhz * transmittance * (2 - transmittance)
+        """The rate of shots from two photons."""
+        return self.shot_rate(2)
 
-    def seconds(self, shots: Shots) -> Shots:
+    def shot_rate(self, photons: int) -> float:
+        """The shots per second. A tick of the clock is a shot if any of its `photons` is detected."""
+        any_click = 1 - (1 - self.noise.transmittance) ** photons
+        return math.inf if self.clock_mhz is None else 1e6 * self.clock_mhz * any_click
+
+    def seconds(self, shots: Shots, photons: int = 2) -> Shots:
         """The time for one setting with that many shots, or for each of an array of them."""
-        return self.seconds_per_setting + shots / self.shots_per_second
+        return self.seconds_per_setting + shots / self.shot_rate(photons)
 
 
 def indistinguishability_from(hom: float, g2: float) -> float:

@@ -56,10 +56,13 @@ def frequencies(program: Program, angle: int) -> tuple[float, int]:
     a and b passes interfere at (a + b)/2 at most, and at whole numbers if a and b are both odd or both even.
     For a conditional Program this holds before the last division, so it is the rates that must be shifted.
     """
+    gates = program.dense.gates
+    if angle >= gates[0].angle:  # Every record has the same mesh, and so the frequencies of record 0's.
+        angle = gates[(angle - gates[0].angle) % len(gates)].angle
     photons = [_passes(program, angle, register) for register in range(program.photons)]
     most = sum(max(counts) for counts in photons)
     same_parity = all(len({count % 2 for count in counts}) == 1 for counts in photons)
-    return (1.0, most) if same_parity or _is_last(program.dense.gates, angle) else (0.5, 2 * most)
+    return (1.0, most) if same_parity or _is_last(gates, angle) else (0.5, 2 * most)
 
 
 def _passes(program: Program, angle: int, register: int) -> set[int]:

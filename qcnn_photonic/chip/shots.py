@@ -4,18 +4,25 @@ import numpy as np
 
 from ..errors import SamplingError, counted
 from .circuit import Circuit
+from .hardware import Shots
 
 FEWEST_SAMPLES = 8
 """The fewest samples per setting. Fewer would leave its error bar, and the bias of its result, out of control."""
 
 
-def shots_needed(samples: np.ndarray, circuit: Circuit, transmittance: float) -> np.ndarray:
-    """Return the shots to buy for `samples` two-photon events. A shot is an event with any click.
+def shots_per_sample(circuit: Circuit, transmittance: Shots) -> Shots:
+    """The shots for each pulse in which all n photons get through, spare ones included: (1 - (1 - T)ⁿ) / Tⁿ."""
+    n = circuit.photon_count
+    return (2 - transmittance + sum((1 - transmittance) ** k for k in range(2, n))) / transmittance ** (n - 1)
 
-    A conditional circuit takes exactly these shots, in which both photons get through `samples` times on average.
+
+def shots_needed(samples: np.ndarray, circuit: Circuit, transmittance: float) -> np.ndarray:
+    """Return the shots to buy for `samples` full events. A shot is an event with any click.
+
+    A conditional circuit takes exactly these shots, in which all its photons get through `samples` times on average.
     Any other stops at its samples, and these shots are nearly sure to yield them.
     """
-    cost = (2 - transmittance) / transmittance
+    cost = shots_per_sample(circuit, transmittance)
     if circuit.conditional:
         return np.ceil(cost * samples)
     # At worst the photons always share an output, and half of those pairs then share a threshold detector.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any, assert_never
 
 import numpy as np
@@ -10,7 +11,7 @@ import perceval as pcvl
 from .._support.interrupts import lending_ctrl_c, reclaim_ctrl_c
 from ..errors import InputError
 from ..network.program import Modes
-from .circuit import Circuit, Component, Permutation, Phase, Reinjection, Splitter
+from .circuit import Circuit, Component, Permutation, Phase, Reinjection, Selection, Splitter
 from .hardware import Noise
 
 reclaim_ctrl_c()
@@ -47,12 +48,16 @@ def assemble(
     """An experiment that holds the components, and has no input."""
     experiment = pcvl.Experiment(modes)
     parameter = cache(pcvl.P)
+
+    def splitter(part: Splitter) -> pcvl.BS:
+        gate = pcvl.BS.Ry if part.convention == "ry" else pcvl.BS.Rx
+        return gate() if part.angle is None else gate(parameter(part.angle))
+
     passive: list[tuple[int, pcvl.ACircuit]] = []
     for part in components:
         match part:
             case Splitter():
-                gate = pcvl.BS.Ry if part.convention == "ry" else pcvl.BS.Rx
-                passive.append((part.mode, gate() if part.angle is None else gate(parameter(part.angle))))
+                passive.append((part.mode, splitter(part)))
             case Phase():
                 passive.append((part.mode, pcvl.PS(parameter(part.angle))))
             case Permutation():
@@ -60,7 +65,11 @@ def assemble(
             case Reinjection():
                 _flush(experiment, passive)
                 add_detectors(experiment, threshold, part.watched)
-                experiment.add(part.watched[0], _provider(part))
+                experiment.add(part.watched[0], _reinjection(part))
+            case Selection():
+                _flush(experiment, passive)
+                add_detectors(experiment, threshold, watched := tuple(chain(*part.watched)))
+                experiment.add(watched[0], _selection(part, splitter))
             case _:
                 assert_never(part)
     _flush(experiment, passive)
@@ -85,13 +94,27 @@ def _flush(experiment: pcvl.Experiment, run: list[tuple[int, pcvl.ACircuit]]) ->
 
 
 def add_detectors(experiment: pcvl.Experiment, threshold: bool, modes: Modes | None = None) -> None:
-    """Put detectors on `modes`, or else on every mode that has none. A chip has its own, and is sent none."""
-    bare = [mode for mode, detector in enumerate(experiment.detectors) if detector is None]
-    for mode in bare if modes is None else modes:
-        experiment.add(mode, pcvl.Detector.threshold() if threshold else pcvl.Detector.pnr())
+    """Put a detector on each of `modes`, or of all modes, that has none. A chip has its own, and is sent none."""
+    for mode in range(experiment.circuit_size) if modes is None else modes:
+        if experiment.detectors[mode] is None:
+            experiment.add(mode, pcvl.Detector.threshold() if threshold else pcvl.Detector.pnr())
 
 
-def _provider(part: Reinjection) -> pcvl.FFCircuitProvider:
+def _selection(part: Selection, splitter: Callable[[Splitter], pcvl.BS]) -> pcvl.FFCircuitProvider:
+    """Record 0's mesh is the default, so it also serves the double clicks that only g2 can cause."""
+    watched, span = list(chain(*part.watched)), part.span
+    meshes = [pcvl.Circuit(len(span)) for _ in part.meshes]
+    for mesh, gates in zip(meshes, part.meshes, strict=True):
+        for gate in gates:
+            mesh.add(gate.mode - span.start, splitter(gate))
+    provider = pcvl.FFCircuitProvider(len(watched), span.start - watched[-1] - 1, meshes[0], part.name)
+    for record, mesh in zip(part.records[1:], meshes[1:], strict=True):
+        clicked = [modes[window - 1] for modes, window in zip(part.watched, record, strict=True) if window]
+        provider.add_configuration([int(mode in clicked) for mode in watched], mesh)
+    return provider
+
+
+def _reinjection(part: Reinjection) -> pcvl.FFCircuitProvider:
     low, high = min(part.spare, *part.slots), max(part.spare, *part.slots)
     offset = low - part.watched[-1] - 1 if low > part.watched[-1] else high - part.watched[0]
     provider = pcvl.FFCircuitProvider(len(part.watched), offset, pcvl.Circuit(high - low + 1), part.name)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..network.program import Gate, Program
-from ..simulator import Mesh
+from ..simulator.meshes import Mesh, matrices
 from .circuit import Circuit, Component, Phase, Splitter
 from .coincidences import push
 
@@ -38,7 +38,7 @@ class Transfer:
 
         Args:
             phases: (patterns,) radians, for each of the pools' phases. With no phases there is one pattern.
-            angles: The model's angles, in the order of `Program.angle_names`. They set the precision and the device.
+            angles: (1 or patterns, angles), in the order of `Program.angle_names`. They set the precision and device.
         """
         light = self._inputs.to(angles.device, angles.dtype.to_complex())
         for step in self._steps:
@@ -47,8 +47,11 @@ class Transfer:
                 turns = values.new_zeros(len(values), self.circuit.modes)
                 turns[:, [phase.mode for phase in step]] = values
                 light = light * torch.complex(turns.cos(), turns.sin())[:, None]
+            elif isinstance(step, Mesh):
+                found = matrices([step] * len(angles), angles.unbind(), self.convention)
+                light = light @ (found[0] if len(found) == 1 else torch.stack(list(found))).to(light)
             else:
-                light = light @ (step.matrix(angles, self.convention) if isinstance(step, Mesh) else step).to(light)
+                light = light @ step.to(light)
         return light.split(list(map(len, self.circuit.loaded)), 1)
 
 

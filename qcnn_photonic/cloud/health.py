@@ -13,7 +13,7 @@ def check_new_jobs(journal: Journal, key: str, circuit: Circuit, hardware: Hardw
 
     The journal keeps each verdict. It does not keep circuits, so a job is checked by the first run that uses `circuit`.
     """
-    if circuit.registers:  # Only a simulator takes a superposed input, and it has no mesh.
+    if not circuit.passive:  # Only a passive circuit has a closed form to compare its counts with.
         return False
     broken = False
     for job, results in list(journal.results(journal.unchecked(key))):

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..chip.circuit import Circuit, Component, Permutation, Phase, Reinjection, Splitter
+from ..chip.circuit import Circuit, Component, Permutation, Phase, Reinjection, Selection, Splitter
 
 TOLERANCE = 1e-3
 """The radians by which each angle may differ. A chip's own phase errors are twenty times as large."""
@@ -76,6 +76,8 @@ def _components(circuit: Circuit) -> list[list[object]]:
                 return ["permutation", part.mode, part.targets]
             case Reinjection():
                 return ["reinjection", part.watched, part.spare, part.slots]
+            case Selection():
+                return ["selection", part.watched, [list(map(encoded, mesh)) for mesh in part.meshes]]
             case _:
                 assert_never(part)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..chip.circuit import Circuit, Sweep
 from ..chip.cost import Packing
-from ..chip.shots import FEWEST_SAMPLES, shots_needed
+from ..chip.shots import FEWEST_SAMPLES, shots_needed, shots_per_sample
 from ..counts.readings import Readings, cells_of
 from .journal import Journal
 from .keys import TOLERANCE, SettingSpace
@@ -175,7 +175,7 @@ class Purchases:
                 places = np.searchsorted(settings, self._setting[own])
                 rows = np.searchsorted(results.rows, self._row[own])
                 transmittance = results.noise[rows, SOURCE.index("transmittance")]
-                sent = results.shots[rows] * transmittance / (2 - transmittance)
+                sent = results.shots[rows] / shots_per_sample(self.circuit, transmittance)
                 np.add.at(counts, places, results.by_cell(cells, rows))
                 np.add.at(pairs, places, sent)
                 figures.append(results.noise[rows])

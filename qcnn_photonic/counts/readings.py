@@ -46,8 +46,8 @@ def mean_noise(readings: Sequence[Readings]) -> Noise:
 class Cells:
     """The histogram bins of a circuit's counts.
 
-    A cell is a pair of detectors, since each pair has an efficiency of its own. A circuit with a superposed
-    input runs only on a chip without errors, so its cells are just its outcomes. Without `dumps`, pairs
+    A cell is a pair of detectors, since each pair has an efficiency of its own. A circuit that is not passive
+    runs only on a chip with even outputs, so its cells are just its outcomes. Without `dumps`, pairs
     that are no outcome are left out.
 
     Attributes:
@@ -58,7 +58,7 @@ class Cells:
 
     def __init__(self, circuit: Circuit, dumps: bool) -> None:
         self.circuit, self.outcomes = circuit, len(circuit.multiplicity) - 1
-        if circuit.registers:
+        if not circuit.passive:
             column = np.arange(self.outcomes + 1)
             detectors = np.zeros((2, len(column)), dtype=int)
         else:
@@ -90,7 +90,7 @@ class Cells:
     def find(self, patterns: np.ndarray) -> np.ndarray:
         """Return the cell for each row of photon numbers by mode, or UNUSABLE."""
         columns = self.circuit.columns(patterns)
-        if self.circuit.registers:
+        if not self.circuit.passive:
             return columns
         lit = patterns > 0
         first, last = lit.argmax(1), self.circuit.modes - 1 - lit[:, ::-1].argmax(1)

@@ -4,11 +4,11 @@ from contextlib import suppress
 from functools import lru_cache
 
 from ..chip.circuit import Circuit
-from ..chip.hardware import Hardware, Noise
+from ..chip.hardware import Hardware
 from ..errors import HardwareError, InputError, brief
 from ..network.compiler import compile_stages
 from ..network.program import Program, Shape
-from .adaptive import ADAPTIVE
+from .adaptive import ADAPTIVE, source_obstacle
 from .folded import FOLDED
 from .lowered import ROUNDING, Lowered, check_settings
 from .lowering import Lowering
@@ -21,39 +21,47 @@ LOWERINGS: dict[str, Lowering] = {each.name: each for each in (ADAPTIVE, ROUTED,
 """The lowerings by name. A chip's default is the first with `by_default` that it can run."""
 
 
-def choose_lowering(hardware: Hardware, name: str | None) -> str:
-    """Check that the hardware can run the lowering `name`. Without a name, give the hardware's default."""
+def choose_lowering(hardware: Hardware, name: str | None, program: Program | None = None) -> str:
+    """Check that the hardware can run the lowering `name`. Without a name, give the hardware's default.
+
+    Some chips run "adaptive" only after a QLoad. Until the `program` is known it may be named there, but is no default.
+    """
     if name is not None and name not in tuple(LOWERINGS):
         raise InputError(f"lowering must be one of {', '.join(LOWERINGS)}; got {brief(name)}.")
-    possible = [each for each in LOWERINGS.values() if not _lacks(hardware, each)]
+    loads = name is not None if program is None else program.rank is not None
+    possible = [each for each in LOWERINGS.values() if not _lacks(hardware, each, loads)]
     if name is None:
         return next(each.name for each in possible if each.by_default)
-    if reasons := _lacks(hardware, LOWERINGS[name]):
+    if reason := _lacks(hardware, LOWERINGS[name], loads):
         others = " or ".join(f'"{each.name}"' for each in possible)
-        raise HardwareError(f'{hardware.name} cannot run "{name}": {reasons}. Use {others}.')
+        raise HardwareError(f'{hardware.name} cannot run "{name}": {reason}. Use {others}.')
     return name
 
 
-def _lacks(hardware: Hardware, lowering: Lowering) -> str:
-    obstacles = {
-        "it has no feed-forward": not hardware.feed_forward,
-        "it takes no superposed input": not hardware.superposed_input,
-        "it has source noise, which Perceval drops for a superposed input": hardware.noise != Noise(),
-    }
-    return " and ".join(reason for reason, holds in obstacles.items() if holds and lowering.feed_forward)
+def _lacks(hardware: Hardware, lowering: Lowering, loads: bool) -> str | None:
+    """The reason why a chip cannot run a lowering, or None if it can. `loads` is whether the network has a QLoad."""
+    if not lowering.feed_forward:
+        return None
+    if not hardware.feed_forward:
+        return "it has no feed-forward"
+    if hardware.noise.mesh_error or len(set(hardware.noise.output_efficiencies or ())) > 1:
+        return "it has a mesh error or uneven outputs, which are modelled only without feed-forward"
+    if not loads and (reason := source_obstacle(hardware)):
+        return f"{reason}, and this network has no QLoad to prepare its input from single photons"
+    return None
 
 
 @lru_cache(maxsize=4)
 def fitted_circuit(program: Program, hardware: Hardware, name: str) -> Circuit:
     """The circuit of the lowering `name` on this hardware, or a HardwareError that says what would work."""
-    lowering = LOWERINGS[name]
+    lowering = LOWERINGS[choose_lowering(hardware, name, program)]
     if reason := lowering.obstacle(program):
         ways = _other_lowerings(program, hardware) or ['the "adaptive" lowering on "ideal" hardware']
         raise HardwareError(
             f'The "{name}" lowering cannot run this network: {reason}. '
             f"What would work: {', '.join(ways)}, or the simulator."
         )
-    circuit = lowering.circuit(program, hardware.detectors == "threshold")
+    circuit = lowering.circuit(program, hardware)
     if circuit.modes <= hardware.modes:
         return circuit
     ways = _other_lowerings(program, hardware)
@@ -72,9 +80,9 @@ def _other_lowerings(program: Program, hardware: Hardware) -> list[str]:
     """The lowerings that can put this Program on this hardware, in words."""
     ways = []
     for lowering in LOWERINGS.values():
-        if not (_lacks(hardware, lowering) or lowering.obstacle(program)):
+        if not (_lacks(hardware, lowering, program.rank is not None) or lowering.obstacle(program)):
             with suppress(HardwareError):
-                if (modes := lowering.circuit(program, hardware.detectors == "threshold").modes) <= hardware.modes:
+                if (modes := lowering.circuit(program, hardware).modes) <= hardware.modes:
                     ways.append(f'the "{lowering.name}" lowering ({modes} modes)')
     return ways
 
@@ -86,7 +94,7 @@ def _largest_shape(program: Program, hardware: Hardware, lowering: Lowering) -> 
         shape = tuple(min(side, longest) for side in program.input_shape)
         with suppress(InputError):  # The stages do not divide every side.
             smaller = compile_stages(shape, program.stages, program.convention, program.channels)
-            if lowering.circuit(smaller, hardware.detectors == "threshold").modes > hardware.modes:
+            if lowering.circuit(smaller, hardware).modes > hardware.modes:
                 break
             largest = shape
     return largest

@@ -1,36 +1,56 @@
 """The "adaptive" lowering is the network as it is defined, with feed-forward that reinjects a spare photon."""
 
-from itertools import chain
+from itertools import chain, product
 from typing import assert_never
 
 from ..chip.circuit import Circuit, Reinjection
+from ..chip.hardware import Hardware, Noise
 from ..errors import HardwareError
 from ..network.program import Conv, Load, Merge, Pool, Program, Tile
 from ..simulator import State
+from .loader import add_loaders
 from .lowered import Lowered, mixture
 from .lowering import Lowering
 from .wiring import Wire, Wiring, dumps, register_names
 
 
-def circuit(program: Program, threshold: bool) -> Circuit:
+def source_obstacle(hardware: Hardware) -> str | None:
+    """The reason why this chip cannot take an image as a superposed input, or None if it can."""
+    if not hardware.superposed_input:
+        return "it takes no superposed input"
+    return None if hardware.noise == Noise() else "it has source noise, which Perceval drops for a superposed input"
+
+
+def circuit(program: Program, hardware: Hardware) -> Circuit:
+    """The input is superposed where it can be. Elsewhere a QLoad's product states come from single photons."""
+    threshold = hardware.detectors == "threshold"
     if threshold and program.dense.bunching and program.photons > 2:
         raise HardwareError(
             f"Threshold detectors cannot count {program.photons} photons in one output. Use QDense(bunching=False), "
             'or a chip with detectors = "pnr", such as `hardware="ideal"`.'
         )
-    wiring, spares, detected = wire_steps(program, 0, len(program.front), threshold)
+    wiring, spares, detected = wire_steps(
+        program, 0, len(program.front), threshold, load=bool(source_obstacle(hardware))
+    )
     return wiring.finish(spares, {*spares, *detected})
 
 
 def wire_steps(
-    program: Program, start: int, stop: int, threshold: bool = False, dense: bool = True
+    program: Program, start: int, stop: int, threshold: bool = False, dense: bool = True, load: bool = True
 ) -> tuple[Wiring, list[Wire], list[Wire]]:
-    """Wire `program.front[start:stop]`. Also return the wires of its spare photons, and the wires that it detects."""
+    """Wire `program.front[start:stop]`. Also return the wires of its spare photons, and the wires that it detects.
+
+    With `load`, a QLoad is wired as the loaders.
+    """
     steps, registers = program.front[start:stop], range(program.photons)
     merges = [step for step in steps if isinstance(step, Merge)]
-    spares: list[list[Wire]] = [
-        [(s.name, r) for s in steps if isinstance(s, Pool) and s.measured[r]] for r in registers
-    ]
+    # One block of feed-forward watches all the detectors that choose a mesh, so they must be side by side.
+    chooser = program.pools[-1] if program.per_click else None
+    pools = [step for step in steps if isinstance(step, Pool) and step.inject]
+    spares: list[list[Wire]] = [[] for _ in registers]
+    for register, pool in product(registers, pools):
+        if pool.measured[register]:
+            spares[0 if pool is chooser else register].append((pool.name, register))
     # The first register's own wires go above the image, and the others' below it.
     above = [*spares[0], *dumps(merges, 0)]
     below = [wire for r in registers[1:] for wire in (*dumps(merges, r), *reversed(spares[r]))]
@@ -38,14 +58,18 @@ def wire_steps(
     detected: list[list[Wire]] = [[] for _ in registers]
     for step in steps:
         match step:
+            case Load() if load:
+                add_loaders(wiring)
             case Tile() | Load():
                 pass
             case Conv():
                 wiring.conv(step)
+            case Pool(inject=False):
+                wiring.discard(step)
             case Pool():
                 wiring.begin(step.name)
-                for register in registers:
-                    _add_pool(wiring, step, register, detected)
+                watched = [_add_pool(wiring, step, r, detected, step is chooser) for r in registers]
+                wiring.choosers = watched if step is chooser else []
             case Merge():
                 wiring.merge(step)
             case _:
@@ -53,19 +77,22 @@ def wire_steps(
     return wiring, list(chain(*spares)), list(chain(*detected))
 
 
-def _add_pool(wiring: Wiring, pool: Pool, register: int, detected: list[list[Wire]]) -> None:
+def _add_pool(wiring: Wiring, pool: Pool, register: int, detected: list[list[Wire]], on_top: bool) -> list[Wire]:
+    """Add one register's detectors and its reinjection, and return the wires that they watch."""
     wires = wiring.registers[register]
     watched = [wires[mode] for mode in pool.measured[register]]
     if not watched:
-        return
+        return []
     # Nothing may cross a mode once it is detected, so those go to the top edge or to the bottom edge.
     bottom = len(wiring.order) - sum(map(len, detected[1:])) - len(watched)
-    wiring.gather(watched, bottom if register else len(detected[0]))
-    detected[register] += watched
+    side = 0 if on_top else register
+    wiring.gather(watched, bottom if side else len(detected[0]))
+    detected[side] += watched
     name = f"{pool.name}_{register_names(wiring.program)[register]}s"
     slots = tuple(wiring.at(wires[mode]) for mode in pool.refilled[register])
     wiring.components.append(Reinjection(name, tuple(map(wiring.at, watched)), wiring.at((pool.name, register)), slots))
     wiring.registers[register] = [wires[mode] for mode in pool.kept[register]]
+    return watched
 
 
 def cost(program: Program, rank: int) -> int:
@@ -78,6 +105,8 @@ def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
         [lit] = images.flatten(1).any(1).nonzero(as_tuple=True)
         return Lowered(circuit, state, images.new_ones(len(lit)), lit, superposed=images[lit])
     weights, owners, (rows, columns) = mixture(state, tolerance)
+    if not circuit.registers:
+        return Lowered(circuit, state, weights, owners, (rows, columns), tolerance=tolerance)
     return Lowered(circuit, state, weights, owners, superposed=rows[:, :, None] * columns[:, None])
 
 

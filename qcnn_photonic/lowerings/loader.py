@@ -12,7 +12,10 @@ _REGISTERS = ("row", "column")
 
 
 def obstacle(program: Program) -> str | None:
-    """The reason why loaders cannot prepare this Program's input, or None if they can."""
+    """The reason why loaders and one dense mesh cannot run this Program, or None if they can."""
+    if program.per_click:
+        advice = "" if program.rank else ' (with a QLoad as its first stage and one QPool, "folded" could run it)'
+        return f"it does not see the clicks that choose the mesh of QDense(per_click=True){advice}"
     return None if program.photons == 2 else f"it loads two photons, and this network has {program.photons}"
 
 

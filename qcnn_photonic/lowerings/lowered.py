@@ -40,6 +40,8 @@ class Lowered:
     """(patterns,) radians for each parameter that is neither a loader's nor one of the model's angles."""
     pattern_of: Tensor | None = None
     """(settings,): each setting's pattern. None if there are no patterns."""
+    records: Tensor | None = None
+    """(settings,): the record whose dense angles each setting gives to record 0's parameters. None if all are alike."""
     superposed: Tensor | None = None
     """(settings, *registers): each setting's superposed input, if the circuit has no loaders."""
     tolerance: float = ROUNDING
@@ -71,7 +73,11 @@ class Lowered:
     @cached_property
     def sweeps(self) -> tuple[Sweep, ...]:
         """Every setting, as a value for each of the circuit's parameters."""
-        own = dict(zip(self.state.program.angle_names, on_host(torch.cat(self.state.angles)), strict=True))
+        names, angles = self.state.program.angle_names, on_host(torch.cat(self.state.angles))
+        own = dict(zip(names, angles, strict=True))
+        if self.records is not None:
+            gates = self.state.program.dense.gates
+            own |= {names[gate.angle]: angles[gate.angle + len(gates) * self.records.numpy()] for gate in gates}
         if self.superposed is not None:
             values = np.array([[own[name] for name in self.circuit.parameters]])
             return tuple(Sweep(self.circuit, values, image) for image in on_host(self.superposed))
@@ -90,7 +96,7 @@ def on_host(tensor: Tensor) -> np.ndarray:
 def mixture(state: State, tolerance: float, vectors: Sequence[Tensor] = ()) -> tuple[Tensor, Tensor, list[Tensor]]:
     """The weight, image and amplitudes of each of a QLoad's terms whose singular value is above `tolerance`.
 
-    The amplitudes are taken from the (images, rank, modes) `vectors`, which default to the singular vectors.
+    The amplitudes are taken from the (images, rank, ...) `vectors`, which default to the singular vectors.
     """
     assert state.factors is not None
     rows, singular, columns = state.factors

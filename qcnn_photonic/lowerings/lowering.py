@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from ..chip.circuit import Circuit
+from ..chip.hardware import Hardware
 from ..network.program import Program
 from ..simulator import State
 from .lowered import ROUNDING, Lowered
@@ -19,8 +20,8 @@ class Lowering:
     """
 
     name: str
-    circuit: Callable[[Program, bool], Circuit]
-    """Builds the circuit for a Program, given whether the chip has threshold detectors."""
+    circuit: Callable[[Program, Hardware], Circuit]
+    """Builds the circuit for a Program, to suit a chip's detectors and its source."""
     lower: Callable[[State, Circuit, float], Lowered]
     """Builds a batch's settings for that circuit. Singular values up to the given tolerance get none."""
     cost: Callable[[Program, int], int]

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..chip.circuit import Circuit
+from ..chip.hardware import Hardware
 from ..network.program import Program
 from ..simulator import State
 from .loader import add_loaders, obstacle
@@ -20,8 +21,8 @@ from .lowering import Lowering
 from .wiring import Wiring
 
 
-def circuit(program: Program, threshold: bool) -> Circuit:
-    wiring = Wiring(program, program.shape_after(len(program.front)), threshold)
+def circuit(program: Program, hardware: Hardware) -> Circuit:
+    wiring = Wiring(program, program.shape_after(len(program.front)), hardware.detectors == "threshold")
     add_loaders(wiring)
     return wiring.finish()
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ..chip.circuit import Circuit, Permutation, Splitter
-from ..chip.hardware import Hardware
+from ..chip.hardware import Hardware, load_hardware
 from ..errors import HardwareError
 from ..network.program import Program
 from . import LOWERINGS
@@ -36,11 +36,11 @@ def footprints(program: Program, hardware: Hardware | None = None) -> dict[str, 
     """
     found = {}
     for name, lowering in LOWERINGS.items():
-        threshold = hardware.detectors == "threshold" if hardware else not lowering.feed_forward
+        chip = hardware or load_hardware("ideal" if lowering.feed_forward else "belenos")
         if not lowering.obstacle(program):
             with suppress(HardwareError):
-                circuit = lowering.circuit(program, threshold)
-                gates = sum(isinstance(part, Splitter) for part in circuit.components)
+                circuit = lowering.circuit(program, chip)
+                gates = sum(isinstance(part, Splitter) for part in circuit.hardware_parts)
                 settings = lowering.settings(program)
                 found[name] = Footprint(circuit.photon_count, circuit.modes, _depth(circuit), gates, settings)
     return found
@@ -48,7 +48,7 @@ def footprints(program: Program, hardware: Hardware | None = None) -> dict[str, 
 
 def _depth(circuit: Circuit) -> int:
     passed = [0] * circuit.modes
-    for part in circuit.components:
+    for part in circuit.hardware_parts:
         if isinstance(part, Splitter):
             passed[part.mode] = passed[part.mode + 1] = max(passed[part.mode : part.mode + 2]) + 1
         elif isinstance(part, Permutation):

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..chip.circuit import Circuit
+from ..chip.hardware import Hardware
 from ..network.program import Conv, Load, Merge, Pool, Program, Tile
 from ..simulator import State, factor
 from .loader import add_loaders, obstacle
@@ -21,9 +22,9 @@ from .sidon import sidon_period, sidon_set
 from .wiring import Wiring, dumps, register_names
 
 
-def circuit(program: Program, threshold: bool) -> Circuit:
-    above, below = (dumps([*program.pools, *program.merges], register) for register in range(2))
-    wiring = Wiring(program, program.registers, threshold, above, below)
+def circuit(program: Program, hardware: Hardware) -> Circuit:
+    above, below = (dumps([*program.injecting_pools, *program.merges], register) for register in range(2))
+    wiring = Wiring(program, program.registers, hardware.detectors == "threshold", above, below)
     add_loaders(wiring)
     for step in program.front:
         match step:
@@ -31,6 +32,8 @@ def circuit(program: Program, threshold: bool) -> Circuit:
                 pass
             case Conv():
                 wiring.conv(step)
+            case Pool(inject=False):
+                wiring.discard(step)
             case Pool():
                 wiring.begin(step.name)
                 for register in range(2):
@@ -48,7 +51,7 @@ def _phase_names(program: Program, pool: Pool, register: int) -> list[str]:
 
 def _phase_groups(program: Program) -> list[list[str]]:
     """The names of each pool's phases in each register. A group of W phases cycles through W + 1 patterns."""
-    return [names for pool in program.pools for r in range(2) if (names := _phase_names(program, pool, r))]
+    return [names for pool in program.injecting_pools for r in range(2) if (names := _phase_names(program, pool, r))]
 
 
 def cost(program: Program, rank: int) -> int:
@@ -80,7 +83,7 @@ def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
         rows, columns, weights, owners, sides = _entangled(state, tolerance)
     else:
         weights, owners, (rows, columns) = mixture(state, tolerance)
-        if not program.pools:
+        if not program.injecting_pools:
             return Lowered(circuit, state, weights, owners, (rows, columns), tolerance=tolerance)
         check_settings(len(owners) * cost(program, 1))
         sides = torch.zeros_like(owners, dtype=torch.int8)

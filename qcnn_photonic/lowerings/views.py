@@ -1,13 +1,14 @@
 """Views of the network as it is defined, as Perceval's objects and as a picture."""
 
 from collections.abc import Mapping
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
-from ..chip.circuit import Splitter
-from ..network.program import Load, Program
+from ..chip.circuit import Selection, Splitter
+from ..chip.hardware import load_hardware
+from ..network.program import Program
 from ..simulator import State
 from .adaptive import ADAPTIVE, wire_steps
-from .loader import add_loaders
 from .lowered import ROUNDING, on_host
 
 if TYPE_CHECKING:
@@ -21,9 +22,9 @@ def network_svg(program: Program, values: Mapping[str, float]) -> str | None:
     """Draw the circuit with feed-forward, with `values` for its angles. Return None if it is too large to show."""
     from ..chip.drawing import draw
 
-    if len(program.angle_names) > _MOST_SHOWN:
+    if len(program.dense.gates) > _MOST_SHOWN:
         return None
-    circuit = ADAPTIVE.circuit(program, False)
+    circuit = ADAPTIVE.circuit(program, load_hardware("ideal"))
     return draw(circuit, values).svg() if len(circuit.components) <= 2 * _MOST_SHOWN else None
 
 
@@ -36,7 +37,7 @@ def network_experiment(state: State, row: int, values: Mapping[str, float]) -> "
 
     from ..chip.to_perceval import build_experiment, input_state
 
-    circuit = ADAPTIVE.circuit(state.program, False)
+    circuit = ADAPTIVE.circuit(state.program, load_hardware("ideal"))
     lowered = ADAPTIVE.lower(state, circuit, ROUNDING)
     experiment, mixture = build_experiment(circuit, values=values), perceval.SVDistribution()
     assert lowered.owners is not None
@@ -55,16 +56,28 @@ def stage_circuit(
     """Stage number `depth` alone, on the modes that reach it, with the registers in order.
 
     A QPool measures, so it is an Experiment, with a mode for each spare photon at the edges. A QMerge has one for
-    each dump that needs its own. A QLoad is the loaders, whose parameters have no value.
+    each dump that needs its own. A QLoad is the loaders, whose parameters have no value. A QDense
+    with `per_click` is an Experiment too, whose first modes are the last pool's detectors.
     """
     from ..chip.to_perceval import assemble
 
     if depth == len(program.front):
-        names, dense = program.angle_names, program.dense
-        gates = [Splitter(gate.mode, names[gate.angle], program.convention) for gate in dense.gates]
-        return assemble(dense.modes, gates, values).unitary_circuit()
+        return _dense_alone(program, values)
     wiring, _, _ = wire_steps(program, depth, depth + 1, dense=False)
-    if isinstance(program.front[depth], Load):
-        add_loaders(wiring)
     experiment = assemble(len(wiring.order), wiring.components, values)
     return experiment if experiment.has_feedforward else experiment.unitary_circuit()
+
+
+def _dense_alone(program: Program, values: Mapping[str, float]) -> "perceval.Circuit | perceval.Experiment":
+    from ..chip.to_perceval import assemble
+
+    names, dense = program.angle_names, program.dense
+    edges = list(accumulate((records - 1 for records in dense.records), initial=0))
+    meshes = tuple(
+        tuple(Splitter(edges[-1] + gate.mode, names[gate.angle], program.convention) for gate in gates)
+        for gates in dense.meshes
+    )
+    if not program.per_click:
+        return assemble(dense.modes, meshes[0], values).unitary_circuit()
+    watched = tuple(tuple(range(*ends)) for ends in pairwise(edges))
+    return assemble(edges[-1] + dense.modes, [Selection(dense.name, watched, meshes)], values)

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
 
-from ..chip.circuit import DUMP, IGNORED, Circuit, Component, Permutation, Phase, Section, Splitter
-from ..network.program import Conv, Convention, Gate, Merge, Program, Reduction, Shape
+from ..chip.circuit import DUMP, IGNORED, Circuit, Component, Permutation, Phase, Section, Selection, Splitter
+from ..network.program import Conv, Convention, Gate, Merge, Pool, Program, Reduction, Shape
 
 Wire = Hashable
 
@@ -46,7 +46,10 @@ class Wiring:
         self._inputs = self._places = {wire: mode for mode, wire in enumerate(self.order)}
         self._image = tuple(tuple(map(self.at, wires)) for wires in self.registers)
         self.components: list[Component] = []
-        self.loaders = 0
+        self.loaders: int | None = None
+        """The number of components in the loaders. None if the image is a superposed input."""
+        self.choosers: list[list[Wire]] = []
+        """For each register, the detected wires whose clicks choose the dense mesh. Empty if none do."""
         self._sections: list[Section] = []
 
     def begin(self, name: str) -> None:
@@ -80,13 +83,20 @@ class Wiring:
         self.begin(step.name)
         for wires, gates in zip(self.registers, step.gates, strict=True):
             if gates:
-                self._mesh(wires, gates)
+                self.gather(wires)
+                self.components += self._splitters(wires, gates)
 
     def merge(self, step: Merge) -> None:
         self.begin(step.name)
         # Light that crosses a balanced "rx" splitter takes the phase π/2, so no phase shifter is needed.
         for register in range(len(self.registers)):
             self.halve(step, register, "rx")
+
+    def discard(self, step: Pool) -> None:
+        """A pool that does not inject needs no feed-forward. Its measured modes simply end in dumps."""
+        self.begin(step.name)
+        self.registers = [[wires[mode] for mode in kept] for wires, kept in zip(self.registers, step.kept, strict=True)]
+        self.gather([wire for wires in self.registers for wire in wires])
 
     def halve(self, step: Reduction, register: int, convention: Convention, phases: Sequence[str] = ()) -> None:
         """Each slot meets its measured mode on a balanced splitter, whose other output is a dump.
@@ -107,20 +117,25 @@ class Wiring:
             self.split(dump, convention=convention)
         self.registers[register] = [kept for _, kept in pairs]
 
-    def _mesh(self, wires: Sequence[Wire], gates: Iterable[Gate]) -> None:
-        self.gather(wires)
+    def _splitters(self, wires: Sequence[Wire], gates: Iterable[Gate]) -> tuple[Splitter, ...]:
+        """The splitters of a mesh on adjacent `wires`."""
         top, names = self.at(wires[0]), self.program.angle_names
-        self.components += [Splitter(top + g.mode, names[g.angle], self.program.convention) for g in gates]
+        return tuple(Splitter(top + gate.mode, names[gate.angle], self.program.convention) for gate in gates)
 
-    def finish(self, spares: Sequence[Wire] | None = None, ignored: Collection[Wire] = ()) -> Circuit:
+    def finish(self, spares: Sequence[Wire] = (), ignored: Collection[Wire] = ()) -> Circuit:
         """Add the dense stage and its detectors. Any other output is a dump, unless it is `ignored`.
 
-        With `spares`, each of those wires holds a photon and the image is a superposed input. Without, the first
-        wire of each register holds a photon for the loaders.
+        Each of the `spares` holds a photon. So does the first wire of each register, if there are loaders.
         """
-        outputs = self._dense_wires()
-        self.begin(self.program.dense.name)
-        self._mesh(outputs, self.program.dense.gates)
+        outputs, dense = self._dense_wires(), self.program.dense
+        self.begin(dense.name)
+        self.gather(outputs)
+        if self.choosers:
+            watched = tuple(tuple(map(self.at, wires)) for wires in self.choosers)
+            meshes = tuple(self._splitters(outputs, gates) for gates in dense.meshes)
+            self.components.append(Selection(dense.name, watched, meshes))
+        else:
+            self.components += self._splitters(outputs, dense.gates)
         ports: dict[Wire, int] = dict.fromkeys(ignored, IGNORED)
         ports |= {wire: i for wires in (outputs, self._twins) for i, wire in enumerate(wires)}
         if self._twins:
@@ -128,16 +143,17 @@ class Wiring:
             self.gather([wire for pair in zip(outputs, self._twins, strict=True) for wire in pair])
             for wire in outputs:
                 self.split(wire)
+        loaded = () if self.loaders is None else self._image
         return Circuit(
             components=tuple(self.components),
-            photons=tuple(m[0] for m in self._image) if spares is None else tuple(self._inputs[w] for w in spares),
-            registers=() if spares is None else self._image,
+            photons=(*(modes[0] for modes in loaded), *(self._inputs[wire] for wire in spares)),
+            registers=() if loaded else self._image,
             ports=tuple(ports.get(wire, DUMP) for wire in self.order),
             threshold=self.threshold,
-            bunching=self.program.dense.bunching,
+            bunching=dense.bunching,
             conditional=self.program.conditional,
-            loaders=self.loaders,
-            loaded=self._image if spares is None else (),
+            loaders=self.loaders or 0,
+            loaded=loaded,
             axes=register_names(self.program),
             sections=tuple(self._sections),
         )

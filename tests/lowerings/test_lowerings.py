@@ -125,9 +125,9 @@ def test_a_shot_costs_what_the_transmittance_says():
     assert plan.shots == pytest.approx(plan.samples * 2 * (2 - 0.052) / 0.052, rel=0.01)
 
 
-def lowered(model, x, name, threshold=True, tolerance=1e-6):
+def lowered(model, x, name, tolerance=1e-6):
     lowering, state = LOWERINGS[name], model.final_state(x)
-    return lowering.lower(state, lowering.circuit(model.program, threshold), tolerance)
+    return lowering.lower(state, lowering.circuit(model.program, NOISY), tolerance)
 
 
 @pytest.mark.parametrize("make", [random_model, random_few_setting_model])

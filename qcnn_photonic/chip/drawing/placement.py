@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from math import ceil, cos, pi, sin
 from typing import assert_never
 
-from ..circuit import DUMP, Circuit, Permutation, Phase, Reinjection, Section, Splitter
+from ..circuit import DUMP, Circuit, Permutation, Phase, Reinjection, Section, Selection, Splitter
 from .shapes import INK, Box, Drawing, Polygon, Shape, Stroke, Text
 
 _PITCH, _GAP, _MARGIN = 19, 3, 6
@@ -26,7 +26,7 @@ def symbols(circuit: Circuit) -> dict[str, str]:
     """Each parameter's symbol: θ for the model's angles, λ and φ for the loaders', and χ for a pool's phases."""
     found: dict[str, str] = {}
     counts: Counter[str] = Counter()
-    for position, part in enumerate(circuit.components):
+    for position, part in enumerate(circuit.hardware_parts):
         if isinstance(part, Splitter | Phase) and part.angle is not None and part.angle not in found:
             splitter, phase = ("λ", "φ") if position < circuit.loaders else ("θ", "χ")
             letter = splitter if isinstance(part, Splitter) else phase
@@ -37,6 +37,10 @@ def symbols(circuit: Circuit) -> dict[str, str]:
 
 def draw(circuit: Circuit, values: Mapping[str, float], title: str | None = None) -> Drawing:
     """Draw the circuit. Parameters that are not in `values` show their `symbols`, and a `title` brings a legend."""
+    # The angles of a mesh that clicks choose have a value for each record, so they too show their symbols.
+    chosen = {gate.angle for part in circuit.components if isinstance(part, Selection) for gate in part.meshes[0]}
+    drawn = {part.angle for part in circuit.hardware_parts if isinstance(part, Splitter | Phase)} - chosen
+    values = {name: value for name, value in values.items() if name in drawn}
     sheet = _Sheet(circuit, values, top=_MARGIN + (50 if title else 26))
     for section, end in zip(circuit.sections, [*(s.start for s in circuit.sections[1:]), None], strict=True):
         sheet.section(section, end)
@@ -53,7 +57,7 @@ def draw(circuit: Circuit, values: Mapping[str, float], title: str | None = None
 
 def _legend(circuit: Circuit, values: Mapping[str, float]) -> list[str]:
     """The lines of the legend, which explain only what is in the picture."""
-    splitters = [part for part in circuit.components[circuit.loaders :] if isinstance(part, Splitter)]
+    splitters = [part for part in circuit.hardware_parts[circuit.loaders :] if isinstance(part, Splitter)]
     gates = " and ".join(sorted({f"BS.{part.convention.title()}" for part in splitters if part.angle}))
     balanced = {part.convention for part in splitters if not part.angle}
     kinds = set(map(type, circuit.components[circuit.loaders :]))
@@ -66,6 +70,9 @@ def _legend(circuit: Circuit, values: Mapping[str, float]) -> list[str]:
         "The phases χ change with the setting.": Phase in kinds,
         "If a pool's detector clicks, the spare photon takes the arrow at the end of its dashed line.": (
             Reinjection in kinds
+        ),
+        "The clicks also choose the angles in the dashed frame. angles.json has a set for each pattern of clicks.": (
+            Selection in kinds
         ),
     }
     return [line for line, shown in lines.items() if shown]
@@ -103,6 +110,8 @@ class _Sheet:
         """For each mode, the x from which it has room."""
         self.drawn: dict[int, float] = dict.fromkeys(range(circuit.modes), left)
         """For each mode that is not yet detected, the x up to which its wire is drawn."""
+        self.signals: dict[int, float] = {}
+        """For each of a pool's detectors, the x where its label ends and a control line can go on."""
 
     def y(self, mode: float) -> float:
         return self.top + mode * _PITCH
@@ -122,6 +131,8 @@ class _Sheet:
                     self._permutation(part)
                 case Reinjection():
                     self._reinjection(part)
+                case Selection():
+                    self._selection(part, fill)
                 case _:
                     assert_never(part)
         right = max(*self.free, left + _width(heading, _SMALL) + 2)
@@ -190,11 +201,34 @@ class _Sheet:
         for i, (mode, slot) in enumerate(branches):
             x, y, start, end = left + 17 + step * i, self.y(mode), self.y(part.spare), self.y(slot)
             neck = end - 7 if end > start else end + 7
+            label = f"click on {self.names[mode]}"
+            self.signals[mode] = left + width + 4 + _width(label, _SMALL)
             self._detector(mode, left)
             self.marks += [
                 Stroke(((left + 8, y), (x, y), (x, start)), _BRANCH, dashed=True),
                 Stroke(((x, start), (x, neck)), _BRANCH, 1.6),
                 Box((x, start), 4, 4, _BRANCH),
                 Polygon(((x - 3.5, neck), (x + 3.5, neck), (x, end)), _BRANCH),
-                Text(f"click on {self.names[mode]}", (left + width + 2, y), _SMALL, "start", _BRANCH),
+                Text(label, (left + width + 2, y), _SMALL, "start", _BRANCH),
+            ]
+
+    def _selection(self, part: Selection, fill: str) -> None:
+        """Draw one mesh in a frame, with a control line to it from each of the pool's detectors."""
+        first, last, step = part.span[0], part.span[-1], 7
+        left = self._take(first, last, 2)
+        for gate in part.meshes[0]:
+            self._gate(gate, fill)
+        # The lowest detector's line comes down first, so that no control lines cross.
+        watched = sorted((mode for modes in part.watched for mode in modes), reverse=True)
+        start = max(left, *(self.signals[mode] for mode in watched)) + step
+        right = max(*self.free[first : last + 1], start + step * len(watched)) + 1
+        self.free[first : last + 1] = [right + _GAP] * len(part.span)
+        top, bottom = self.y(first) - 11, self.y(last) + 11
+        frame = (left, top), (right, top), (right, bottom), (left, bottom), (left, top)
+        self.marks.append(Stroke(frame, _BRANCH, dashed=True))
+        for i, mode in enumerate(watched):
+            x, y = start + step * i, self.y(mode)
+            self.marks += [
+                Stroke(((self.signals[mode], y), (x, y), (x, top - 5)), _BRANCH, dashed=True),
+                Polygon(((x - 2.5, top - 5), (x + 2.5, top - 5), (x, top)), _BRANCH),
             ]
