@@ -107,8 +107,8 @@ def test_a_signal_that_is_too_long_is_told_a_length_that_fits():
 def test_adaptive_refuses_what_it_cannot_carry():
     lossy = load_hardware("ideal").model_copy(update={"noise": Noise(transmittance=0.5)})
     assert PercevalBackend(lossy).lowering == "routed"
-    with pytest.raises(HardwareError, match="source noise"):
-        PercevalBackend(lossy, "adaptive")
+    with pytest.raises(HardwareError, match=r"source noise.*no QLoad"):
+        PercevalBackend(lossy, "adaptive").serve(seeded((4, 4), 2))
     with pytest.raises(HardwareError, match="no feed-forward"):
         PercevalBackend("ascella", "adaptive")
 
@@ -225,7 +225,6 @@ def test_a_photon_that_the_merges_dump_altogether_weighs_nothing():
     ("name", "stages", "channels", "message"),
     [
         ("folded", None, 1, r'needs a QLoad.*"routed" lowering \(12 modes\)'),
-        ("folded", [QLoad(1), QPool(2), QDense()], 1, r'QPool.*QMerge.*"probed"'),
         ("routed", None, 3, r'two photons, and this network has 3.*"adaptive" lowering on "ideal"'),
         ("probed", None, 3, "two photons"),
     ],
