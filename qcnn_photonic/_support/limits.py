@@ -36,6 +36,9 @@ WEIGHTS = 2**27
 SETTINGS = 1_000_000
 """The most chip settings in one forward or backward pass."""
 
+MESH_MODES = 256
+"""Modes of a lab's rectangular mesh."""
+
 SAMPLES = 10**12
 SEED = 2**32 - 1
 

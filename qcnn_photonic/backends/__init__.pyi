@@ -7,6 +7,7 @@ from .base import load_hardware as load_hardware
 from .cloud import CloudBackend as CloudBackend
 from .config import RunConfig as RunConfig
 from .config import resolve as resolve
+from .lab import LabBackend as LabBackend
 from .perceval import PercevalBackend as PercevalBackend
 from .simulator import Simulator as Simulator
 from .virtual import VirtualChip as VirtualChip

@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-from . import export, info, job_commands, plan, reproduce, score, studies, submit, train
+from . import analyse, export, info, job_commands, plan, reproduce, score, studies, submit, train
 from .command import command
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for function in (
     score.predict,
     info.info,
     export.export,
+    analyse.analyse,
     plan.plan,
     submit.submit,
     submit.emulate,

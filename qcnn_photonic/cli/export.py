@@ -1,14 +1,23 @@
-"""`export`."""
+"""The `export` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..errors import InputError, counted
+from . import messages
 from .inputs import SOURCES, Force, ModelPath, Reading, load_model
 from .output import Report
 from .target import HardwareName, Lowering, Samples
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ..data import Dataset
+    from ..workflows import Selection
+
+_NAMED_IMAGES = 10
 
 
 def export(
@@ -17,6 +26,9 @@ def export(
     reading: Reading,
     data: Annotated[str | None, typer.Option(help=f"Where the images are: {SOURCES}")] = None,
     index: Annotated[list[int] | None, typer.Option(min=0, help="Which image, from 0. Repeat it for more.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="Export this many of the images that `evaluate` would score.")
+    ] = None,
     hardware: HardwareName = None,
     lowering: Lowering = None,
     samples: Samples = None,
@@ -28,39 +40,47 @@ def export(
     """Write the circuit, its angles and settings, a drawing, and a script that needs only Perceval.
 
     The default chip is the model's. With none, or with --hardware ideal, it is the network with feed-forward.
+    For a passive chip it also writes the phases of a rectangular mesh, and `analyse` takes your counts back.
     """
-    import torch
-
     from .. import export as exporter
 
     model = load_model(path)
+    x: Tensor | Dataset | Selection
+    if index and limit:
+        raise InputError("--index and --limit both pick images. Give only one of them.")
     if data is None:
-        if index:
-            raise InputError("--index picks images from a data set. Name it with --data.")
-        x, images = (
-            exporter.example_image(model.input_shape, model.channels),
-            ["a built-in example (choose one with --data and --index)"],
-        )
+        if index or limit:
+            raise InputError(f"--{'index' if index else 'limit'} picks images from a data set. Name it with --data.")
+        x = exporter.example_image(model.input_shape, model.channels)
+        images = ["a built-in example (choose one with --data and --index)"]
+    elif limit:
+        x = reading.to_classify(data, model, limit)
+        images = x.data.origins.tolist()
     else:
         found = reading.load(data, model, labelled=False)
         if index and max(index) >= len(found):
             raise InputError(f"--index must be from 0 to {len(found) - 1} for {data}; got {max(index)}.")
-        chosen = found.subset(index or [0])
-        x, images = torch.from_numpy(chosen.batch()), chosen.origins.tolist()
+        x = found.subset(index or [0])
+        images = x.origins.tolist()
     about = exporter.export(
         model, x, out, hardware, lowering, samples, force=force, pdf=pdf, symbols=symbols, bare=bare
     )
-    facts = {key: about[key] for key in ("lowering", "modes", "settings", "classes", "logits")}
+    facts = {key: about[key] for key in ("lowering", "modes", "settings", "samples", "classes", "logits")}
     files = [*about["files"], "export.json"]
+    lines = [
+        f"Exported the {about['lowering']} circuit: {about['modes']} modes, {counted(about['settings'], 'setting')}."
+    ]
+    if len(images) <= _NAMED_IMAGES:
+        pairs = zip(images, about["classes"], strict=True)
+        lines += [f"Image: {image}. The model's class for it: {name}." for image, name in pairs]
+    else:
+        lines.append(f"They are for {len(images):,} images, whose classes are in export.json.")
+    lines.append(f"Wrote {', '.join(files)} in {out}.")
+    if "phases.csv" in files:
+        lines.append(
+            f"To run it on your own chip at {messages.samples(about['samples'], about['lowering'])}, "
+            f"follow {out / 'README.md'}."
+        )
     return Report(
-        facts | {"folder": str(out), "files": files, "images": images, "built_in_example": data is None},
-        [
-            f"Exported the {about['lowering']} circuit: {about['modes']} modes, "
-            f"{counted(about['settings'], 'setting')}.",
-            *(
-                f"Image: {image}. The model's class for it: {name}."
-                for image, name in zip(images, about["classes"], strict=True)
-            ),
-            f"Wrote {', '.join(files)} in {out}.",
-        ],
+        facts | {"folder": str(out), "files": files, "images": images, "built_in_example": data is None}, lines
     )

@@ -63,7 +63,7 @@ def check_output(path: Path, *, replace: bool) -> None:
 def check_different(*paths: Path) -> None:
     """Refuse paths that name one file, so that no result replaces another, or the journal."""
     if len({os.path.realpath(path) for path in paths}) < len(paths):
-        raise InputError(f"Expected different files for the results and the journal; got {', '.join(map(str, paths))}.")
+        raise InputError(f"Expected different files for the results and the counts; got {', '.join(map(str, paths))}.")
 
 
 def parse_sides(option: str, text: str, most: int = 2) -> tuple[int, ...]:

@@ -6,5 +6,7 @@
 4. `measurement` holds each image's probabilities, which are a weighted sum over settings, with their covariance.
 5. `joining` puts the tiles of each image together, if the network has tiles.
 
+`slips` first checks that a lab's counts are those of its settings.
+
 `backends.error_bars` runs these steps for every chip back end. `model.estimate` carries the errors on to the logits.
 """

@@ -1,6 +1,9 @@
 """The numbers of an export: its settings, its readout and its angles."""
 
+import io
+import json
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
@@ -18,15 +21,31 @@ from ..errors import InputError
 from ..lowerings.lowered import on_host
 from ..network.program import Conv, Program
 
+_DENSE_WEIGHTS = 2**23
+"""The most entries of `weights` if images have their own settings. It grows with the square of their number."""
 
-def setting_arrays(chip_pass: ChipPass, hardware: Hardware) -> dict[str, np.ndarray]:
-    """Return the settings to run, and the weights that sum their results, as the arrays of settings.npz."""
-    sweeps = chip_pass.sweeps()
-    arrays = {"values": np.concatenate([sweep.values for sweep in sweeps]), "weights": chip_pass.lowered.weights()}
-    if (shares := chip_pass.lowered.state.shares) is not None:
+
+def json_bytes(value: object) -> bytes:
+    return (json.dumps(value, indent=1) + "\n").encode()
+
+
+def npz_bytes(arrays: Mapping[str, np.ndarray]) -> bytes:
+    np.savez(archive := io.BytesIO(), allow_pickle=False, **arrays)
+    return archive.getvalue()
+
+
+def setting_arrays(chip_pass: ChipPass, circuit: Circuit, hardware: Hardware) -> dict[str, np.ndarray]:
+    """Return the settings of the exported `circuit`, and the weights that sum their results, for settings.npz."""
+    sweeps, lowered = chip_pass.sweeps(), chip_pass.lowered
+    arrays = {"values": np.concatenate([sweep.values for sweep in sweeps])}
+    if lowered.owners is not None:
+        arrays |= {"owners": lowered.owners.cpu().numpy(), "coefficients": on_host(lowered.coefficients)}
+    if lowered.owners is None or len(lowered.state.images) * len(lowered) <= _DENSE_WEIGHTS:
+        arrays["weights"] = lowered.weights()
+    if (shares := lowered.state.shares) is not None:
         arrays["tile_weights"] = on_host(shares)
     if not chip_pass.circuit.registers:
-        arrays["unitaries"] = _unitaries(sweeps[0])
+        arrays["unitaries"] = _unitaries(replace(sweeps[0], circuit=circuit))
     if chip_pass.samples is not None:
         shots = shots_needed(chip_pass.samples, chip_pass.circuit, hardware.noise.transmittance)
         arrays |= {"samples": chip_pass.samples, "shots": shots.astype(np.int64)}

@@ -1,8 +1,6 @@
 """Writes the export folder. docs/export.md describes it."""
 
-import hashlib
-import io
-import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +10,23 @@ from perceval.serialization import serialize
 from torch import Tensor
 
 from .._support import limits
-from .._support.files import refuse_overwrite, write_files
 from ..backends import Simulator, resolve
 from ..backends.perceval import PercevalBackend
 from ..chip.circuit import Circuit
 from ..chip.drawing import draw
 from ..chip.hardware import Hardware, load_hardware
 from ..chip.to_perceval import build_experiment, check_width
+from ..data import Dataset
 from ..errors import InputError, InputTypeError, counted
 from ..lowerings import LOWERINGS, fitted_circuit
 from ..model import QCNNClassifier
 from ..network.program import Shape
-from .contents import angle_table, readout_arrays, setting_arrays
-
-FORMAT_VERSION = 2
-_FORMAT = "qcnn_photonic export"
-_MANIFEST = "export.json"
+from ..simulator import State
+from ..workflows.images import Selection, knows_its_images
+from ..workflows.outlook import default_samples
+from .contents import angle_table, json_bytes, npz_bytes, readout_arrays, setting_arrays
+from .lab_files import BYTES_PER_INTERFEROMETER, has_mesh, lab_files, with_inputs
+from .manifest import FORMAT_VERSION, SETTINGS, write_folder
 
 
 def example_image(shape: Shape, channels: int = 1) -> Tensor:
@@ -47,7 +46,7 @@ def example_image(shape: Shape, channels: int = 1) -> Tensor:
 
 def export(
     model: QCNNClassifier,
-    x: Tensor,
+    x: Tensor | Dataset | Selection,
     folder: str | Path,
     hardware: str | Path | Hardware | None = None,
     lowering: str | None = None,
@@ -60,14 +59,18 @@ def export(
 ) -> dict[str, Any]:
     """Write what a chip needs to classify some images, as files that need only Perceval and numpy.
 
+    For a chip without feed-forward they include the phases of a rectangular mesh. `analyse` takes the counts back.
+
     Args:
         model: Its readout must be linear.
-        x: The images, (batch, channels, *input_shape).
+        x: The images: (batch, channels, *input_shape) pixels, or a `Dataset` or `Selection`, whose names and labels
+            `analyse` then reports.
         folder: Where to write. Only an earlier export's files are replaced.
         hardware: A shipped config's name, a TOML file or a `Hardware`. The default is the model's chip, if it
             has one. "ideal" gives the network as it is defined, with feed-forward.
         lowering: Its name. The default is the one that the model was trained for, or the chip's own.
-        samples: The two-photon events per image. They add each setting's samples and shots to the export.
+        samples: The two-photon events per image, from which each setting gets its samples and shots. On a passive
+            chip the default is enough that shot noise costs under one point of accuracy.
         force: Whether to replace files that no export wrote, or that were edited since.
         pdf: Whether to write the drawing as circuit.pdf too.
         symbols: Whether the drawing shows the angles as θ₁, θ₂, … in place of their values.
@@ -89,17 +92,19 @@ def export(
         )
     unlimited = load_hardware("ideal").model_copy(update={"modes": 4096})
     config = resolve(model, hardware, lowering, samples, fallback=unlimited)
-    chip, backend = config.hardware, PercevalBackend(config.hardware, config.lowering, config.samples, seed=0)
-    circuit = fitted_circuit(model.program, chip, backend.lowering)
+    chip, pixels = config.hardware, x if isinstance(x, Tensor) else torch.from_numpy(_selection(model, x).data.batch())
+    circuit = with_inputs(fitted_circuit(model.program, chip, config.lowering), chip)
     check_width(circuit)
     with torch.no_grad():
-        state = model.final_state(x)
-        _check_size(LOWERINGS[backend.lowering].total(state), circuit, state.images)
-        chip_pass = backend.prepare(state)
+        state = model.final_state(pixels.to(next(model.parameters()).device))
+        _check_size(LOWERINGS[config.lowering].total(state), circuit, chip, state)
         probabilities = Simulator().probabilities(state)
         logits = model.readout(probabilities)
-    arrays = setting_arrays(chip_pass, chip) | readout_arrays(model.readout, probabilities)
-    np.savez(archive := io.BytesIO(), allow_pickle=False, **arrays)
+        readout, selection = readout_arrays(model.readout, probabilities), _selection(model, x)
+        if samples is None and has_mesh(chip):
+            samples = default_samples(model, selection.data, config)
+        chip_pass = PercevalBackend(chip, config.lowering, samples, seed=0).prepare(state)
+    arrays = setting_arrays(chip_pass, circuit, chip) | readout
 
     angles = model.angles()
     on_chip = {name: angles[name] for name in circuit.parameters if name in angles}
@@ -111,15 +116,14 @@ def export(
     drawing = draw(circuit, {} if symbols else on_chip, title)
     table = angle_table(model.program, circuit, angles)
     files = experiments | {
-        "angles.json": _json({"format_version": FORMAT_VERSION, "convention": model.convention, "angles": table}),
+        "angles.json": json_bytes({"format_version": FORMAT_VERSION, "convention": model.convention, "angles": table}),
         "circuit.svg": drawing.svg().encode(),
         **({"circuit.pdf": drawing.pdf()} if pdf else {}),
-        "settings.npz": archive.getvalue(),
+        SETTINGS: npz_bytes(arrays),
         "predict.py": Path(__file__).with_name("predict.py").read_bytes(),
+        **(lab_files(model, selection.data, chip, circuit, arrays) if has_mesh(chip) else {}),
     }
-    about = {
-        "format": _FORMAT,
-        "format_version": FORMAT_VERSION,
+    facts = {
         "model": model.export_config(),
         "class_names": model.class_names,
         "lowering": chip_pass.lowering,
@@ -129,51 +133,36 @@ def export(
         "bunching": circuit.bunching,
         "conditional": circuit.conditional,
         "settings": len(chip_pass.lowered),
+        "samples": samples,
         "parameters": circuit.parameters,
         "input_state": [int(mode in circuit.photons) for mode in range(circuit.modes)],
         "ports": circuit.ports,
         "experiments": list(experiments),
         "classes": [model.class_names[i] for i in logits.argmax(1)],
         "logits": logits.tolist(),
-        "files": {name: _digest(data) for name, data in files.items()},
+        "selection": {"held_out": selection.held_out, "left_out": selection.left_out, "checked": selection.checked},
     }
-    _replace(Path(folder), files | {_MANIFEST: _json(about)}, force)
-    return about
+    return write_folder(Path(folder), files, facts, force)
 
 
-def _check_size(settings: int, circuit: Circuit, images: Tensor) -> None:
+def _selection(model: QCNNClassifier, x: Tensor | Dataset | Selection) -> Selection:
+    if isinstance(x, Tensor):
+        pixels = x.detach().to("cpu", torch.promote_types(x.dtype, torch.float32)).squeeze(1)
+        x = Dataset(pixels.numpy(), None, np.arange(len(x)).astype(str))
+    if isinstance(x, Dataset):
+        x = Selection(x, held_out=False, left_out=0, checked=x.labels is None or knows_its_images(model))
+    if not isinstance(x, Selection):
+        raise InputTypeError(f"Expected a tensor, a Dataset or a Selection as `x`; got {type(x).__name__}.")
+    return x
+
+
+def _check_size(settings: int, circuit: Circuit, chip: Hardware, state: State) -> None:
     # Perceval writes a superposed input as text, with two letters for each mode of each pixel's Fock state.
-    each = 2 * circuit.modes * images.shape[1:].numel() if circuit.registers else 16 * circuit.modes**2
-    if settings * (each + 8 * (len(circuit.parameters) + len(images))) > limits.FILE_BYTES:
+    each = 2 * circuit.modes * state.images.shape[1:].numel() if circuit.registers else 16 * circuit.modes**2
+    phases = BYTES_PER_INTERFEROMETER * math.comb(chip.modes, 2) if has_mesh(chip) else 0
+    if settings * (each + phases + 8 * len(circuit.parameters)) > limits.FILE_BYTES:
         raise InputError(
-            f"The {counted(settings, 'setting')} of {counted(len(images), 'image')} would take over "
+            f"The {counted(settings, 'setting')} of {counted(state.batch, 'image')} would take over "
             f"{limits.FILE_BYTES:,} bytes. Export fewer or smaller images, or a network with QLoad and no QPool, which "
             'needs few settings (`preset="belenos"` or `preset="ascella"`).'
         )
-
-
-def _json(value: object) -> bytes:
-    return (json.dumps(value, indent=1) + "\n").encode()
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
-def _replace(folder: Path, files: dict[str, bytes], force: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file; expected a folder to export into.")
-    try:
-        previous = json.loads((folder / _MANIFEST).read_bytes())
-        digests = dict(previous["files"]) if previous["format"] == _FORMAT else {}
-    except (OSError, ValueError, KeyError, TypeError, RecursionError):
-        digests = {}
-    # A file that the user has edited since the last export is theirs.
-    listed = (path for path in folder.glob("*") if path.name in digests and path.is_file())
-    ours = {path.name for path in listed if _digest(path.read_bytes()) == digests[path.name]}
-    ours |= {_MANIFEST} if digests else set()
-    for name in files:
-        refuse_overwrite(folder / name, allowed=force or name in ours)
-    write_files({folder / name: data for name, data in files.items()})
-    for name in ours - set(files):
-        (folder / name).unlink()

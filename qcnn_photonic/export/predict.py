@@ -31,7 +31,7 @@ def experiments(about: dict, arrays: dict) -> Iterator[pcvl.Experiment]:
 
 
 def simulate(experiment: pcvl.Experiment, noise: dict) -> dict:
-    """The chance of each pattern that shows every photon. On a chip, give its count over the setting's shots."""
+    """Return the chance of each pattern that shows every photon. On a chip, divide its count by the shots."""
     computer = pcvl.SimulatedComputer("SLOS")
     computer.noise = pcvl.NoiseModel(**noise)
     found = computer.probs(experiment, precision=0)
@@ -39,7 +39,7 @@ def simulate(experiment: pcvl.Experiment, noise: dict) -> dict:
 
 
 def shares(results: dict, about: dict) -> np.ndarray:
-    """Each outcome's share of the events that show every photon. For a conditional network, its rate as it is."""
+    """Return each outcome's share of the events that show every photon, or its rate in a conditional network."""
     ports, threshold = about["ports"], about["hardware"]["detectors"] == "threshold"
     choose = combinations_with_replacement if about["bunching"] else combinations
     found = dict.fromkeys(choose(range(max(ports) + 1), about["photons"]), 0.0)
@@ -61,7 +61,12 @@ def main() -> None:
     arrays = dict(np.load(HERE / "settings.npz"))
     noise = {key: about["hardware"]["noise"][key] for key in SOURCE_NOISE} if "--noisy" in sys.argv else {}
     table = np.array([shares(simulate(experiment, noise), about) for experiment in experiments(about, arrays)])
-    probabilities = arrays["weights"] @ table
+    if "owners" in arrays:  # This is `weights @ table` too, for a matrix that is nearly all zeros.
+        rows = arrays["tile_weights"].size if "tile_weights" in arrays else len(about["classes"])
+        probabilities = np.zeros((rows, table.shape[1]))
+        np.add.at(probabilities, arrays["owners"], arrays["coefficients"][:, None] * table)
+    else:
+        probabilities = arrays["weights"] @ table
     if about["conditional"]:
         totals = probabilities.sum(1, keepdims=True)
         probabilities /= np.where(totals == 0, 1, totals)  # A blank tile has no settings.

@@ -104,7 +104,7 @@ class Loop:
                 backend.anchor(self.name, [*stepper.adam, *frozen])
             losses.append(take_step(draws, paces_on_device[step]))
             reporting = (step + 1) % stride == 0 or step + 1 == steps
-            saving = self.checkpoint is not None and self.checkpoint.due()
+            saving = self.checkpoint is not None and (backend.costly or self.checkpoint.due())
             if reporting or saving:
                 self._record(stepper, losses, racing)
                 losses = []

@@ -1,6 +1,7 @@
 """A circuit as a picture, with each feed-forward branch drawn out. Perceval shows those as a closed box."""
 
 from .placement import draw, symbols
+from .rectangle import draw_mesh
 from .shapes import Drawing
 
-__all__ = ["Drawing", "draw", "symbols"]
+__all__ = ["Drawing", "draw", "draw_mesh", "symbols"]

@@ -1,0 +1,104 @@
+"""The report of a chip's answers, which `submit` and `analyse` share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .._support.files import write_files
+from ..errors import InputError, counted
+from . import messages
+from .inputs import Force, check_different, check_output
+from .output import Report
+from .score import CsvPath, csv_of, table_of
+
+if TYPE_CHECKING:
+    from ..workflows import Comparison, Selection
+
+_ROWS_BESIDE_FILE = 10
+_SHOWN = ("image", "label", "class", "logit", "logit_error", "flip_chance", "simulator_class")
+"""The columns that fit a terminal. The CSV file and --json have the others too."""
+
+
+@dataclass
+class ResultFiles:
+    """The options that say where to write a chip's answers."""
+
+    out: CsvPath = None
+    figure: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Draw measured against simulated probabilities: a .png, .pdf or .svg file."),
+    ] = None
+    force: Force = False
+
+    def check(self, counts: Path) -> None:
+        """Fail before the work if a file could not be written, or would replace the file that holds the `counts`."""
+        if self.figure is not None and self.figure.suffix.lower() not in (".png", ".pdf", ".svg"):
+            raise InputError(f"--figure must end in .png, .pdf or .svg; got {self.figure}.")
+        outputs = [file for file in (self.out, self.figure) if file is not None]
+        check_different(*outputs, counts)
+        for file in outputs:
+            check_output(file, replace=self.force)
+
+    def report(
+        self, found: "Comparison", selection: "Selection", title: str, place: str, notes: list[str], run: dict[str, Any]
+    ) -> Report:
+        """Write the files, and report the answers.
+
+        Args:
+            found: The answers.
+            selection: Their images.
+            title: The chip's name, for the figure.
+            place: The chip with its lowering and samples, for the first line.
+            notes: What a reader should know about the counts.
+            run: The JSON fields that describe the run and its cost.
+        """
+        out, figure, records = self.out, self.figure, found.records()
+        columns = [name for name, value in records[0].items() if not isinstance(value, list)]
+        files = {} if out is None else {out: csv_of(records, columns)}
+        if figure is not None:
+            files[figure] = found.figure(title, figure.suffix[1:].lower())
+        write_files(files)
+        notes = messages.caveats(selection) + notes
+        return Report(
+            {"status": "done"} | found.as_dict() | selection.as_dict() | run | {"notes": notes, "predictions": records},
+            [
+                f"Classified {messages.images(selection)}, on {place}.",
+                *_findings(found),
+                *notes,
+                "flip_chance is the chance that the chip's errors and shot noise have changed a class.",
+                *([] if out is None else [f"Wrote {counted(len(records), 'row')} to {out}."]),
+                *([] if figure is None else [f"Wrote {figure}."]),
+            ],
+            *_table(records if out is None else records[:_ROWS_BESIDE_FILE]),
+        )
+
+
+def _table(records: list[dict[str, Any]]) -> tuple[list[str], list[list[object]]]:
+    """The header and the rows for a terminal, within 100 columns. A long name keeps its end, which tells it apart."""
+    header = [name for name in _SHOWN if name in records[0]]
+    rows = table_of(records, header)
+    for row in rows:
+        for place, cell in enumerate(row):
+            longest = 14 if header[place] == "image" else 10
+            row[place] = cell if len(str(cell)) <= longest else f"…{str(cell)[1 - longest :]}"
+    return header, rows
+
+
+def _findings(found: "Comparison") -> list[str]:
+    lines = []
+    if found.score is not None and found.simulated_score is not None:
+        lines += [
+            f"Accuracy {messages.accuracy(found.score)}, against the simulator's {found.simulated_score.accuracy:.2%}.",
+            messages.balance(found.score),
+        ]
+    elif found.data.labels is not None:
+        lines.append(
+            "There is no accuracy: that takes images that the model was not trained on, each of one of its classes."
+        )
+    lines.append(
+        f"The simulator agrees on {found.agreeing:,} of {len(found.data):,}. "
+        f"The mean distance from its probabilities is {found.distances.mean():.3f} in total variation."
+    )
+    return lines + messages.fitted(found.measured.fits)

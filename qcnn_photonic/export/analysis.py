@@ -1,0 +1,214 @@
+"""Takes a lab's counts for an export through the estimator that the cloud uses."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..backends.chip import ChipBackend
+from ..backends.chip_pass import ChipPass
+from ..chip.cost import Plan
+from ..chip.hardware import Hardware, hardware_from
+from ..chip.shots import FEWEST_SAMPLES
+from ..counts.diagnosis import fit_chip
+from ..counts.readings import Cells, Readings, cells_of
+from ..counts.slips import expected_rates, numbering_fault, surprising_totals, times_differ
+from ..data import Dataset
+from ..errors import InputError, counted
+from ..lowerings import LOWERINGS, Lowered, fitted_circuit
+from ..model import QCNNClassifier
+from ..simulator import State
+from ..workflows import Comparison, Selection, compare
+from .counts_file import CountsFile, read_counts
+from .manifest import FORMAT_VERSION, IMAGES, MANIFEST, MODEL, SETTINGS, is_unchanged, read_manifest
+
+_ODD_TOTAL = 4
+"""A setting is not used if its total lies more than this many standard deviations from what its time should give."""
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """What a lab's counts say.
+
+    Attributes:
+        comparison: The chip's answers with their errors and its fit, beside the simulator's.
+        selection: The images that have answers, and how the export chose them.
+        missing: The name of each image that was left out, with the reason.
+        hardware: The chip, as its config describes it.
+        samples: The coincidences that were counted per image, or in all under "probed".
+        plan: What these images take at that sample count.
+    """
+
+    comparison: Comparison
+    selection: Selection
+    missing: list[tuple[str, str]]
+    hardware: Hardware
+    samples: int
+    plan: Plan
+
+
+@dataclass(frozen=True, eq=False)
+class _Settings:
+    """An export's settings. They are read and not lowered again, since another machine may factor an image otherwise.
+
+    `columns` is (settings, 2, modes), where each sends its two photons. The others are as in `Lowered`.
+    """
+
+    columns: Tensor
+    coefficients: Tensor
+    owners: Tensor | None
+
+
+def analyse(folder: str | Path, counts: str | Path) -> Analysis:
+    """Classify an export's images from the coincidences that a lab counted, and compare them with the simulator.
+
+    Args:
+        folder: An export for a passive chip. Its README.md says what to dial, and how to save the counts.
+        counts: The lab's CSV file. Counts that do not fit the export are an error.
+    """
+    folder, about = Path(folder), _manifest(Path(folder))
+    file, model = read_counts(Path(counts)), QCNNClassifier.load(folder / MODEL)
+    chip, lowering = hardware_from(about["hardware"], str(folder / MANIFEST)), about["lowering"]
+    cells = cells_of(fitted_circuit(model.program, chip, lowering))
+    data, settings = _images(folder), _settings(folder, about, cells)
+
+    _check_numbering(file, folder, settings, cells, chip)
+    readings, faults, mesh_error = _readings(file, settings, cells, chip)
+    kept, missing = _complete_images(data, settings, faults, model.program.tiles, file.path)
+    rows, settings = _settings_of(settings, kept, model.program.tiles)
+    data, readings = data.subset(kept), Readings(readings.counts[rows], readings.pairs[rows], chip.noise)
+
+    samples = round(readings.counts.sum() / (1 if settings.owners is None else len(data)))
+    fewest = FEWEST_SAMPLES * LOWERINGS[lowering].settings(model.program)
+    # Where images share their settings, the accuracy's interval comes from virtual chips, which must err like this one.
+    as_fitted = chip.model_copy(update={"noise": chip.noise.model_copy(update={"mesh_error": mesh_error})})
+    backend = model.backend = _CountedChip(as_fitted, lowering, max(samples, fewest), settings, readings)
+    plan = backend.plan(model, torch.from_numpy(data.batch()))
+    return Analysis(compare(model, data), Selection(data, **about["selection"]), missing, chip, samples, plan)
+
+
+def _manifest(folder: Path) -> dict[str, Any]:
+    about = read_manifest(folder)
+    if about is None:
+        raise InputError(f"Expected the folder of an export at {folder}; it has no {MANIFEST} of ours.")
+    if about["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{folder} is an export of a newer format, {about['format_version']}. Upgrade qcnn-photonic.")
+    if IMAGES not in about["files"]:
+        raise InputError(
+            f"{folder} holds no phases for a lab: it is an older export, or one for a chip with feed-forward. "
+            "Export again, with your chip's config."
+        )
+    if MODEL not in about["files"]:
+        raise InputError(f"{folder} holds no model, since its model had a layer of your own. Use `LabBackend` for it.")
+    for name in (SETTINGS, IMAGES, MODEL):
+        if not is_unchanged(folder / name, about):
+            raise InputError(f"{folder / name} is missing or was changed. Restore it, or repeat the export.")
+    if not {"hardware", "lowering", "input_state", "selection"} <= about.keys():
+        raise InputError(f"{folder / MANIFEST} was changed. Restore it, or repeat the export.")
+    return about
+
+
+def _images(folder: Path) -> Dataset:
+    with np.load(folder / IMAGES) as arrays:
+        labels = arrays["labels"]
+        return Dataset(arrays["images"], labels if (labels != "").any() else None, arrays["origins"])
+
+
+def _settings(folder: Path, about: dict[str, Any], cells: Cells) -> _Settings:
+    with np.load(folder / SETTINGS) as arrays:
+        unitaries, inputs = arrays["unitaries"], np.flatnonzero(about["input_state"])
+        columns = torch.from_numpy(unitaries[:, : cells.circuit.modes, inputs]).mT
+        if "owners" not in arrays:
+            return _Settings(columns, torch.from_numpy(arrays["weights"]), None)
+        return _Settings(columns, torch.from_numpy(arrays["coefficients"]), torch.from_numpy(arrays["owners"]))
+
+
+def _check_numbering(file: CountsFile, folder: Path, settings: _Settings, cells: Cells, chip: Hardware) -> None:
+    total = len(settings.columns)
+    fault = numbering_fault(file.counts, cells, lambda rows: settings.columns[rows], total, chip)
+    if fault is not None:
+        row = file.first_outside(total, chip.modes)
+        raise InputError(f"{row + ' ' if row else ''}The counts in {file.path} do not fit the export {folder}. {fault}")
+
+
+def _readings(
+    file: CountsFile, settings: _Settings, cells: Cells, chip: Hardware
+) -> tuple[Readings, dict[int, str], float]:
+    """Return every setting's counts, what is wrong with each that cannot be used, and the fitted mesh error."""
+    table, seconds = file.counts.table(cells, len(settings.columns)), np.zeros(len(settings.columns))
+    seconds[file.counts.setting] = file.seconds
+    # No light is a result where rates are measured. Shares need an event.
+    usable = seconds > 0 if cells.circuit.conditional else table.sum(1) > 0
+    faults = dict.fromkeys(np.flatnonzero(~usable).tolist(), "has no counts")
+    if not table.any():
+        raise InputError(f"{file.path} holds no coincidence between two of the circuit's detectors.")
+    present, columns = Readings(table[usable], seconds[usable], chip.noise), settings.columns[usable]
+    fit = fit_chip(cells, present, lambda rows: columns[rows], chip.modes)
+    if cells.circuit.conditional:
+        surprises = surprising_totals(present, expected_rates(cells, columns, chip.noise, fit.output_efficiencies), fit)
+        if times_differ(surprises):
+            raise InputError(
+                f"The totals in {file.path} show that the settings were not counted for the times that it gives, or, "
+                "if it gives none, for equal times. This network needs rates. Give each setting's time as `seconds`."
+            )
+        odd = np.flatnonzero(usable)[np.abs(surprises) > _ODD_TOTAL]
+        faults |= dict.fromkeys(odd.tolist(), "has a total that does not fit its counting time")
+    return Readings(table, seconds, chip.noise), faults, fit.assumed_mesh_error
+
+
+def _complete_images(
+    data: Dataset, settings: _Settings, faults: dict[int, str], tiles: int, path: Path
+) -> tuple[np.ndarray, list[tuple[str, str]]]:
+    """Return the mask of the images that have all of their settings, and each other one's name with the reason."""
+    reasons: dict[int, str] = {}
+    for setting, fault in sorted(faults.items()):
+        if settings.owners is None:
+            raise InputError(f"In {path}, setting {setting} {fault}, and every image needs it. Count it again.")
+        reasons.setdefault(int(settings.owners[setting]) // tiles, f"setting {setting} {fault}")
+    if len(reasons) == len(data):
+        raise InputError(
+            f"No image has all of its settings in {path}: {counted(len(faults), 'setting')} cannot be used. "
+            f"For the first image, {reasons[0]}."
+        )
+    kept = ~np.isin(np.arange(len(data)), list(reasons))
+    return kept, [(str(data.origins[image]), reason) for image, reason in reasons.items()]
+
+
+def _settings_of(settings: _Settings, kept: np.ndarray, tiles: int) -> tuple[np.ndarray, _Settings]:
+    """Return the mask of the settings of the `kept` images, and those settings with their owners numbered anew."""
+    if settings.owners is None:
+        return np.ones(len(settings.columns), bool), settings
+    kept_owners = torch.from_numpy(kept).repeat_interleave(tiles)
+    rows, places = kept_owners[settings.owners], kept_owners.cumsum(0) - 1
+    return rows.numpy(), _Settings(settings.columns[rows], settings.coefficients[rows], places[settings.owners[rows]])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _StoredPass(ChipPass):
+    stored: Tensor
+
+    def columns(self, rows: Tensor, angles: Tensor) -> Tensor:
+        return self.stored[rows]
+
+
+class _CountedChip(ChipBackend):
+    """A back end whose one pass has already been run, by the lab."""
+
+    seed = 0
+
+    def __init__(self, chip: Hardware, lowering: str, samples: int, settings: _Settings, readings: Readings) -> None:
+        super().__init__(chip, lowering, samples, "simulator")
+        self._settings, self._readings = settings, readings
+
+    def _passes(self, state: State, gradient: bool) -> Iterator[ChipPass]:
+        own, settings = self.prepare(state), self._settings
+        lowered = Lowered(own.circuit, state, settings.coefficients, settings.owners)
+        own = replace(own, lowered=lowered, samples=self._readings.counts.sum(1))
+        yield _StoredPass(**{field.name: getattr(own, field.name) for field in fields(own)}, stored=settings.columns)
+
+    def _read(self, chip_pass: ChipPass, shifted: bool) -> list[Readings]:
+        return [self._readings]

@@ -1,0 +1,129 @@
+"""Reads the CSV file of coincidences that a lab counted for an export."""
+
+import itertools
+from array import array
+from dataclasses import dataclass
+from operator import itemgetter
+from pathlib import Path
+
+import numpy as np
+
+from .._support import limits
+from ..counts.slips import PairCounts
+from ..data.readers.delimited import HEAD_ROWS, NUMBER, DecimalMarks, Rows, table_rows
+from ..errors import InputError, brief, counted
+
+_REQUIRED = ("setting", "first", "second", "count")
+
+
+@dataclass(frozen=True, eq=False)
+class CountsFile:
+    """The rows of a counts file. `numbers` are their places as a spreadsheet shows them, and `seconds` their times."""
+
+    path: Path
+    numbers: np.ndarray
+    counts: PairCounts
+    seconds: np.ndarray
+
+    def first_outside(self, settings: int, modes: int) -> str | None:
+        """Describe the first row whose setting or detector does not exist, if there is one."""
+        for row in np.flatnonzero(~self.counts.within(settings, modes))[:1]:
+            for name, end in (("setting", settings), ("first", modes), ("second", modes)):
+                if (value := getattr(self.counts, name)[row]) >= end:
+                    return f"{_cell(self.path, self.numbers[row], name)}: expected 0 to {end - 1}; got {value}."
+        return None
+
+
+def read_counts(path: Path) -> CountsFile:
+    """Read a counts file, and check all that can be checked without its export. Without `seconds`, each is 1."""
+    with table_rows(path) as (separator, rows):
+        columns, width = _header(path, rows, separator)
+        numbers, table = _numbers(path, rows, columns, width, DecimalMarks(separator))
+    if not len(numbers):
+        raise InputError(f"{path} has a header, and no counts below it.")
+    for name, values in zip(columns, table, strict=True):
+        whole = (values == values.round()) & (values >= 0)
+        right = (values > 0 if name == "seconds" else whole) & (values <= limits.SAMPLES)
+        if not right.all():
+            row, expected = right.argmin(), "a time above 0" if name == "seconds" else "a whole number from 0 to 10¹²"
+            advice = " Give the raw coincidences, with nothing subtracted or divided." if name == "count" else ""
+            raise InputError(f"{_cell(path, numbers[row], name)}: expected {expected}; got {values[row]:g}.{advice}")
+    counts = PairCounts(*table[:4].astype(np.int64))
+    file = CountsFile(path, numbers, counts, table[4] if "seconds" in columns else np.ones(len(numbers)))
+    _check_times(file)
+    _check_not_mirrored(counts, path)
+    return file
+
+
+def _cell(path: Path, row: int, column: str) -> str:
+    return f"{path}, row {row}, column {column!r}"
+
+
+def _header(path: Path, rows: Rows, separator: str) -> tuple[dict[str, int], int]:
+    """Read on to the header. Return the position of each column that is ours, and the number of columns."""
+    for number, row in itertools.islice(rows, HEAD_ROWS):
+        # numpy.savetxt starts its header with "# ", and people put a unit after a name.
+        cells = row[1:] if separator == " " and row[0] == "#" else row
+        names = [cell.partition("(")[0].strip().strip("# ").casefold() for cell in cells]
+        if set(_REQUIRED) <= set(names):
+            ours = [name for name in (*_REQUIRED, "seconds") if name in names]
+            for name in ours:
+                if names.count(name) > 1:
+                    raise InputError(f"{path}, row {number} has two columns called {name!r}. Remove one.")
+            return {name: names.index(name) for name in ours}, len(names)
+    raise InputError(f"{path}: expected a header with the columns {', '.join(_REQUIRED)}, and counts below it.")
+
+
+def _numbers(
+    path: Path, rows: Rows, columns: dict[str, int], width: int, marks: DecimalMarks
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's number, and the (columns, rows) values."""
+    numbers, values = array("q"), array("d")
+    pick, needed = itemgetter(*columns.values()), max(columns.values()) + 1
+    known: dict[str, float] = {}  # A large file has few different cells, so each is parsed only once.
+    for number, row in rows:
+        if len(row) != width or not all(map(known.__contains__, pick(row))):
+            cells = pick(row + [""] * width)
+            if not any(map(NUMBER.fullmatch, cells[:3])):
+                continue  # This is a note, a total, or the header of another file that was appended.
+            if len(row) < needed or any(map(str.strip, row[width:])):
+                raise InputError(
+                    f"{path}, row {number} has {counted(len(row), 'cell')} where the header has {width}. "
+                    "Correct or remove the row."
+                )
+            for name, cell in zip(columns, cells, strict=True):
+                if not NUMBER.fullmatch(cell):
+                    raise InputError(f"{_cell(path, number, name)}: expected a number; got {brief(cell)}.")
+                known[cell] = float(marks.with_points([cell], f"{path}, row {number}")[0])
+        numbers.append(number)
+        values.extend(map(known.__getitem__, pick(row)))
+    marks.check()
+    return np.asarray(numbers), np.asarray(values).reshape(-1, len(columns)).T
+
+
+def _check_times(file: CountsFile) -> None:
+    _, starts, own = np.unique(file.counts.setting, return_index=True, return_inverse=True)
+    if (differs := file.seconds != file.seconds[starts][own]).any():
+        row = differs.argmax()
+        start = starts[own[row]]
+        raise InputError(
+            f"{_cell(file.path, file.numbers[row], 'seconds')}: expected {file.seconds[start]:g}, as in row "
+            f"{file.numbers[start]} of the same setting; got {file.seconds[row]:g}. "
+            "Give the setting's whole counting time on all of its rows."
+        )
+
+
+def _check_not_mirrored(rows: PairCounts, path: Path) -> None:
+    """Refuse a whole symmetric table. Adding its halves would count each event twice, and shrink the error bars."""
+    upper, lower = ((order & (rows.count > 0)) for order in (rows.first < rows.second, rows.first > rows.second))
+    if upper.sum() != lower.sum() or rows.count[upper].sum() < 100:
+        return
+    above, below = (
+        np.unique(np.stack([rows.setting, a, b, rows.count], 1)[half], axis=0)
+        for a, b, half in ((rows.first, rows.second, upper), (rows.second, rows.first, lower))
+    )
+    if np.array_equal(above, below):
+        raise InputError(
+            f"{path} lists every pair of detectors in both orders with the same count, so each coincidence "
+            "would count twice. Keep only the rows whose first detector is not above their second."
+        )

@@ -1,0 +1,214 @@
+"""A lab's counts, taken back through `analyse`."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from lab_bench import Bench, save
+from networks import images, seeded
+from running import refused
+from running import run as result
+
+from qcnn_photonic import workflows
+from qcnn_photonic.chip.hardware import Hardware, Noise
+from qcnn_photonic.cloud.emulator import Emulator
+from qcnn_photonic.data import load
+from qcnn_photonic.errors import InputError
+from qcnn_photonic.export import analyse, export
+from qcnn_photonic.presets import preset
+from qcnn_photonic.training import Recipe, fit
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+LAB = Hardware(name="bench", modes=12, input_modes=(8, 3))
+
+
+@pytest.fixture(scope="module")
+def digits():
+    """A trained model, and its test images."""
+    torch.manual_seed(0)
+    model, parts = preset("ascella", 10), workflows.split(load("digits", size=(6, 6)))
+    x, y = parts.train.batch(), parts.train.targets(model.class_names)
+    fit(model, x, y, Recipe.choose(model, len(x), 0, steps=300, restarts=1))
+    return model, parts.test
+
+
+@pytest.fixture(scope="module")
+def run(digits, tmp_path_factory):
+    """An export of 30 images, and its rows of counts."""
+    folder = tmp_path_factory.mktemp("run")
+    export(digits[0], digits[1].sample(30), folder, LAB, samples=5000)
+    return folder, Bench.of(folder).run(folder)
+
+
+@pytest.fixture(scope="module")
+def logits(run, tmp_path_factory):
+    return analyse(run[0], save(tmp_path_factory.mktemp("plain") / "counts.csv", run[1])).comparison.measured.logits
+
+
+def coverage(found):
+    measured = found.comparison.measured
+    return ((measured.logits - found.comparison.simulated_logits).abs() <= 2 * measured.logit_errors).double().mean()
+
+
+def test_a_faulty_lab_gets_the_simulators_accuracy_and_honest_error_bars(digits, tmp_path):
+    export(digits[0], digits[1].sample(150), tmp_path, LAB)
+    bench = Bench.of(tmp_path, seed=1)
+    found = analyse(tmp_path, save(tmp_path / "counts.csv", bench.run(tmp_path)))
+    low, high = found.comparison.score.interval
+    assert 0.75 < low < found.comparison.simulated_score.accuracy < high
+    assert 0.9 <= coverage(found) < 0.995
+    [chip] = found.comparison.measured.fits
+    assert chip.output_efficiencies == pytest.approx(bench.efficiencies / bench.efficiencies.mean(), rel=0.05)
+    # Each photon meets about 12 pairs of shifters that are 0.03 off, and up to half of its light is in their arm.
+    assert 0.05 < chip.mesh_error < 0.03 * 12**0.5
+
+
+@pytest.mark.parametrize(
+    ("shape", "stages", "lowering", "detectors"),
+    [
+        ((2, 2), "QConv(2, 2), QDense()", "routed", "pnr"),
+        ((4, 4), "QConv(2, 2), QPool(2), QDense()", "probed", "threshold"),
+        ((4, 4), "QLoad(2), QConv(2, 2), QMerge(2), QDense()", "folded", "threshold"),
+        ((6, 6), "QTile(3), QLoad(1), QDense(bunching=False)", "routed", "threshold"),
+    ],
+)
+def test_a_perfect_lab_gives_the_simulators_probabilities(tmp_path, shape, stages, lowering, detectors):
+    model = seeded(shape, 3, stages)
+    x = images(model, 3)
+    x[0, :, :3, :3] *= "QTile" not in stages
+    export(model, x, tmp_path, Hardware(name="bench", modes=9, detectors=detectors), lowering, samples=10**10)
+    rows = Bench.of(tmp_path, phase_error=0, spread=0).run(tmp_path)
+    found = analyse(tmp_path, save(tmp_path / "counts.csv", rows))
+    assert torch.allclose(found.comparison.measured.probabilities, model.probabilities(x), atol=1e-3)
+    without = save(tmp_path / "less.csv", rows[rows[:, 0] != 1])
+    if lowering == "probed":
+        with pytest.raises(InputError, match="setting 1 has no counts, and every image needs it"):
+            analyse(tmp_path, without)
+    else:
+        found = analyse(tmp_path, without)
+        assert found.missing == [("0", "setting 1 has no counts")]
+        assert torch.allclose(found.comparison.measured.probabilities, model.probabilities(x[1:]), atol=1e-3)
+
+
+def test_the_fit_starts_from_the_labs_own_efficiencies(digits, tmp_path):
+    truth = Bench(12, (3, 8)).efficiencies
+    errors = []
+    for noise in (Noise(), Noise(output_efficiencies=truth.tolist())):
+        export(digits[0], digits[1].sample(1), tmp_path, LAB.model_copy(update={"noise": noise}), samples=100)
+        [chip] = analyse(tmp_path, save(tmp_path / "c.csv", Bench.of(tmp_path).run(tmp_path))).comparison.measured.fits
+        errors.append(np.std(np.log(chip.output_efficiencies / truth)))
+    assert errors[1] < errors[0]
+
+
+def test_an_untidy_file_gives_the_same_numbers(run, logits, tmp_path):
+    folder, rows = run
+    part = rows * [1, 1, 1, 0] + rows // 3 * [0, 0, 0, 1]
+    rows = np.random.default_rng(0).permutation(np.vstack([part[:, [0, 2, 1, 3]], rows - part * [0, 0, 0, 1]]))
+    lines = [f"{i};{count};{b} ; {a};{setting};1,5;dark" for i, (setting, a, b, count) in enumerate(rows.tolist())]
+    header = "#;COUNT; Second;First;Setting ;seconds (s);note"
+    text = ["Run of 3 May", "", header, *lines[:50], header, *lines[50:], ";;;;;;", f";{rows[:, 3].sum()};;;Total;;"]
+    (tmp_path / "counts.csv").write_text("\r\n".join(text), encoding="utf-8-sig", newline="")
+    assert torch.allclose(analyse(folder, tmp_path / "counts.csv").comparison.measured.logits, logits, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("0,1,2,-3,1", "row 5, column 'count': expected a whole number"),
+        ("0,1,2,2.5,1", "row 5, column 'count': expected a whole number"),
+        ("0,1,2,1e999,1", "row 5, column 'count': expected a whole number"),
+        ("0,1,2,,1", "row 5, column 'count': expected a number"),
+        ("0,-1,2,3,1", "row 5, column 'first': expected a whole number"),
+        ("0,1,12,3,1", "row 5, column 'second': expected 0 to 11; got 12"),
+        ("60,1,2,3,1", "row 5, column 'setting': expected 0 to 59; got 60"),
+        (",1,2,3,1", "row 5, column 'setting': expected a number"),
+        ("0,1,2,3,0", "row 5, column 'seconds': expected a time above 0"),
+        ("0,1,2,3,2", "row 5, column 'seconds': expected 1, as in row 2"),
+        ("0,1,2,1,234,1", "row 5 has 6 cells"),
+        ("0,1,2", "row 5 has 3 cells"),
+        ('0,1,2,"1,000",1', "row 5 has '1,000', where ',' could mark decimals or thousands"),
+    ],
+)
+def test_a_bad_row_is_named(run, tmp_path, row, message):
+    lines = ["setting,first,second,count,seconds", *(f"{s},{a},{b},{n},1" for s, a, b, n in run[1].tolist())]
+    (tmp_path / "counts.csv").write_text("\n".join([*lines[:4], row, *lines[4:]]))
+    with pytest.raises(InputError, match=message):
+        analyse(run[0], tmp_path / "counts.csv")
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (lambda rows: rows + np.array([1, 0, 0, 0]), "got 60.*fit if the settings are numbered from 1[.]"),
+        (lambda rows: rows[rows[:, 0] < 59] + [1, 0, 0, 0], "fit if the settings are numbered from 1[.]"),
+        (lambda rows: rows + np.array([0, 1, 1, 0]), "got 12.*fit if the detectors are numbered from 1[.]"),
+        (lambda rows: rows * [1, -1, -1, 1] + [0, 11, 11, 0], "fit if the modes are reversed[.]"),
+        (lambda rows: rows * [1, -1, -1, 1] + [1, 12, 12, 0], "from 1 and the detectors .* and the modes are reversed"),
+        (lambda rows: rows * [1, 5, 5, 1] % [99, 12, 12, 10**9], "No usual slip"),
+        (lambda rows: np.vstack([rows, rows[:, [0, 2, 1, 3]]]), "both orders"),
+        (lambda rows: rows[rows[:, 0] % 2 == 0], "No image has all of its settings"),
+        (lambda rows: rows * [1, 1, 1, 0], "no coincidence"),
+        (lambda rows: rows[:0], "counts below it"),
+    ],
+)
+def test_counts_that_do_not_fit_get_a_message_that_names_the_slip(run, tmp_path, slip, message):
+    with pytest.raises(InputError, match=message):
+        analyse(run[0], save(tmp_path / "counts.csv", slip(run[1])))
+
+
+def test_a_narrow_circuit_on_reversed_modes_is_found(tmp_path):
+    model = seeded((2, 2), 2, "QLoad(1), QDense(bunching=False)")
+    export(model, images(model, 5), tmp_path, LAB, samples=1000)
+    rows = Bench.of(tmp_path).run(tmp_path) * [1, -1, -1, 1] + [0, 11, 11, 0]
+    with pytest.raises(InputError, match="fit if the modes are reversed"):
+        analyse(tmp_path, save(tmp_path / "counts.csv", rows))
+
+
+def test_unequal_times_are_divided_out_if_given_and_refused_if_not(run, tmp_path):
+    folder, seconds = run[0], np.random.default_rng(0).uniform(0.5, 2, 60).round(2)
+    rows = Bench.of(folder).run(folder, seconds)
+    timed = save(tmp_path / "timed.csv", np.c_[rows, seconds[rows[:, 0]]], "setting,first,second,count,seconds")
+    assert coverage(analyse(folder, timed)) >= 0.9
+    with pytest.raises(InputError, match="Give each setting's time as `seconds`"):
+        analyse(folder, save(tmp_path / "untimed.csv", rows))
+
+
+def test_a_setting_that_was_counted_twice_leaves_its_image_out(run, tmp_path):
+    folder, rows = run
+    found = analyse(folder, save(tmp_path / "counts.csv", np.vstack([rows, rows[rows[:, 0] == 7]])))
+    assert [reason for _, reason in found.missing] == ["setting 7 has a total that does not fit its counting time"]
+    assert len(found.comparison.data) == 29
+
+
+def test_only_a_whole_export_for_a_lab_is_analysed(run, tmp_path):
+    counts = save(tmp_path / "counts.csv", run[1])
+    for folder, message in [(tmp_path, "has no export.json"), (FIXTURES / "export-v2", "Export again")]:
+        with pytest.raises(InputError, match=message):
+            analyse(folder, counts)
+    shutil.copytree(run[0], tmp_path / "run")
+    (tmp_path / "run/images.npz").write_bytes(b"")
+    with pytest.raises(InputError, match=r"images\.npz is missing or was changed"):
+        analyse(tmp_path / "run", counts)
+
+
+def test_the_commands_pick_and_report_what_submit_does(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result("train digits --preset ascella --steps 20 --restarts 1 --out m.safetensors")
+    exported = result("export m.safetensors --data digits --limit 6 --out run")
+    with Emulator("ascella", seed=0) as cloud:
+        where = f"--platform {cloud.platform} --url {cloud.url} --credit-budget 200 --yes"
+        submitted = result(f"submit m.safetensors digits --limit 6 {where}")
+    rows = Bench.of(tmp_path / "run").run(tmp_path / "run")
+    save("counts.csv", rows[rows[:, 0] != 11])
+    found = result("analyse run counts.csv --out answers.csv --figure chip.svg")
+    assert exported["samples"] == submitted["samples"]
+    assert set(found) == {*submitted, "missing"}
+    assert found["held_out"]
+    ours, theirs = ([(row["image"], row["label"], *row) for row in each["predictions"]] for each in (found, submitted))
+    assert ours == theirs[:5]
+    assert found["notes"] == [f"Left out {theirs[5][0]}: setting 11 has no counts."]
+    assert len(Path("answers.csv").read_text().splitlines()) == 6
+    assert Path("chip.svg").exists()
+    assert "different files" in refused("analyse run counts.csv --out counts.csv --force")
