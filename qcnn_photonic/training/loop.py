@@ -145,8 +145,11 @@ def _restarts(model: QCNNClassifier, recipe: Recipe) -> Tensor:
     rng = np.random.default_rng(np.random.SeedSequence(recipe.seed).spawn(1)[0])
     weights = weights_of(model).repeat(recipe.restarts, 1)
     for name, stack in named_views(model, weights).items():
-        if name.endswith(".px"):  # Half of the restarts keep the model's conv angles, which start well placed.
-            drawn = stack[1:] if "QDense" in name else stack[(len(stack) + 1) // 2 :]
+        if name.endswith("QDense.px"):  # If clicks choose the mesh, every record starts with the same one.
+            meshes = stack[1:].unflatten(1, (-1, len(model.program.dense.gates)))
+            meshes.copy_(torch.from_numpy(rng.uniform(0, 2 * math.pi, meshes[:, :1].shape)))
+        elif name.endswith(".px"):  # Half of the restarts keep the model's conv angles, which start well placed.
+            drawn = stack[(len(stack) + 1) // 2 :]
             drawn.copy_(torch.from_numpy(rng.uniform(0, 2 * math.pi, drawn.shape)))
     return weights
 
