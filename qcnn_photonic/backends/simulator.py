@@ -50,9 +50,12 @@ class Simulator(Backend):
         return state.join(frequencies.to(exact) + (exact - exact.detach()))
 
     def project(self, state: State, weight: Tensor) -> Tensor:
-        if self.samples is not None or state.shares is not None:
-            return super().project(state, weight)
-        return state.engine.project(state.loaded, state.angles, weight, self.indistinguishability)
+        engine, v = state.engine, self.indistinguishability
+        if self.samples is None and state.shares is None:
+            return engine.project(state.loaded, state.angles, weight, v)
+        if self.samples is None and state.shares is not None and engine.projects_tiles:
+            return engine.project_tiles(state.loaded, state.shares, state.angles, weight, v)
+        return super().project(state, weight)
 
     def measure(self, state: State) -> list[Measurement]:
         found = Measurement.of_counts(self._draw(state, self._exact(state)), self.samples is not None)

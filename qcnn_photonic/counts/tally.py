@@ -66,4 +66,5 @@ def divided(mixed: Tensor) -> Tensor:
     """Normalise (images, outcomes) rates to probabilities. An image that kept no light gets uniform ones."""
     totals = mixed.sum(1, keepdim=True)
     dark = totals <= 0
-    return mixed.masked_fill(dark, 1) / totals.masked_fill(dark, mixed.shape[1])
+    # A product with the reciprocal has a much quicker derivative than a quotient.
+    return mixed.masked_fill(dark, 1) * totals.masked_fill(dark, mixed.shape[1]).reciprocal()

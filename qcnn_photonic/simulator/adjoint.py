@@ -27,9 +27,11 @@ def evaluate(
         on, pulled = closed_form.pull_back(xp, layout, tables, d_result)
         d_features = on
     else:
-        on, pulled, on_outcomes, found = steps.pulled_back, steps.halfway, weights, steps.features
-        d_features = Features(xp.mm(d_result, on.chances), xp.mm(d_result, on.exchange))
-        given = Features(xp.mm(d_result.T, found.chances), xp.mm(d_result.T, found.exchange))
+        assert weights is not None
+        on, pulled, tiles = steps.pulled_back, steps.halfway, weights.shape[1] // len(layout.pairs.lows)
+        on_outcomes = weights.reshape(len(weights) * tiles, -1)
+        d_features = Features(*(xp.mm(d_result, each) for each in on.side_by_side(tiles))).stacked(tiles)
+        given = Features(*(xp.mm(d_result.T, each) for each in steps.features.side_by_side(tiles))).stacked(tiles)
         d_weights, pushed = closed_form.direct_and_exchange(xp, layout, tables, given)
 
     n, p, m = pushed.shape
@@ -43,7 +45,7 @@ def evaluate(
         xp, layout, tables, steps.images, d_features
     )
     d = Tables(d_rows, d_columns, d_row_exits, d_column_exits, d_alpha, d_beta, d_branches, d_branch_weights, tables.v)
-    return d, d_columns_done, None if more is None else d_weights + more
+    return d, d_columns_done, None if weights is None or more is None else (d_weights + more).reshape(weights.shape)
 
 
 def _features(xp: Library, layout: Layout, tables: Tables, steps: ImageSteps, d: Features) -> tuple[Array, ...]:

@@ -88,6 +88,14 @@ class Features(NamedTuple):
     exchange: Array
     """(n, M²): the exchange term."""
 
+    def side_by_side(self, tiles: int) -> "Features":
+        """The same values with every `tiles` rows joined into one."""
+        return self if tiles == 1 else Features(*(each.reshape(-1, tiles * each.shape[1]) for each in self))
+
+    def stacked(self, tiles: int) -> "Features":
+        """Undo `side_by_side`."""
+        return self if tiles == 1 else Features(*(each.reshape(-1, each.shape[1] // tiles) for each in self))
+
 
 class ImageSteps(NamedTuple):
     pixels: Array
@@ -169,11 +177,16 @@ class Steps(NamedTuple):
 
 
 def evaluate(xp: Library, layout: Layout, tables: Tables, images: Array, weights: Array | None) -> tuple[Array, Steps]:
-    """The (B, O) probabilities, or with (n, O) `weights` their (B, n) weighted sums."""
+    """The (B, O) probabilities, or with (n, O) `weights` their (B, n) weighted sums.
+
+    With (n, tiles · O) weights, every `tiles` images are the tiles of one, and share a sum.
+    """
     found, image_steps = features(xp, layout, tables, images)
     if weights is None:
         result, halfway = outcomes(xp, layout, tables, found)
         return result, Steps(image_steps, found, None, halfway)
-    on, halfway = pull_back(xp, layout, tables, weights)
-    result = xp.mm(found.chances, on.chances.T) + xp.mm(found.exchange, on.exchange.T)
+    tiles = weights.shape[1] // len(layout.pairs.lows)
+    on, halfway = pull_back(xp, layout, tables, weights.reshape(len(weights) * tiles, -1))
+    of_images, of_weights = found.side_by_side(tiles), on.side_by_side(tiles)
+    result = xp.mm(of_images.chances, of_weights.chances.T) + xp.mm(of_images.exchange, of_weights.exchange.T)
     return result, Steps(image_steps, found, on, halfway)

@@ -16,7 +16,7 @@ from .many_photons import ManyPhotons
 from .meshes import matrices
 from .per_click import PerClick
 from .single_photon import Register, registers_after
-from .two_photons import TwoPhotons
+from .two_photons import LEAST_TOTAL, TwoPhotons
 
 
 class Engine:
@@ -31,6 +31,8 @@ class Engine:
         has_adjoint = program.real and not program.conditional and program.tiling is None
         self.linearised = self._photons.linearised if has_adjoint and isinstance(self._photons, TwoPhotons) else None
         """`project` and its gradients without autograd, or None if these stages have no written-out adjoint."""
+        self.projects_tiles = isinstance(self._photons, TwoPhotons) and self._photons.sums_tiles
+        """Whether these stages have a shorter way from tiles to a readout than through their probabilities."""
         self._kept = None if program.dense.bunching else Constants[Array](kept_outcomes(program))
         self._fronts: dict[int, Constants[Front]] = {}
 
@@ -59,20 +61,31 @@ class Engine:
         if not self._conditional:
             return self._run(images, angles, weights, v)
         weights = torch.nn.functional.pad(weights, (0, 0, 0, 1), value=1.0)  # The last row sums the kept outcomes.
-        if self._kept is not None:
-            kept = self._kept.beside(weights)
-            weights = weights.new_zeros(len(weights), self._photons.outcomes).index_copy(1, kept, weights)
-        return _divided(*self._run(images, angles, weights, v).split([len(weights) - 1, 1], 1))
+        return _divided(*self._run(images, angles, self._with_bunching(weights), v).split([len(weights) - 1, 1], 1))
 
-    def _run(self, images: Tensor | Factors, angles: Sequence[Tensor], weights: Tensor | None, v: float) -> Tensor:
+    def project_tiles(
+        self, tiles: Tensor | Factors, shares: Tensor, angles: Sequence[Tensor], weights: Tensor, v: float
+    ) -> Tensor:
+        """As `project`, for whole images whose tiles have these (images, tiles) `shares`. It needs `projects_tiles`."""
+        by_tile = weights.unflatten(1, (self.program.tiles, -1))
+        return self._run(tiles, angles, self._with_bunching(by_tile), v, shares)
+
+    def _with_bunching(self, weights: Tensor) -> Tensor:
+        """Widen (..., outcomes) weights with zeros for the bunched outcomes that the Program drops."""
+        if self._kept is None:
+            return weights
+        zeros = weights.new_zeros(*weights.shape[:-1], self._photons.outcomes)
+        return zeros.index_copy(-1, self._kept.beside(weights), weights)
+
+    def _run(self, images: Tensor | Factors, angles: Sequence[Tensor], *arguments: Any) -> Tensor:
         last = angles[-1]
         if last.dtype not in (torch.float32, torch.float64):
             raise InputError(f"Expected a model in float32 or float64; got {last.dtype}. Use `model.float()`.")
         device = last.device.type
         if not (torch.compiler.is_compiling() or last.is_meta) and torch.is_autocast_enabled(device):
             with torch.autocast(device, enabled=False):  # Half precision would not be exact.
-                return self._photons.run(images, angles, weights, v)
-        return self._photons.run(images, angles, weights, v)
+                return self._photons.run(images, angles, *arguments)
+        return self._photons.run(images, angles, *arguments)
 
     def registers(self, angles: Sequence[Tensor], depth: int, like: Tensor) -> list[Register]:
         """Each register after the first `depth` stages of the front, on the device and in the dtype of `like`."""
@@ -89,4 +102,4 @@ class Engine:
 
 def _divided(values: Tensor, total: Tensor) -> Tensor:
     # Photons that always bunch, or are always dumped, leave no kept outcome. Such an image gives zeros.
-    return values / total.clamp(min=1e-20)
+    return values / total.clamp(min=LEAST_TOTAL)

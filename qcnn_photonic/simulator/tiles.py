@@ -27,7 +27,7 @@ def cut(images: Tensor, tiling: Tile) -> tuple[Tensor, Tensor]:
 
 def unit(vectors: Tensor) -> tuple[Tensor, Tensor]:
     """Split (..., n) vectors into their directions and their norms. Both are zero for a blank one."""
-    squares = vectors.square().sum(-1)
+    squares = torch.linalg.vecdot(vectors, vectors)
     scales = squares.clamp(min=BLANK**2).rsqrt() * (squares > BLANK**2)
     return vectors * scales[..., None], squares * scales
 

@@ -20,6 +20,9 @@ from .single_photon import follow
 NUMPY_VALUES = 150_000
 """The size of the largest array in a step that is left to numpy. Past it, torch's threads win."""
 
+LEAST_TOTAL = 1e-20
+"""Conditional probabilities are never divided by less."""
+
 
 class TwoPhotons:
     """Evaluates `closed_form` for one Program with two registers."""
@@ -35,36 +38,69 @@ class TwoPhotons:
         """The number of outcomes, bunched ones included even if the Program drops them."""
         self._real = program.real
         self._as_products = program.rank is not None and not program.injecting_pools
+        self.sums_tiles = self._as_products or not program.conditional
+        """Whether `run` takes the shares of tiles."""
         values = 6 * modes**2 if self._as_products else 8 * places**2 + 4 * branches * modes + 3 * side * places
         self.values_per_image = values * (1 if program.real else 3) * (1 if self._as_products else program.rank or 1)
         small = program.real and detectors * self.outcomes <= NUMPY_VALUES // 4
         self._numpy_batch = NUMPY_VALUES // max(places**2, branches * modes) if small else -1
         self._last: tuple[tuple[Any, ...], list[Tensor], Tables] | None = None
 
-    def run(self, images: Tensor | Factors, angles: Sequence[Tensor], weights: Tensor | None, v: float) -> Tensor:
+    def run(
+        self,
+        images: Tensor | Factors,
+        angles: Sequence[Tensor],
+        weights: Tensor | None,
+        v: float,
+        shares: Tensor | None = None,
+    ) -> Tensor:
         """The (B, outcomes) probabilities before any division, or with (n, outcomes) `weights` their weighted sums."""
+        if shares is not None and weights is not None:
+            return self._tiles(images, angles, weights, v, shares)
         if not isinstance(images, Factors):
             return self._whole(images, angles, weights, v)
         if self._as_products:
-            return self._products(images.rows * images.singular[:, :, None], images.columns, angles, weights, v)
+            left, right = self._products(images, angles, v)
+            pairs, ordered = self.layouts.beside(left).pairs, (left.mT @ right).flatten(1)
+            if weights is None:
+                return closed_form.sum_orders(TORCH, pairs, ordered)
+            return ordered @ weights.index_select(1, pairs.outcome_of).T
         terms = images.terms()
         return self._whole(terms.flatten(0, 1), angles, weights, v).unflatten(0, terms.shape[:2]).sum(1)
 
-    def _products(
-        self, rows: Tensor, columns: Tensor, angles: Sequence[Tensor], weights: Tensor | None, v: float
+    def _tiles(
+        self, tiles: Tensor | Factors, angles: Sequence[Tensor], weights: Tensor, v: float, shares: Tensor
     ) -> Tensor:
-        """`run` for product states and no injection. Each photon stays pure, so psi[m, n] is a[m] b[n]."""
+        """The (B, n) sums of tiled images' probabilities under (n, tiles, outcomes) `weights`, if `sums_tiles`.
+
+        Each tile's amplitudes are scaled first, by its share and by any division, so its probabilities are not needed.
+        """
+        if not isinstance(tiles, Factors):
+            scaled = tiles * shares.clamp(min=LEAST_TOTAL).sqrt().view(-1, 1, 1)
+            return self._whole(scaled, angles, weights.flatten(1), v)
+        left, right = self._products(tiles, angles, v)
+        totals = (left.sum(2) * right.sum(2)).sum(1)
+        if not self.program.dense.bunching:
+            totals = totals - (left * right).sum((1, 2))
+        left = left * (shares.flatten() / totals.clamp(min=LEAST_TOTAL))[:, None, None]
+        on_pairs = weights.flatten(0, 1).index_select(1, self.layouts.beside(left).pairs.outcome_of)
+        return (left.mT @ right).view(-1, on_pairs.numel() // len(weights)) @ on_pairs.view(len(weights), -1).T
+
+    def _products(self, factors: Factors, angles: Sequence[Tensor], v: float) -> tuple[Tensor, Tensor]:
+        """For product states and no injection, (B, terms, M) arrays whose product leftᵀ right has each order's chance.
+
+        Each photon stays pure, so psi[m, n] is a[m] b[n].
+        """
+        rows, columns = factors.rows * factors.singular[:, :, None], factors.columns
         layout = self.layouts.beside(angles[-1])
         *convs, dense = matrices(self.meshes, angles, self.program.convention)
         paths = follow(TORCH, layout.front, convs, dense[layout.entrance], 2).entering.split(list(layout.shape))
         a, b = (like(part, path) @ path for part, path in zip((rows, columns), paths, strict=True))
         crossed = a * b.conj()
         parts = [crossed.real, crossed.imag] if crossed.is_complex() else [crossed]
-        left, right = torch.cat([abs2(a), *(part * v for part in parts)], 1), torch.cat([abs2(b), *parts], 1)
-        ordered = (left.mT @ right).flatten(1)
-        if weights is None:
-            return closed_form.sum_orders(TORCH, layout.pairs, ordered)
-        return ordered @ weights.index_select(1, layout.pairs.outcome_of).T
+        if a.shape[1] == len(parts) == 1:  # At 12 modes, torch hands a product to BLAS only from three terms on.
+            parts.append(torch.zeros_like(crossed))
+        return torch.cat([abs2(a), *(part * v for part in parts)], 1), torch.cat([abs2(b), *parts], 1)
 
     def _whole(self, images: Tensor, angles: Sequence[Tensor], weights: Tensor | None, v: float) -> Tensor:
         if transformed():
@@ -130,9 +166,7 @@ class TwoPhotons:
         d_tables, d_columns_done, d_weights = adjoint.evaluate(
             xp, layout, tables, kept.steps, kept.weights, xp.of(d_result)
         )
-        d_images = (
-            xp.mm(d_columns_done, 2 * tables.columns.T).reshape(len(d_result), *layout.shape) if wanted[0] else None
-        )
+        d_images = xp.mm(d_columns_done, 2 * tables.columns.T).reshape(-1, *layout.shape) if wanted[0] else None
         d_stages = adjoint.tabulate(xp, layout, kept.stages, kept.table_steps, d_tables)
         d_angles = [
             mesh.backward(for_meshes, own, for_meshes.of(d_stage)) if needed else None
