@@ -10,7 +10,7 @@ from lab_bench import Bench
 from networks import images, seeded
 from torch.nn.functional import cross_entropy
 
-from qcnn_photonic.backends import Hardware, LabBackend, Simulator
+from qcnn_photonic.backends import Hardware, LabBackend, Simulator, VirtualChip
 from qcnn_photonic.errors import QCNNError
 from qcnn_photonic.training import Recipe, fit
 
@@ -69,18 +69,19 @@ def bars(count):
     return x.double(), y
 
 
-@pytest.mark.parametrize(("method", "share"), [("shift", 0.9), ("spsa", 1 / 3)])
-def test_the_angles_alone_train_on_a_faulty_chip(method, share):
-    """The loss falls by that share of its fall on the simulator. SPSA sees only one direction in each step."""
+@pytest.mark.parametrize("method", ["shift", "spsa"])
+def test_the_angles_alone_train_on_a_faulty_chip(method):
+    """The loss falls about as far as it does in the same steps on a chip without errors."""
     (x, y), falls = bars(32), []
-    for backend in (Simulator(), LabBackend(LAB, Bench(9, (2, 7)).measure, samples=20_000, gradient=method, seed=0)):
+    faulty = LabBackend(LAB, Bench(9, (2, 7)).measure, samples=20_000, gradient=method, seed=0)
+    for backend in (VirtualChip(LAB, gradient=method, seed=0), faulty):
         model = seeded((2, 2), 2, RATES)
         model.layers.Readout.requires_grad_(False)
         before, model.backend = cross_entropy(model(x), y), backend
         fit(model, x, y, Recipe(seed=0, steps=12, batch=4, restarts=1))
         model.backend = Simulator()
         falls.append(before - cross_entropy(model(x), y))
-    assert falls[1] > share * falls[0] > 0.01
+    assert falls[1] > 0.9 * falls[0] > 0.01
 
 
 def test_an_exception_in_measure_loses_no_finished_step(tmp_path):
