@@ -21,7 +21,7 @@ from .data.axes import CHANNELS, channels_last
 from .errors import InputError, InputTypeError, brief, counted, whole_number
 from .model import QCNNClassifier
 from .network.stages import QDense, Stage
-from .training import Recipe, fit, logits, pick_device
+from .training import Recipe, balanced_weights, fit, logits, pick_device
 
 
 class QCNNEstimator(ClassifierMixin, BaseEstimator):
@@ -33,6 +33,7 @@ class QCNNEstimator(ClassifierMixin, BaseEstimator):
     |---|---|
     | (n, H, W), (n, 1, H, W) or (n, H, W, 1) | Grey images |
     | (n, 3, H, W) or (n, H, W, 3) | Colour images |
+    | (n, C, 1, L), or (n, C, L) with `image_shape=(C, 1, L)` | Signals with any number of channels |
     | (n, D, H, W), or that with a channel axis | Volumes |
     | (n, pixels) | Flat rows of `image_shape`. Without it, squares if the length allows, or else lines of pixels |
 
@@ -91,7 +92,8 @@ class QCNNEstimator(ClassifierMixin, BaseEstimator):
         Args:
             X: n images, in one of the shapes above. None may be blank.
             y: (n,) labels, as text or whole numbers.
-            sample_weight: (n,) factors on the images' losses. They multiply those of `class_weight`.
+            sample_weight: (n,) factors on the images' losses. They multiply those of `class_weight`, and
+                "balanced" gives each class the same total of them.
         """
         device = pick_device(self.device)
         pixels, labels = validate_data(self, X, y, allow_nd=True, dtype=[np.float64, np.float32])
@@ -146,7 +148,8 @@ class QCNNEstimator(ClassifierMixin, BaseEstimator):
         """Return each image's factor on the loss, or None if no weights were given."""
         if self.class_weight is None and sample_weight is None:
             return None
-        by_class = self._class_weights(targets)
+        balanced = isinstance(self.class_weight, str) and self.class_weight == "balanced"
+        by_class = np.ones(len(self.classes_)) if balanced else self._class_weights()
         try:
             weights = np.asarray(by_class, float)[targets]
             given = np.asarray(1.0 if sample_weight is None else sample_weight, float)
@@ -154,13 +157,11 @@ class QCNNEstimator(ClassifierMixin, BaseEstimator):
             raise InputTypeError(f"Expected numbers in `class_weight` and `sample_weight`: {error}.") from None
         if given.shape not in ((), weights.shape):
             raise InputError(f"Expected `sample_weight` of shape {weights.shape}, one per image; got {given.shape}.")
-        return weights * given
+        return balanced_weights(targets, given) if balanced else weights * given
 
-    def _class_weights(self, targets: np.ndarray) -> list[float]:
+    def _class_weights(self) -> list[float]:
         """Return each class's weight. scikit-learn's own function would look the label "7" up as the number 7."""
         wanted, labels = {} if self.class_weight is None else self.class_weight, self.classes_.tolist()
-        if isinstance(wanted, str) and wanted == "balanced":
-            return (len(targets) / len(labels) / np.bincount(targets)).tolist()
         # A fold may lack a class. But an unknown key beside a class without a weight is likelier a slip.
         if isinstance(wanted, Mapping) and (set(wanted) <= set(labels) or set(labels) <= set(wanted)):
             return [wanted.get(label, 1.0) for label in labels]
@@ -182,7 +183,11 @@ def _batch(pixels: np.ndarray, image_shape: Sequence[int] | None) -> np.ndarray:
                 f"Expected rows of {counted(math.prod(shape), 'pixel')}, for `image_shape={shape}`; got {count:,}."
             )
         pixels = pixels.reshape(len(pixels), *shape)
+    if hint and hint[1:2] == (1,) and pixels.shape[1:] == (hint[0], *hint[2:]):
+        pixels = pixels[:, :, None]
     stored = pixels.shape[1:]
+    if len(stored) == 3 and stored[1] == 1 and stored[2] not in CHANNELS:
+        return pixels
     if len(stored) == 2 or (stored[0] not in CHANNELS and stored[-1] not in CHANNELS):
         return pixels[:, None]
     last = channels_last(stored, hint, colour=False)

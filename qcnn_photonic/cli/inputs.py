@@ -87,36 +87,26 @@ class Reading:
     def load(self, source: str, model: "QCNNClassifier | None", labelled: bool = True) -> "Dataset":
         """The images, at the size and in the colour that `model` takes."""
         from ..data import load
-        from ..workflows.images import remembered_shape
+        from ..workflows.images import load_for
 
-        size = None if self.size is None else parse_sides("--size", self.size)
+        size = cast("Size | None", None if self.size is None else parse_sides("--size", self.size))
         shape = None if self.shape is None else parse_sides("--shape", self.shape, 3)
-        colour = self.colour
-        if model is not None:
+        if model is None:
+            data = load(source, label=self.label, size=size, shape=shape, labelled=labelled, colour=self.colour)
+        else:
             self._check_kind(model)
-            size = size or (model.input_shape if model.resample else None)
-            shape = shape or remembered_shape(model) or model.input_shape
-            colour = model.channels == 3
-        data = load(
-            source, label=self.label, size=cast("Size | None", size), shape=shape, labelled=labelled, colour=colour
-        )
-        if model is not None and data.size != model.input_shape:
-            (h, w), (found_h, found_w) = model.input_shape, data.size
-            raise InputError(
-                f"The model takes {h}×{w} images, and {source} gives {found_h}×{found_w}. Pass --size {h}x{w}."
-            )
+            data = load_for(model, source, self.label, size, shape, labelled)
         return data if self.classes is None else data.only(self.classes.split(","))
 
     def to_classify(self, source: str, model: "QCNNClassifier", limit: int | None = None) -> "Selection":
         """The images for a chip. Of labelled data, those that a test score may count, if there are any."""
         from ..workflows import Selection, select
-        from ..workflows.images import knows_its_images
 
         data = self.load(source, model, labelled=False)
         if data.labels is not None and len((selection := select(model, data, limit)).data):
             return selection
         return Selection(
-            data.sample(limit), held_out=False, left_out=0, checked=data.labels is None or knows_its_images(model)
+            data.sample(limit), held_out=False, left_out=0, checked=data.labels is None or model.knows_its_images
         )
 
     def refuse(self, needed: str) -> None:

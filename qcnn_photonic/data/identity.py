@@ -50,7 +50,7 @@ def fingerprints(images: ArrayLike) -> np.ndarray:
         >>> len(set(fingerprints(x)))
         2
     """
-    cells = np.rint(_coordinates(images)).astype(np.int64)
+    cells = np.rint(projections(images)).astype(np.int64)
     return (cells @ _MULTIPLIERS).view(np.uint64)  # The sum overflows on purpose.
 
 
@@ -96,10 +96,10 @@ def _positions(prints: np.ndarray) -> np.ndarray:
 
 def sampling_keys(images: ArrayLike) -> np.ndarray:
     """Give each image a pseudo-random number from 0 to 1, which rescaling the image hardly changes."""
-    return _coordinates(images)[:, 0] / 32 % 1
+    return projections(images)[:, 0] / 32 % 1
 
 
-def _coordinates(images: ArrayLike) -> np.ndarray:
+def projections(images: ArrayLike) -> np.ndarray:
     """Project each image at unit norm on the directions. The (N, directions) result is in units of one cell."""
     images = np.asarray(images)
     pixels = math.prod(images.shape[1:])

@@ -9,10 +9,13 @@ import numpy as np
 from .._support import limits
 from ..errors import InputError, brief, whole_number
 from .dataset import Dataset
+from .identity import projections
 from .labels import check_trained_on
 
 
-def hold_out(data: Dataset, seed: int, fraction: float = 0.2) -> tuple[Dataset, Dataset, dict[str, Any]]:
+def hold_out(
+    data: Dataset, seed: int, fraction: float = 0.2, *, any_scale: bool = False
+) -> tuple[Dataset, Dataset, dict[str, Any]]:
     """Split `data` into a training part, a test part and a JSON memo for `held_out`.
 
     A source's own split is kept, and refused if a class has no training image. Both parts are shuffled in an
@@ -22,6 +25,8 @@ def hold_out(data: Dataset, seed: int, fraction: float = 0.2) -> tuple[Dataset, 
         data: Labelled images.
         seed: Draws the test part of a source that has no split of its own.
         fraction: About how much of each class to draw. Every class keeps a training image.
+        any_scale: Whether a rescaled copy of `data` gets the same parts in the same order. That is another split than
+            the default one, which rests on the exact pixels.
 
     Examples:
         >>> from qcnn_photonic.data import load
@@ -33,13 +38,15 @@ def hold_out(data: Dataset, seed: int, fraction: float = 0.2) -> tuple[Dataset, 
     if not 0 < fraction < 1:
         raise InputError(f"The fraction to hold out must be between 0 and 1; got {fraction!r}.")
     labels = np.array(data.require_labels())
-    order, fingerprint = _canonical(data)
+    by_hash, fingerprint = _canonical(data)
+    order = np.lexsort((labels, projections(data.images)[:, 0])) if any_scale else by_hash
     if data.test is not None and data.test.any() and not data.test.all():
         test = data.test[order]
         check_trained_on(labels[~data.test], labels[data.test], "test")
     else:
         test = _draw(labels[order], seed, fraction)
-    memo = {"fingerprint": fingerprint, "test": base64.b64encode(np.packbits(test).tobytes()).decode()}
+    bits = np.packbits(np.isin(by_hash, order[test]))
+    memo = {"fingerprint": fingerprint, "test": base64.b64encode(bits.tobytes()).decode()}
     return data.subset(order[~test]), data.subset(order[test]), memo
 
 

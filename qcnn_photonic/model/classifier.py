@@ -1,5 +1,6 @@
 """`QCNNClassifier`."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -10,11 +11,13 @@ from torch import Tensor, nn
 
 from .._support import limits
 from .._support.torch_private import has_hooks, is_watched
+from ..data import fingerprints
 from ..errors import InputError, brief, whole_number
 from ..network import stages as stage_kinds
 from ..network.program import Convention
 from ..network.stages import Stage, stage_config, stage_from_config
 from ..simulator import Factors
+from ..simulator.encoding import without_background
 from .estimate import Estimate, estimate
 from .layers import DenseLayer, StageLayer
 from .optics import Optics
@@ -35,10 +38,10 @@ class QCNNClassifier(Optics):
 
     Attributes:
         class_names: One for each logit.
+        background_is_open: Whether `fit` may still set `subtracts_background`, which nothing has set yet.
         resample: Whether the command line resamples images to `input_shape`.
         fitted_to: The chip whose counts its readout was fitted to, with the angles frozen, or None.
         split: Which images `train` held out, or None.
-        seen: The sorted `data.fingerprints` of every image that `fit` has trained it on. None if they are unknown.
 
     Examples:
         >>> QCNNClassifier((4, 4), 2)(torch.rand(3, 1, 4, 4)).shape
@@ -72,7 +75,8 @@ class QCNNClassifier(Optics):
         self.resample = False
         self.fitted_to: FittedTo | None = None
         self.split: dict[str, Any] | None = None
-        self.seen: np.ndarray | None = np.zeros(0, np.uint64)
+        self.background_is_open = True
+        self.register_load_state_dict_pre_hook(_adopt_background)
 
         outcomes = self.program.output_size
         if outcomes * num_classes > limits.WEIGHTS:
@@ -84,6 +88,68 @@ class QCNNClassifier(Optics):
             self.layers.Readout = DetectorGroups(detector_groups, self.program, num_classes)
         else:  # MerLin's readout is not scaled.
             self.layers.Readout = (ScaledLinear if convention == "ry" else nn.Linear)(outcomes, num_classes)
+        self.seen = np.zeros(0, np.uint64)
+
+    @property
+    def subtracts_background(self) -> bool:
+        """Whether the median of each image's border is subtracted from it first.
+
+        `fit` sets this for a new model whose images lie on a flat, bright background. Set it before, to decide
+        yourself. It is part of the state dict.
+        """
+        return self._first_stage[1].background is not None
+
+    @subtracts_background.setter
+    def subtracts_background(self, wanted: bool) -> None:
+        device = next(self.parameters(), torch.empty(0)).device
+        self._first_stage[1].background = torch.ones((), device=device) if wanted else None
+        self.background_is_open = False
+
+    @property
+    def _first_stage(self) -> tuple[str, StageLayer]:
+        return next((name, layer) for name, layer in self.named_modules() if isinstance(layer, StageLayer))
+
+    @property
+    def seen(self) -> np.ndarray | None:
+        """The sorted `fingerprints` of the images that `fit` has trained it on. None if it has no such record.
+
+        After a training loop of your own, set it to say that these are all the images behind the present weights.
+        """
+        return self._seen
+
+    @seen.setter
+    def seen(self, prints: np.ndarray | None) -> None:
+        self.record_seen(prints, complete=True)
+
+    @property
+    def knows_its_images(self) -> bool:
+        """Whether `seen` holds all its training images. That ends when its weights change outside `fit`."""
+        return self._seen is not None and self._vouched_weights == self._checksum()
+
+    def record_seen(self, prints: np.ndarray | None, complete: bool) -> None:
+        """Set `seen`.
+
+        Args:
+            prints: From `fingerprints`, or None.
+            complete: Whether they stand for all the images behind the present weights.
+        """
+        self._seen, self._vouched_weights = prints, self._checksum() if complete else None
+
+    def _checksum(self) -> list[int]:
+        weights = (p.detach().to("cpu", torch.float32) for p in self.parameters() if not p.is_meta)
+        return [zlib.crc32(each.numpy().tobytes()) for each in weights]
+
+    def fingerprints(self, x: Tensor | np.ndarray) -> np.ndarray:
+        """The `data.fingerprints` of images, less their backgrounds if the model subtracts them.
+
+        Args:
+            x: (N, channels, *input_shape) pixels.
+        """
+        pixels = torch.as_tensor(x).detach().cpu()
+        if self.subtracts_background:  # Dark marks and light ones are then the same state of light.
+            pixels = without_background(pixels.to(torch.promote_types(pixels.dtype, torch.float32)))
+            pixels = pixels.flatten(1) * torch.where(pixels.flatten(1).sum(1, keepdim=True) < 0, -1, 1)
+        return fingerprints((pixels.float() if pixels.dtype == torch.bfloat16 else pixels).numpy())
 
     @property
     def plain(self) -> bool:
@@ -227,6 +293,7 @@ class QCNNClassifier(Optics):
             raise InputError(f"This model could not be loaded again, so save its state_dict(). {error}") from None
         names = self._checked_names([str(name) for name in self.class_names])
         record = Record(
+            knows_its_images=self.knows_its_images,
             config=config,
             class_names=names,
             resample=self.resample,
@@ -250,13 +317,23 @@ class QCNNClassifier(Optics):
             model.trained_for, model.fitted_to = record.trained_for, record.fitted_to
         except InputError as error:
             raise InputError(f"{path} is damaged, or from a newer release. {error}") from None
-        model.resample, model.split, model.seen = record.resample, record.split, seen
+        model.resample, model.split = record.resample, record.split
+        # Version 2 does not say, but there a loop of the user's own left an empty record.
+        complete = seen is not None and len(seen) > 0 if record.knows_its_images is None else record.knows_its_images
+        model.record_seen(seen, complete)
         return model
 
     def _checked_names(self, names: list[str]) -> list[str]:
         if len(set(names)) != len(names) or len(names) != self.num_classes:
             raise InputError(f"Expected {self.num_classes} different class names; got {brief(names)}.")
         return names
+
+
+def _adopt_background(model: QCNNClassifier, state_dict: Mapping[str, Any], prefix: str, *_: Any) -> None:
+    """Let a whole state dict say whether the model subtracts backgrounds. A part of one can only turn that on."""
+    mark = f"{prefix}{model._first_stage[0]}.background"
+    if mark in state_dict or set(model.state_dict(prefix=prefix)) - {mark} <= set(state_dict):
+        model.subtracts_background = mark in state_dict
 
 
 def _structure(layers: nn.Sequential) -> list[tuple[str, type, bool]]:

@@ -23,10 +23,13 @@ class StageLayer(nn.Module):
     """Stage number `depth`. Its angles, if it has any, are `px`, in radians."""
 
     px: Tensor | None
+    background: Tensor | None
+    """Marks the state dict of a first stage that subtracts each image's background."""
 
     def __init__(self, engine: Engine, depth: int) -> None:
         super().__init__()
         self.engine, self.depth = engine, depth
+        self.register_buffer("background", None)
         program = engine.program
         self.step: Step | Dense = (*program.front, program.dense)[depth]
         self.angle_names = self.step.angle_names if isinstance(self.step, Conv | Dense) else ()
@@ -67,7 +70,7 @@ class StageLayer(nn.Module):
         px = self.px
         if not isinstance(x, State):
             # A stage without angles has no dtype, so it loses no precision.
-            x = State.of(self.engine, x, torch.float64 if px is None else px.dtype)
+            x = State.of(self.engine, x, torch.float64 if px is None else px.dtype, self.background is not None)
         elif x.engine is not self.engine:
             self.require_program(x.engine)
         if x.depth != self.depth:

@@ -40,6 +40,7 @@ class Record(_Versioned):
     split: dict[str, Any] | None
     trained_for: TrainedFor | None = None
     fitted_to: FittedTo | None = None
+    knows_its_images: bool | None = None
 
 
 def _is_archive(path: Path) -> bool:

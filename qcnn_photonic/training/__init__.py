@@ -6,12 +6,14 @@ from .freezing import frozen
 from .history import History, Validation
 from .recipe import Recipe
 from .scores import Scores, confusion, logits
+from .weights import balanced_weights
 
 __all__ = [
     "History",
     "Recipe",
     "Scores",
     "Validation",
+    "balanced_weights",
     "confusion",
     "fit",
     "fit_seeds",

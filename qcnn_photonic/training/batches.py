@@ -44,7 +44,8 @@ class LabelledImages:
         like = next(model.parameters())
         x = as_tensor("images", x)
         # The images are encoded all at once, so that a bad image is reported by its index in the whole set.
-        images = encode(x.to(like.device), model.input_shape, like.dtype, model.channels).to(like.dtype)
+        images = encode(x.to(like.device), model.input_shape, like.dtype, model.channels, model.subtracts_background)
+        images = images.to(like.dtype)
         self.labels = _labels(y, len(x), model.num_classes).to(like.device)
         self.weights = None if weights is None else _weights(weights, len(x)).to(like)[:, None]
         self._classes, self._label_column = model.num_classes, self.labels[:, None]

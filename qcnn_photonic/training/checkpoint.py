@@ -20,15 +20,16 @@ from .step import Adam
 FORMAT_VERSION = "2"
 EVERY_SECONDS = 2.0
 
-_MODEL = "model/"
+_MODEL, _BEST = "model/", "best/"
 
 
 class Snapshot(NamedTuple):
-    """The state of a run between two steps. `model` is the model's state dict."""
+    """The state of a run between two steps. `model` is the model's state dict, and `best` is as in `Loop`."""
 
     model: Mapping[str, Tensor]
     adam: Adam
     history: History
+    best: Mapping[str, Tensor]
 
 
 def digest(tensors: Iterable[Tensor], text: str = "") -> str:
@@ -83,6 +84,7 @@ class Checkpoint:
             {name.removeprefix(_MODEL): tensor for name, tensor in tensors.items() if name.startswith(_MODEL)},
             Adam(*(tensors[name] for name in Adam._fields)),
             History(race, final, len(race) + len(final), validation),
+            {name.removeprefix(_BEST): tensor for name, tensor in tensors.items() if name.startswith(_BEST)},
         )
 
     def due(self) -> bool:
@@ -93,6 +95,7 @@ class Checkpoint:
         curves = {"race": history.race, "final": history.final, "validation": history.validation}
         tensors = (
             {_MODEL + name: tensor for name, tensor in snapshot.model.items()}
+            | {_BEST + name: tensor for name, tensor in snapshot.best.items()}
             | snapshot.adam._asdict()
             | {name: torch.tensor(curve, dtype=torch.float64) for name, curve in curves.items()}
         )

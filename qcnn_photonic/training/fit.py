@@ -12,11 +12,12 @@ import numpy as np
 import torch
 
 from .._support.threads import useful_threads
-from ..data import fingerprints
 from ..errors import InputError, InputTypeError, brief, counted
 from ..model import QCNNClassifier
 from . import devices
+from .background import choose_background
 from .batches import LabelledImages, as_tensor
+from .calibration import calibrate, calibrate_by_rehearsal
 from .checkpoint import Checkpoint, digest
 from .freezing import fitted_to, frozen, measures_once
 from .gradients import trainable
@@ -33,6 +34,7 @@ def fit(
     recipe: Recipe | None = None,
     *,
     validation: tuple[Any, Any] | None = None,
+    keep_best: bool = False,
     weights: Any = None,
     freeze: str | None = None,
     checkpoint: str | PathLike[str] | None = None,
@@ -42,7 +44,8 @@ def fit(
     """Train `model` in place, on its back end and its device.
 
     Every argument is checked before the first step. Frozen parameters stay as they are, and the model's own angles
-    are the first restart. The images are added to `model.seen`.
+    are the first restart. The images are added to `model.seen`. A new model subtracts backgrounds if theirs are flat
+    and bright, and one that ends too sure of itself has its logits scaled down.
 
     Args:
         model: The model to train.
@@ -51,6 +54,8 @@ def fit(
         recipe: The default is `Recipe.choose(model, N)`.
         validation: Other images and their classes, which are scored about 20 times in the run. Where steps cost
             settings the simulator scores them, so they cost none.
+        keep_best: End with the weights that were most accurate on `validation`, whose images then count as seen.
+            Where steps cost settings the last weights are kept, since the simulator cannot judge them for a chip.
         weights: (N,) factors on the images' losses, at any scale.
         freeze: "angles" or "readout" stay as they are in this run. With the angles frozen, a chip measures all the
             images once, the validation images too, and the readout is fitted to those counts.
@@ -72,8 +77,11 @@ def fit(
     if not isinstance(checkpoint, str | PathLike | None):
         raise InputTypeError(f"Expected the name of a file as `checkpoint`; got {brief(checkpoint)}.")
     path = None if checkpoint is None else Path(checkpoint)
+    if keep_best and validation is None:
+        raise InputError("`keep_best` judges by validation images. Pass `validation` too.")
     with frozen(classifier(model), freeze):
-        return _fit([model], x, y, [_recipe(model, x, recipe, 0)], validation, weights, path, progress, callback)[0]
+        recipes = [_recipe(model, x, recipe, 0)]
+        return _fit([model], x, y, recipes, validation, weights, path, progress, callback, keep_best)[0]
 
 
 def fit_seeds(
@@ -158,6 +166,7 @@ def _share_a_graph(models: Sequence[QCNNClassifier], recipes: list[Recipe]) -> b
     descriptions = {_description(model, replace(recipe, seed=0)) for model, recipe in zip(models, recipes, strict=True)}
     parameters = [parameter for model in models for parameter in model.parameters()]
     alike = len(descriptions) == 1 and len({(parameter.device, parameter.dtype) for parameter in parameters}) == 1
+    alike = alike and len({(model.subtracts_background, model.background_is_open) for model in models}) == 1
     # Under vmap, all would get the first one's frozen parameters.
     return alike and all(p.requires_grad for p in parameters) and all(map(devices.runs_as_graph, models))
 
@@ -172,6 +181,7 @@ def _fit(
     path: Path | None,
     progress: Callable[[int], object] | None,
     callback: Callable[[History], object] | None,
+    keep_best: bool = False,
 ) -> list[History]:
     model, recipe = models[0], recipes[0]
     for role, function in (("progress", progress), ("callback", callback)):
@@ -180,30 +190,77 @@ def _fit(
     with _conditions(model, recipe):
         images = LabelledImages(model, x, y, weights, noisy=not model.backend.costly)  # Noise would add settings.
         recipe.check(model, len(images))
+        for other in models[1:]:
+            choose_background(other, x, images.labels)
+        if choose_background(model, x, images.labels):
+            images = LabelledImages(model, x, y, weights, noisy=not model.backend.costly)
         held_out = None if validation is None else _validation(model, validation)
-        prints = fingerprints(x.to("cpu", torch.float32 if x.dtype == torch.bfloat16 else x.dtype).numpy())
+        prints = model.fingerprints(x)
         numbers = [images.labels, *([] if images.weights is None else [images.weights])]
         name = digest(numbers, f"{_description(model, recipe)} {model.backend.step} {prints.tobytes().hex()}")
         checkpoint = None if path is None else Checkpoint(path, name, model.state_dict())
+        pixels = [x, *([as_tensor("images", validation[0])] if validation else [])]
         if once := measures_once(model):
-            _measure(model, [x, *([as_tensor("images", validation[0])] if validation else [])], [images, held_out])
+            _measure(model, pixels, [images, held_out])
         for each in models:
             each.fitted_to = fitted_to(model.backend) if once else None
-            if each.seen is not None:  # A version-1 model stays unable to say what it was trained on.
-                each.seen = np.union1d(each.seen, prints)
-        loop = Loop(name, models, recipes, images, held_out, checkpoint, progress, callback)
-        start = copy.deepcopy(model.state_dict())
-        try:
-            loop.train()
-        except BaseException:
-            # The model goes back to where the same call will resume: its checkpoint, or its start.
-            if checkpoint or model.backend.replays or not loop.past_race:
-                saved = checkpoint.read() if checkpoint else None
-                model.load_state_dict(saved.model if saved else start)
-                model.backend.seek(loop.first_step)
-            raise
+        merits = _merits(images, held_out) if held_out and keep_best and not model.backend.costly else None
+        if merits is not None:
+            prints = np.concatenate([prints, model.fingerprints(pixels[1])])
+        starts = [copy.deepcopy(each.state_dict()) for each in models]
+        with _recording(models, prints, callback) as report:
+            loop = Loop(name, models, recipes, images, held_out, checkpoint, progress, report, merits)
+            _train(loop, starts[0])
+            for each, own, start, history in zip(models, recipes, starts, loop.histories, strict=True):
+                if held_out and merits is not None:
+                    history.temperature = calibrate(each, pixels[1], held_out.labels.cpu(), merits)
+                else:
+                    history.temperature = calibrate_by_rehearsal(each, start, own, x, images)
     loop.histories[0].measured = None if held_out is None else held_out.measured
     return loop.histories
+
+
+def _train(loop: Loop, start: dict[str, torch.Tensor]) -> None:
+    """Run the loop. After an interruption, put the model where the same call will resume: its checkpoint or `start`."""
+    try:
+        loop.train()
+    except BaseException:
+        if loop.checkpoint or loop.model.backend.replays or not loop.past_race:
+            saved = loop.checkpoint.read() if loop.checkpoint else None
+            loop.model.load_state_dict(saved.model if saved else start)
+            loop.model.backend.seek(loop.first_step)
+        raise
+
+
+@contextmanager
+def _recording(
+    models: list[QCNNClassifier], prints: np.ndarray, callback: Callable[[History], object] | None
+) -> Iterator[Callable[[History], object] | None]:
+    """Add `prints` to each model's `seen`, and vouch for its weights at the end and whenever `callback` is called."""
+    # A version-1 model stays unable to say what it was trained on.
+    records = [(None if m.seen is None else np.union1d(m.seen, prints), m.knows_its_images) for m in models]
+
+    def record() -> None:
+        for model, (seen, complete) in zip(models, records, strict=True):
+            model.record_seen(seen, complete)
+
+    def report(history: History) -> None:
+        record()
+        if callback:
+            callback(history)
+
+    try:
+        yield report if callback else None
+    finally:
+        record()
+
+
+def _merits(images: LabelledImages, validation: LabelledImages) -> torch.Tensor:
+    """Weigh each validation image as the training images of its class are weighed on average."""
+    labels, wanted = images.labels.cpu(), validation.labels.cpu()
+    weights = torch.ones(len(labels)) if images.weights is None else images.weights.flatten().cpu()
+    means = torch.ones(int(max(labels.max(), wanted.max())) + 1, dtype=torch.float64)
+    return means.scatter_reduce(0, labels, weights.double(), "mean", include_self=False)[wanted]
 
 
 @torch.no_grad()

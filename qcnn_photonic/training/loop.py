@@ -1,5 +1,6 @@
 """The training loop: restarts race, and the one with the lowest training loss finishes."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -26,13 +27,15 @@ REPORTS = 20
 
 _JUDGED_IMAGES = 4096
 _UNREAD_STEPS = 1000
+_SCORE = "score"
 
 
 @dataclass
 class Loop:
     """Trains `models` in place, each by its recipe. Several must run as a graph, and differ only in their seeds.
 
-    `name` is a digest of the data and the options, which is the same on any machine.
+    `name` is a digest of the data and the options, which is the same on any machine. With `merits`, which weigh
+    the validation images, the one model ends in the state that scored best on them. `best` holds it and its score.
     """
 
     name: str
@@ -43,6 +46,7 @@ class Loop:
     checkpoint: Checkpoint | None
     progress: Callable[[int], object] | None
     callback: Callable[[History], object] | None
+    merits: Tensor | None = None
     histories: list[History] = field(init=False)
     past_race: bool = field(init=False, default=False)
 
@@ -52,6 +56,7 @@ class Loop:
         self.first_step = self.model.backend.step
         self._saved = self.checkpoint.read() if self.checkpoint else None
         self.histories = [self._saved.history] if self._saved else [History() for _ in self.models]
+        self.best = dict(self._saved.best) if self._saved else {}
 
     def train(self) -> None:
         if self._saved:
@@ -65,6 +70,8 @@ class Loop:
             self._descend(stepper, racing=False)
         finally:
             stepper.copy_to(self.models)
+        if self.best:
+            self.model.load_state_dict({name: value for name, value in self.best.items() if name != _SCORE})
         self.model.backend.seek(self.first_step + self.recipe.race_steps + self.recipe.steps)
 
     def _race(self) -> None:
@@ -111,7 +118,7 @@ class Loop:
             if reporting and watched:
                 self._report()
             if saving and self.checkpoint:
-                self.checkpoint.write(Snapshot(self.model.state_dict(), stepper.adam, history))
+                self.checkpoint.write(Snapshot(self.model.state_dict(), stepper.adam, history, self.best))
 
     def _draws(self, start: int, replicas: int) -> Iterator[Tensor]:
         """Yield the `draws` of `Stepper.step` for each step from `start` on."""
@@ -135,7 +142,10 @@ class Loop:
     def _report(self) -> None:
         for model, history in zip(self.models, self.histories, strict=True):
             if self.validation is not None:
-                history.validation.append(Validation(len(history.final), *_score(model, self.validation)))
+                loss, right = _score(model, self.validation)
+                history.validation.append(Validation(len(history.final), loss, right.mean().item()))
+                if self.merits is not None and (score := right @ self.merits) >= self.best.get(_SCORE, 0):
+                    self.best = copy.deepcopy(model.state_dict()) | {_SCORE: score}
             if self.callback:
                 self.callback(history)
 
@@ -155,16 +165,16 @@ def _restarts(model: QCNNClassifier, recipe: Recipe) -> Tensor:
 
 
 @torch.no_grad()
-def _score(model: QCNNClassifier, images: LabelledImages) -> tuple[float, float]:
-    """Return the model's mean loss and its accuracy, without buying any setting."""
-    loss = right = 0.0
+def _score(model: QCNNClassifier, images: LabelledImages) -> tuple[float, Tensor]:
+    """Return the model's mean loss and an (N,) 1 for each right answer, without buying any setting."""
+    loss, right = 0.0, []
     with evaluating(model), running_on(model, _exact(model.backend) if model.backend.costly else model.backend):
         for rows in torch.arange(len(images), device=devices.device_of(model)).split(devices.images_at_once(model)):
             batch = images.batch(rows)
             logits = batch.logits(model)
-            right += (logits.argmax(1) == images.labels[rows]).sum().item()
+            right.append(logits.argmax(1) == images.labels[rows])
             loss += cross_entropy(logits, batch)[0].item()
-    return loss / len(images), right / len(images)
+    return loss / len(images), torch.cat(right).to("cpu", torch.float64)
 
 
 def _exact(backend: Backend) -> Backend:

@@ -35,6 +35,9 @@ RACE_STEPS = 200
 FULL_RUN_SETTINGS = 100
 """With more settings per image, a full run takes hours on the virtual chip, so it is as short as on a real one."""
 
+MANY_PHOTON_LOGIT_STEP = 3.0
+"""With three photons or more, a step of the readout changes a logit by about this much at most."""
+
 DEEP_READOUT_RATE = 0.01
 """The learning rate of any readout but a single linear layer."""
 
@@ -180,6 +183,8 @@ class Recipe:
             if any(name != "px" for name, _ in module.named_parameters(recurse=False))
         )
         rate = pace * (tuning(model).readout_rate if isinstance(first, nn.Linear) and not others else DEEP_READOUT_RATE)
+        if model.program.photons > 2:  # A step moves a logit by about the rate times the number of outcomes.
+            rate = min(rate, self.pace * MANY_PHOTON_LOGIT_STEP / outcomes)
         # A probability is about 1 / outcomes, so weights that meet it unscaled have that much further to go.
         unscaled = isinstance(first, nn.Linear) and not isinstance(first, ScaledLinear)
         return rate * outcomes if unscaled and model.get_parameter(parameter) is first.weight else rate

@@ -1,12 +1,19 @@
 """Which images a model trains on, and which it may be scored on."""
 
+import base64
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..data import Dataset, fingerprints, held_out, hold_out, recognised
-from ..errors import InputError
+from ..data.assemble import Request
+from ..data.axes import Shape
+from ..data.identity import near
+from ..data.pixels import Size
+from ..data.sources import read
+from ..errors import InputError, brief
 from ..model import QCNNClassifier
 
 
@@ -17,9 +24,9 @@ class Split:
     Attributes:
         train: The images to train on.
         test: The images to score. Empty if all that were held out proved to be such copies.
-        memo: Finds the test part again, through `data.held_out`. It also says how flat rows were read.
-        unseen: False if a version-1 model, which does not record its training images, may have seen the test part.
-        validation: Images to watch during training, if any were set aside.
+        memo: Finds the test part again, through `data.held_out`. It also says how the source was read.
+        unseen: False if the model may have been trained on some of the test part, for all that is known of it.
+        validation: Images by which training picks its best model, if any were set aside.
     """
 
     train: Dataset
@@ -29,15 +36,18 @@ class Split:
     validation: Dataset | None = None
 
 
-def split(data: Dataset, seed: int = 0, model: QCNNClassifier | None = None, validation: float = 0) -> Split:
+def split(
+    data: Dataset, seed: int = 0, model: QCNNClassifier | None = None, validation: float = 0, *, any_scale: bool = False
+) -> Split:
     """Hold out a fifth of each class, or the source's own test part.
 
     Args:
         data: Labelled images.
         seed: Draws the test images.
-        model: The model to train, if it was trained before. It keeps its classes and its split of the same data,
-            and no image that it has seen is in the test part.
+        model: The model to train, if it was trained before. It keeps its classes, the images that it held out
+            stay in the test part, and no image that it has seen is there.
         validation: The share of the training part to set aside for validation.
+        any_scale: As for `hold_out`. Paid training needs it, or a rescaled copy of the data would be bought again.
 
     Examples:
         >>> from qcnn_photonic.data import load
@@ -45,21 +55,44 @@ def split(data: Dataset, seed: int = 0, model: QCNNClassifier | None = None, val
         >>> len(parts.train), len(parts.test)
         (1438, 359)
     """
-    data = data if model is None else own_classes(model, data)
-    before = _held_out(model, data)
-    if before is not None:
-        data = replace(data, test=np.isin(data.origins, before.origins))
-    train, test, memo = hold_out(data, seed)
-    if data.row_shape is not None and data.row_shape != data.size:  # The model's own size tells any other.
-        memo["row_shape"] = list(data.row_shape)
-    elif model is not None and (shape := remembered_shape(model)):
-        memo["row_shape"] = list(shape)
+    unseen = True
+    if model is not None:
+        data = own_classes(model, data)
+        data = replace(data, test=_test_part(model, data))
+    train, test, memo = hold_out(data, seed, any_scale=any_scale)
+    test = test.subset(~recognised(test.images, fingerprints(train.images)))
+    if model is not None:
+        test = test.subset(~_trained_on(model, test))
+        unseen = not _verdict(model, data, test)[1]
     aside = None
     if validation:
-        train, aside, _ = hold_out(replace(train, test=None), seed, validation)
-    test = test.subset(~(recognised(test.images, fingerprints(train.images)) | _trained_on(model, test)))
-    unseen = model is None or model.seen is not None or (before is not None and _never_seen(model))
-    return Split(train, test, memo if unseen else memo | {"unseen": False}, unseen, aside)
+        train, aside, _ = hold_out(replace(train, test=None), seed, validation, any_scale=any_scale)
+
+    earlier = {} if model is None else model.split or {}
+    prints = np.union1d(fingerprints(test.images), _held_prints(earlier if earlier.get("unseen", True) else {}))
+    memo["images"] = base64.b64encode(prints.astype("<u8").tobytes()).decode()
+    own_shape = None if data.row_shape in (None, data.size) else list(data.row_shape or ())  # `size` tells any other.
+    reading = {"row_shape": own_shape or earlier.get("row_shape"), "label": data.label_column or earlier.get("label")}
+    memo |= {key: value for key, value in reading.items() if value} | ({} if unseen else {"unseen": False})
+    return Split(train, test, memo, unseen, aside)
+
+
+def _test_part(model: QCNNClassifier, data: Dataset) -> np.ndarray | None:
+    """Mark the test images for further training of `model`. None leaves them to be drawn."""
+    numbered = replace(data, origins=np.arange(len(data)))
+    if (before := _held_out(model, numbered)) is not None:
+        return np.isin(numbered.origins, before.origins)
+    if data.test is not None:
+        return data.test
+    held, seen = _held_prints(model.split or {}), _trained_on(model, data)
+    test = recognised(data.images, held) & ~seen
+    if not (test | seen).any():
+        return None
+    new = numbered.subset(~test & ~seen)
+    count = round(len(new) / 5)
+    if not len(held):  # The old test images are among the new ones, and cannot be told from them.
+        count = len(new) if len(new) <= len(data) / 4 else round(len(data) / 5)
+    return test | np.isin(numbered.origins, new.sample(count).origins) if count else test
 
 
 def split_three_ways(data: Dataset, seed: int, model: QCNNClassifier | None = None) -> Split:
@@ -76,19 +109,26 @@ class Selection:
 
     Attributes:
         data: Those images.
-        held_out: Whether they come from the part that the model's training held out of this very data.
+        held_out: Whether they all are images that the model's training held out.
         left_out: How many images were dropped besides, because the model was trained on them.
-        checked: False for a version-1 model or one trained without `fit`, which do not record their training images.
+        checked: False for a version-1 model or one trained outside `fit`, which do not record their training images.
+        contaminated: Whether they may include training images that were not recognised.
     """
 
     data: Dataset
     held_out: bool
     left_out: int
     checked: bool
+    contaminated: bool = False
 
     def as_dict(self) -> dict[str, Any]:
         """The facts as plain data."""
-        return {"held_out": self.held_out, "left_out": self.left_out, "training_images_known": self.checked}
+        return {
+            "held_out": self.held_out,
+            "left_out": self.left_out,
+            "training_images_known": self.checked,
+            "may_be_contaminated": self.contaminated,
+        }
 
 
 def select(model: QCNNClassifier, data: Dataset, limit: int | None = None) -> Selection:
@@ -102,19 +142,40 @@ def select(model: QCNNClassifier, data: Dataset, limit: int | None = None) -> Se
     test = _held_out(model, data)
     candidates = data if test is None else test
     new = candidates.subset(~_trained_on(model, candidates))
-    held = test is not None and _never_seen(model)
-    return Selection(new.sample(limit), held, len(candidates) - len(new), knows_its_images(model))
+    held, contaminated = _verdict(model, data, new)
+    return Selection(new.sample(limit), held, len(candidates) - len(new), model.knows_its_images, contaminated)
 
 
-def knows_its_images(model: QCNNClassifier) -> bool:
-    """Whether a trained model has a record of its training images. A loop of the user's own leaves an empty one."""
-    return model.seen is not None and len(model.seen) > 0
+def _verdict(model: QCNNClassifier, data: Dataset, test: Dataset) -> tuple[bool, bool]:
+    """Say whether the model held out the `test` images of `data`, and whether it may have been trained on some."""
+    memo = model.split or {}
+    if model.seen is not None and not model.knows_its_images:
+        return False, True  # Its weights changed outside `fit`, perhaps after the memo was made.
+    if _held_out(model, data) is not None or (len(test) and recognised(test.images, _held_prints(memo)).all()):
+        unseen = memo.get("unseen") is not False
+        return unseen, not unseen
+    if model.seen is None or not len(model.seen):
+        return False, model.seen is None
+    # Where some of the training images are recognised, the others may be there too, changed beyond recognition.
+    prints = model.fingerprints(data.batch())
+    return False, 0 < len(np.unique(prints[near(prints, model.seen)])) < len(model.seen)
 
 
-def remembered_shape(model: QCNNClassifier) -> tuple[int, ...] | None:
-    """The `shape` for `data.load` with which the model's training data was read, if its size does not tell."""
-    shape = (model.split or {}).get("row_shape")
-    return tuple(shape) if isinstance(shape, list) else None
+def load_for(
+    model: QCNNClassifier, source: str | Path, label: str | None, size: Size | None, shape: Shape | None, labelled: bool
+) -> Dataset:
+    """Read a source as the model's training data was read, except for those options of `data.load` that are given."""
+    memo, sides = model.split or {}, (model.input_shape[0], model.input_shape[1])
+    size = size or (sides if model.resample else None)
+    rows = shape or memo.get("row_shape", sides)
+    usual_label = str(memo.get("label", ""))
+    data = read(source, Request(label, size, rows, labelled, model.channels == 3, usual_label, shape is None))
+    if data.size != sides:
+        raise InputError(
+            f"The model takes {sides[0]}×{sides[1]} images, and {source} gives {data.size[0]}×{data.size[1]}. "
+            f"Pass `size={sides}`."
+        )
+    return data
 
 
 def fair_targets(model: QCNNClassifier, data: Dataset) -> np.ndarray | None:
@@ -131,18 +192,24 @@ def own_classes(model: QCNNClassifier, data: Dataset) -> Dataset:
     return data.only(model.class_names) if set(model.class_names) < set(data.classes()) else data
 
 
-def _held_out(model: QCNNClassifier | None, data: Dataset) -> Dataset | None:
-    if model is None or model.split is None:
-        return None
-    return held_out(own_classes(model, data), model.split)
+def _held_out(model: QCNNClassifier, data: Dataset) -> Dataset | None:
+    return None if model.split is None else held_out(own_classes(model, data), model.split)
 
 
-def _never_seen(model: QCNNClassifier) -> bool:
-    """False if a version-1 model went on to other data, whose test part its first training may have held."""
-    return (model.split or {}).get("unseen") is not False
+def _held_prints(memo: dict[str, Any]) -> np.ndarray:
+    """The fingerprints of the images that were held out. A memo of format version 1 or 2 has none."""
+    try:
+        return np.frombuffer(base64.b64decode(memo.get("images", ""), validate=True), "<u8")
+    except (TypeError, ValueError):
+        raise InputError(f"The record of held-out images is damaged: {brief(memo)}. Train again.") from None
 
 
-def _trained_on(model: QCNNClassifier | None, data: Dataset) -> np.ndarray:
-    if model is None or model.seen is None:
+def _trained_on(model: QCNNClassifier, data: Dataset) -> np.ndarray:
+    if model.seen is None or not len(model.seen):
         return np.zeros(len(data), bool)
-    return recognised(data.images, model.seen)
+    return near(model.fingerprints(data.batch()), model.seen)
+
+
+def knows_its_images(model: QCNNClassifier) -> bool:
+    """Give `model.knows_its_images`."""
+    return model.knows_its_images

@@ -1,0 +1,84 @@
+"""Makes a model's confidence match its accuracy on images that it has not seen.
+
+A model that learns a small set of photos by heart is surer than it is right. Dividing its logits by a temperature
+mends that, and changes no answer. Validation images give the temperature. Without any, a second and shorter run on
+two thirds of the images is scored on the other third, so that the model itself still trains on all of them.
+"""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..backends import Simulator
+from ..model import QCNNClassifier
+from ..simulator.encoding import without_background
+from .background import neighbour_accuracy, sample
+from .batches import LabelledImages
+from .loop import Loop
+from .recipe import Recipe
+from .scores import logits
+
+_REHEARSED_IMAGES = 150, 10_000  # Fewer give no estimate, and more are not learnt by heart.
+_FEWEST_EPOCHS = 30
+_SUSPECT_MARGIN = 0.13
+_TOLERATED_GAP = 0.02
+
+
+def calibrate(model: QCNNClassifier, x: Tensor, labels: Tensor, weights: Tensor) -> float:
+    """Lower the model's confidence to its accuracy on these validation images, and return the temperature."""
+    return _divide_logits(model, _temperature(logits(model, x), labels, weights)) if _is_adjustable(model) else 1.0
+
+
+def calibrate_by_rehearsal(
+    model: QCNNClassifier, start: Mapping[str, Tensor], recipe: Recipe, x: Tensor, images: LabelledImages
+) -> float:
+    """Calibrate a model that was trained from the state `start`, if it seems too sure, and return the temperature."""
+    few = _REHEARSED_IMAGES[0] <= len(x) <= _REHEARSED_IMAGES[1]
+    if not (few and recipe.steps * recipe.batch >= _FEWEST_EPOCHS * len(x) and _is_adjustable(model)):
+        return 1.0
+    labels = images.labels.cpu()
+    some, their_labels = sample(x, labels)
+    confidence = logits(model, some[:256]).softmax(1).amax(1).mean()
+    marks = without_background(some) if model.subtracts_background else some
+    if confidence < neighbour_accuracy(marks, their_labels) + _SUSPECT_MARGIN:
+        return 1.0
+
+    weights = torch.ones(len(x)) if images.weights is None else images.weights.flatten().cpu()
+    order = np.random.default_rng(recipe.seed).permutation(np.flatnonzero(weights))
+    aside, rest = np.split(order, [len(order) // 3])
+    stand_in = copy.deepcopy(model)
+    stand_in.load_state_dict(start)
+    shorter = replace(recipe, steps=recipe.steps * 2 // 3, batch=min(recipe.batch, len(rest)), restarts=1)
+    part = LabelledImages(stand_in, x[rest], labels[rest], weights[rest], noisy=True)
+    Loop("rehearsal", [stand_in], [shorter], part, None, None, None, None).train()
+    return _divide_logits(model, _temperature(logits(stand_in, x[aside]), labels[aside], weights[aside]))
+
+
+def _is_adjustable(model: QCNNClassifier) -> bool:
+    """Whether the model runs on the simulator, with a linear readout that is being trained."""
+    readout = model.layers[-1]
+    trained = isinstance(readout, nn.Linear) and all(parameter.requires_grad for parameter in readout.parameters())
+    return trained and model.plain and type(model.backend) is Simulator
+
+
+def _temperature(found: Tensor, labels: Tensor, weights: Tensor) -> float:
+    """Return the least divisor of the (N, classes) logits that brings their mean confidence down to their accuracy."""
+    weights = weights.double() / weights.sum()
+    accuracy = weights @ (found.argmax(1) == labels).double()
+
+    def excess(temperature: float) -> Tensor:
+        return weights @ (found.double() / temperature).softmax(1).amax(1) - accuracy
+
+    if excess(1) < _TOLERATED_GAP:
+        return 1.0
+    return next((float(each) for each in np.geomspace(1, 30, 200) if excess(each) <= 0), 30.0)
+
+
+def _divide_logits(model: QCNNClassifier, temperature: float) -> float:
+    for parameter in model.layers[-1].parameters():
+        parameter.detach().div_(temperature)
+    return temperature
