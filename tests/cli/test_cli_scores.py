@@ -46,11 +46,9 @@ def test_further_training_tests_on_no_image_of_either_run(own):
     x, y, test = own
     np.savez("edited.npz", x=x[1:], y=y[1:])
     tuned = run("train edited.npz --init model --out tuned --steps 2 --seed 1")
-    drawn = data.hold_out(data.load("edited.npz"), seed=1)[1].images
-    new = sum(any(np.allclose(image, other) for other in x[test]) for image in drawn)
-    assert 0 < tuned["test_images"] == new < len(drawn)
+    assert tuned["test_images"] == test[1:].sum()
     assert tuned["test_images_unseen"]
-    assert run("evaluate tuned edited.npz")["images"] == new
+    assert run("evaluate tuned edited.npz")["images"] == test[1:].sum()
 
 
 def test_copies_of_training_images_are_no_test(own):
