@@ -2,10 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,20 +12,20 @@ import torch
 from torch import Tensor
 
 from .._support import limits
-from .._support.interrupts import reclaim_ctrl_c
 from ..chip.circuit import Circuit, Sweep
 from ..chip.cost import JOB_SECONDS, Budget, Plan
 from ..chip.hardware import SHIPPED, Hardware, load_hardware
 from ..chip.shots import FEWEST_SAMPLES
-from ..cloud import health, jobs, timing
+from ..cloud.account import Account
 from ..cloud.budgets import Allowance, budget_left, cheaper_ways, total_budget
 from ..cloud.connection import Connection
 from ..cloud.dispatch import Dispatcher
-from ..cloud.errors import BudgetError, JobError
+from ..cloud.errors import BudgetError
+from ..cloud.health import check_new_jobs
 from ..cloud.journal import Journal
-from ..cloud.keys import angle_tolerance, purchase_key, server_name
+from ..cloud.keys import server_name
 from ..cloud.platform import Platform
-from ..cloud.records import RUNNING, Job
+from ..cloud.records import Job
 from ..cloud.shortfall import MissingSettings, Purchases, Shortfall
 from ..counts.diagnosis import ChipFit
 from ..counts.readings import Readings
@@ -125,12 +123,11 @@ class CloudBackend(ChipBackend):
         if hardware is None and (chip := self._connection.platform.rpartition(":")[2]) in SHIPPED:
             hardware = chip
         self.config = None if hardware is None else load_hardware(hardware)
-        self._platform = Platform(self._connection, self.config)
-        self._published = self._platform.hardware
-        super().__init__(self._published, lowering, whole_number("samples", samples, 1, limits.SAMPLES), gradient)
+        record = Platform(self._connection, self.config)
+        super().__init__(record.hardware, lowering, whole_number("samples", samples, 1, limits.SAMPLES), gradient)
         self.job_seconds = job_seconds
         self.journal = Journal(journal)
-        self._allowance = Allowance(self.journal)
+        self._account, self._allowance = Account(self._connection, record, self.journal), Allowance(self.journal)
         self._learn_times()
         first = self.journal.first_seed(seed or 0)
         self.seed = first if seed is None else seed
@@ -166,12 +163,13 @@ class CloudBackend(ChipBackend):
         That is the default count at which the journal first bought from this model's circuit, since a higher one would
         top up every setting. Before any such purchase, it is the first of `candidates` that tops up none.
         """
-        samples = self.journal.recall(*self._samples_note(state))
-        if not (kept := samples is not None) and not self.journal.is_new:
+        samples = kept = self.journal.recall(*self._samples_note(state))
+        if kept is None and not self.journal.is_new:
             sweeps = ((count, self.with_samples(count).prepare(state).sweeps()) for count in candidates)
             samples = next((count for count, own in sweeps if not self._purchases(own, 0).tops_up), None)
         other = self.with_samples(samples or candidates[0])
-        other._keeps_samples, other.samples_from_journal = True, kept or other.samples != candidates[0]
+        other._keeps_samples = True
+        other.samples_from_journal = kept is not None or other.samples != candidates[0]
         return other
 
     def _samples_note(self, state: State) -> tuple[str, np.ndarray]:
@@ -202,7 +200,7 @@ class CloudBackend(ChipBackend):
 
     def calibration_warning(self) -> str | None:
         """A sentence for the user if the platform's figures, as last read, are far worse than its config's."""
-        return self._platform.warning()
+        return self._account.platform.warning()
 
     def check_budgets(self, plan: Plan, training: bool) -> None:
         """Raise `BudgetError` unless `plan` fits in what the journal has left. It says what would."""
@@ -232,45 +230,23 @@ class CloudBackend(ChipBackend):
         return bought + (f"Cheaper: {'; '.join(cheaper)}. " if cheaper else "")
 
     def _learn_times(self) -> None:
-        finished = self.journal.timed_jobs(self._connection.platform, timing.JOBS_REMEMBERED)
-        hardware = timing.learned(self._published, list(filter(self._is_here, finished)), self.job_seconds)
-        self.run_config = replace(self.run_config, hardware=hardware)
+        self.run_config = replace(self.run_config, hardware=self._account.timed_hardware(self.job_seconds))
 
-    def _refresh(self) -> Platform:
-        platform = self._platform = Platform(self._connection, self.config)
-        self._published = platform.hardware
+    def _refresh(self) -> tuple[Platform, Hardware]:
+        """Read the platform again. Return it, and its hardware with the times learned so far."""
+        self._account.platform = Platform(self._connection, self.config)
         self._learn_times()
-        platform.hardware = self.hardware
-        return platform
+        return self._account.platform, self.hardware
 
     def _key(self, circuit: Circuit, draw: int) -> str:
-        return purchase_key(self._connection.url, self._connection.platform, self.seed, draw, circuit)
-
-    def _found_broken(self, circuit: Circuit, draw: int) -> bool:
-        """Check the counts that have arrived for this circuit, and say whether they must stop the run."""
-        broken = health.check_new_jobs(self.journal, self._key(circuit, draw), circuit, self.hardware)
-        return broken and not self.accept_broken
+        return self._account.key(circuit, self.seed, draw)
 
     def _purchases(self, sweeps: Sequence[Sweep], draw: int) -> Purchases:
-        circuit = sweeps[0].circuit
-        self._found_broken(circuit, draw)  # The verdicts go into the journal, where `Purchases` finds them.
-        most_samples = max(int(np.asarray(sweep.samples).max()) for sweep in sweeps)
-        tolerance = angle_tolerance(self.hardware.noise.mesh_error, most_samples)
-        return Purchases(self.journal, self._key(circuit, draw), sweeps, tolerance, self.accept_broken)
+        return self._account.purchases(self._key(sweeps[0].circuit, draw), sweeps, self.accept_broken)
 
     def _price(self, to_buy: Sequence[MissingSettings], images: int = 0) -> Plan:
         sweeps = [Sweep(circuit, order.angles, None, order.samples, together) for circuit, order, together in to_buy]
         return replace(self._pricing(to_buy[0].circuit).exact(sweeps), images=images)
-
-    def _shortfall(self, purchases: Purchases) -> Shortfall:
-        """Give the settings that are missing, or raise the error of a job that stands in their way."""
-        shortfall = purchases.shortfall(self.hardware.noise.transmittance)
-        if shortfall.to_buy and (unsure := self.journal.jobs("uncertain")):
-            raise jobs.uncertain(self.journal, unsure[0].name)
-        if shortfall.stopped:
-            job = self.journal.job(min(shortfall.stopped))
-            raise (jobs.broken if job.broken and not self.accept_broken else jobs.stopped)(self.journal, job)
-        return shortfall
 
     def _forward(self, chip_pass: ChipPass) -> PassResults:
         found = super()._forward(chip_pass)
@@ -287,14 +263,14 @@ class CloudBackend(ChipBackend):
     def _admit(self, chip_pass: ChipPass) -> None:
         self._last_pass, self._allowance = chip_pass, Allowance(self.journal)
         if any(self._purchases(sweeps, chip_pass.draw).must_buy for sweeps in _both_ways(chip_pass)):
-            with self._spending():
+            with self._account.spending():
                 self._authorize(chip_pass)
 
     def _authorize(self, chip_pass: ChipPass) -> None:
         """Quote all that a pass and its backward pass still lack. No job is sent beyond such a quote."""
-        self._collect_pending()
-        platform, passes = self._refresh(), _both_ways(chip_pass)
-        shortfalls = [self._shortfall(self._purchases(sweeps, chip_pass.draw)) for sweeps in passes]
+        self._account.collect_pending()
+        (platform, _), passes = self._refresh(), _both_ways(chip_pass)
+        shortfalls = [self._account.shortfall(self._purchases(sweeps, chip_pass.draw)) for sweeps in passes]
         if not (to_buy := [part for shortfall in shortfalls for part in shortfall.to_buy]):
             return
         # A run that is under way waits for a calibration to end. A new one would be quoted from stale figures.
@@ -314,36 +290,17 @@ class CloudBackend(ChipBackend):
         if self._keeps_samples:
             self.journal.note(*self._samples_note(chip_pass.lowered.state), self.samples or 0)
 
-    def _collect_pending(self) -> None:
-        """Look once at each job that an earlier run left here, since until then it counts in full."""
-        for job in filter(self._is_here, self.journal.jobs(*RUNNING)):
-            with suppress(JobError):  # It is raised again for a run that needs this job.
-                jobs.collect(self.journal, self._connection, job.name)
-
-    def _is_here(self, job: Job) -> bool:
-        here = self._connection
-        return (server_name(job.url), job.platform.lower()) == (server_name(here.url), here.platform)
-
     def _read(self, chip_pass: ChipPass, shifted: bool) -> list[Readings]:
         sweeps, draw = chip_pass.sweeps(shifted), chip_pass.draw
         purchases = self._purchases(sweeps, draw)
         if not purchases.met:
-            with self._spending():
+            with self._account.spending():
                 # A later round buys the rest of a job that was cut off, or packs the rest by what was learned.
-                while shortfall := self._shortfall(purchases := self._purchases(sweeps, draw)):
+                while shortfall := self._account.shortfall(purchases := self._purchases(sweeps, draw)):
                     self._buy(chip_pass, shortfall)
         if not shifted:
             self.jobs_used = purchases.jobs
         return purchases.readings(self.hardware.noise.mesh_error)
-
-    @contextmanager
-    def _spending(self) -> Iterator[None]:
-        reclaim_ctrl_c()  # The user's own simulations take it too.
-        with self.journal.locked():
-            try:
-                yield
-            except KeyboardInterrupt:
-                raise KeyboardInterrupt(f"Interrupted. {jobs.left_running(self.journal)}") from None
 
     def _buy(self, chip_pass: ChipPass, shortfall: Shortfall) -> None:
         """Run one round of jobs. If it would cost more than was agreed, only quote again, and leave it to the next."""
@@ -354,7 +311,11 @@ class CloudBackend(ChipBackend):
         orders = [
             (part.circuit, job) for part in shortfall.to_buy for job in part.jobs(self._pricing(part.circuit).packing)
         ]
-        found_broken = partial(self._found_broken, chip_pass.circuit, chip_pass.draw)
+        key = self._key(chip_pass.circuit, chip_pass.draw)
+
+        def found_broken() -> bool:
+            return check_new_jobs(self.journal, key, chip_pass.circuit, self.hardware) and not self.accept_broken
+
         dispatcher = Dispatcher(
             self.journal, self._connection, self._refresh, self.hardware, found_broken, self.wait, self._report
         )

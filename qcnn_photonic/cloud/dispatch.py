@@ -36,7 +36,7 @@ class Dispatcher:
     """Runs one round of jobs.
 
     Attributes:
-        platform: A function that reads the platform as it is now, with the timing fitted so far.
+        refresh: A function that reads the platform again, and gives it and its hardware with the timing fitted so far.
         packed_for: The hardware that the jobs were packed for.
         found_broken: A function that checks the counts that have arrived, and says whether the chip is broken.
         report: A callback for the jobs that have just ended, the jobs left, and their seconds on the chip.
@@ -44,7 +44,7 @@ class Dispatcher:
 
     journal: Journal
     connection: Connection
-    platform: Callable[[], Platform]
+    refresh: Callable[[], tuple[Platform, Hardware]]
     packed_for: Hardware
     found_broken: Callable[[], bool]
     wait: bool
@@ -78,9 +78,9 @@ class Dispatcher:
                 return
             platform = None
             if unsent and len(self._running) < at_once and self._has_room():
-                platform, (circuit, order, seconds) = self.platform(), unsent[0]
+                (platform, hardware), (circuit, order, seconds) = self.refresh(), unsent[0]
                 # Only after a purchase, so that each round gets somewhere.
-                if sent and abs(self._seconds(platform.hardware, order) - seconds) > _REPACK * seconds:
+                if sent and abs(self._seconds(hardware, order) - seconds) > _REPACK * seconds:
                     return
                 if not platform.calibrating and (name := self._try_send(platform, circuit, order)):
                     self._running[name] = unsent.popleft()[2]
@@ -90,7 +90,7 @@ class Dispatcher:
                 waiting = f"Not sent yet: {counted(len(unsent), 'job')}. " if unsent else ""
                 raise StillRunning(waiting + jobs.left_running(self.journal))
             if not on_chip:
-                self._check_patience(platform or self.platform(), time.monotonic() - since)
+                self._check_patience(platform or self.refresh()[0], time.monotonic() - since)
             time.sleep(pause)
             pause = min(pause * 1.5, POLL_SECONDS[1])
 

@@ -98,7 +98,7 @@ class Purchases:
         self._points = np.concatenate([self._space.points(sweep.values, sweep.image) for sweep in sweeps])
         wanted = np.concatenate([np.asarray(sweep.samples) for sweep in sweeps])
         self._stored = [each for each in journal.orders(key) if _may_serve(each)]
-        self._accept_broken = accept_broken
+        self.accept_broken = accept_broken
         # One entry for each purchase that is used: the setting that it serves, its job, its row there, its samples,
         # and whether it has counts that may be used.
         self._setting, self._job, self._row, samples, self._usable = self._match(wanted)
@@ -115,7 +115,7 @@ class Purchases:
         samples = np.concatenate([each.order.samples for each in self._stored])
         finished = np.concatenate([each.finished for each in self._stored])
         live = finished | np.array([each.job.state in (*RUNNING, *STOPPED) for each in self._stored])[job]
-        usable = finished & np.array([self._accept_broken or not each.job.broken for each in self._stored])[job]
+        usable = finished & np.array([self.accept_broken or not each.job.broken for each in self._stored])[job]
 
         points = np.concatenate([self._space.points(each.order.angles, each.order.image) for each in self._stored])
         setting, found = self._space.matches(self._points, points)

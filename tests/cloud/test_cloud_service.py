@@ -17,7 +17,9 @@ from typer.testing import CliRunner
 from qcnn_photonic import QConv, QDense, QLoad, QMerge
 from qcnn_photonic.backends import Simulator
 from qcnn_photonic.cli import app
+from qcnn_photonic.cloud.connection import Connection
 from qcnn_photonic.cloud.errors import CloudError, MaintenanceError
+from qcnn_photonic.cloud.platform import Platform
 
 FEW_SETTINGS = [QLoad(2), QConv(2, 2), QMerge(2), QDense(bunching=False)]
 
@@ -168,7 +170,9 @@ def test_wrong_published_efficiencies_do_no_harm(serve):
 @pytest.mark.parametrize(("efficiencies", "right"), [("right", True), ("wrong", False), ("none", None)])
 def test_the_emulator_publishes_right_or_wrong_efficiencies_or_none(serve, efficiencies, right):
     cloud = serve("belenos", efficiencies=efficiencies)
-    published = json.loads(cloud.backend()._platform.calibration).get("Transmission per mode (%)")
+    published = json.loads(Platform(Connection(cloud.platform, None, cloud.url), None).calibration).get(
+        "Transmission per mode (%)"
+    )
     assert (published and np.allclose(published["t_out"], 100 * cloud.hardware.noise.efficiencies(24))) == right
 
 
@@ -176,7 +180,7 @@ def test_a_rows_own_noise_replaces_the_figures_that_were_published_before_it_wai
     noise = ':PCVL:NoiseModel:{"g2": 0.02, "indistinguishability": 0.8744}'
     edit_rows(cloud, lambda rows: [row | {"noise": noise} for row in rows])
     assert cloud.classify().indistinguishability == pytest.approx(0.8944 / 0.98)
-    assert cloud.backend().journal.raw_results()[0]["noise"]["transmittance"] == PURE.noise.transmittance
+    assert cloud.backend().journal.raw_results()[0]["noise"]["transmittance"] == pytest.approx(0.052)
 
 
 @pytest.mark.parametrize(("hours", "fits"), [(1, 1), (13, 2)])

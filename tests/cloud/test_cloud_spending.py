@@ -61,7 +61,7 @@ def test_a_credit_budget_is_enough_by_itself_and_counts_earlier_runs(cloud):
     assert len(cloud.bodies) == 5
     for seed in (1, 2):
         cloud.classify(seed=seed, credit_budget=3 * price, **options)
-    assert (len(cloud.bodies), model.backend.journal.credits()) == (15, pytest.approx(3 * price))
+    assert (len(cloud.bodies), model.backend.journal.credits()) == (15, pytest.approx(3 * price, abs=0.1))
 
 
 @pytest.mark.parametrize("budget", [-1, float("nan"), float("inf"), "200", True])

@@ -1,0 +1,74 @@
+"""One platform with its journal: what has been bought there, whether it can be trusted, and what stands in the way."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from .._support.interrupts import reclaim_ctrl_c
+from ..chip.circuit import Circuit, Sweep
+from ..chip.hardware import Hardware
+from . import health, jobs, timing
+from .connection import Connection
+from .errors import JobError
+from .journal import Journal
+from .keys import angle_tolerance, purchase_key, server_name
+from .platform import Platform
+from .records import RUNNING, Job
+from .shortfall import Purchases, Shortfall
+
+
+class Account:
+    """The purchases of one journal on one platform.
+
+    Attributes:
+        platform: The platform as it was last read.
+    """
+
+    def __init__(self, connection: Connection, platform: Platform, journal: Journal) -> None:
+        self.connection, self.platform, self.journal = connection, platform, journal
+
+    def timed_hardware(self, job_seconds: int) -> Hardware:
+        """The platform's hardware, with the times that fit the journal's latest jobs there."""
+        finished = self.journal.timed_jobs(self.connection.platform, timing.JOBS_REMEMBERED)
+        return timing.learned(self.platform.hardware, list(filter(self._is_here, finished)), job_seconds)
+
+    def key(self, circuit: Circuit, seed: int, draw: int) -> str:
+        return purchase_key(self.connection.url, self.connection.platform, seed, draw, circuit)
+
+    def purchases(self, key: str, sweeps: Sequence[Sweep], accept_broken: bool) -> Purchases:
+        """The purchases under `key` that serve `sweeps`. Counts are checked before they serve anything."""
+        health.check_new_jobs(self.journal, key, sweeps[0].circuit, self.platform.hardware)
+        most_samples = max(int(np.asarray(sweep.samples).max()) for sweep in sweeps)
+        tolerance = angle_tolerance(self.platform.hardware.noise.mesh_error, most_samples)
+        return Purchases(self.journal, key, sweeps, tolerance, accept_broken)
+
+    def shortfall(self, purchases: Purchases) -> Shortfall:
+        """Give the settings that `purchases` lack, or raise the error of a job that stands in their way."""
+        shortfall = purchases.shortfall(self.platform.hardware.noise.transmittance)
+        if shortfall.to_buy and (unsure := self.journal.jobs("uncertain")):
+            raise jobs.uncertain(self.journal, unsure[0].name)
+        if shortfall.stopped:
+            job = self.journal.job(min(shortfall.stopped))
+            raise (jobs.broken if job.broken and not purchases.accept_broken else jobs.stopped)(self.journal, job)
+        return shortfall
+
+    def collect_pending(self) -> None:
+        """Poll each job that an earlier run left on this platform once, since until it ends it counts in full."""
+        for job in filter(self._is_here, self.journal.jobs(*RUNNING)):
+            with suppress(JobError):  # It is raised again for a run that needs this job.
+                jobs.collect(self.journal, self.connection, job.name)
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        """Hold the journal's lock. Ctrl-C then says which jobs are left running."""
+        reclaim_ctrl_c()  # The user's own simulations take it too.
+        with self.journal.locked():
+            try:
+                yield
+            except KeyboardInterrupt:
+                raise KeyboardInterrupt(f"Interrupted. {jobs.left_running(self.journal)}") from None
+
+    def _is_here(self, job: Job) -> bool:
+        here = self.connection
+        return (server_name(job.url), job.platform.lower()) == (server_name(here.url), here.platform)
