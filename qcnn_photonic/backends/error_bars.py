@@ -147,10 +147,13 @@ class PassResults:
             columns = chip_pass.columns(rows, chip_pass.angles)
             ideal = chip_pass.rates(columns, clean)
             drawn = self._drawn(columns, noise, mesh_errors[rows], draws, rng)
-            deviations = (drawn - drawn.mean(0)) / math.sqrt(len(drawn))
-            events = torch.nn.functional.normalize(ideal * cells.multiplicity, p=1) * (not cells.circuit.conditional)
-            clicks = events @ torch.from_numpy(cells.photons)
-            parts.append((chip_pass.results(ideal), drawn.mean(0), deviations.transpose(0, 1), clicks))
+            mean = drawn.mean(0)
+            deviations = ((drawn - mean) / math.sqrt(len(drawn))).transpose(0, 1).contiguous().double()
+            clicks = ideal.new_zeros(len(rows), cells.circuit.modes)
+            if self.fits and not cells.circuit.conditional:
+                events = torch.nn.functional.normalize(ideal * cells.multiplicity, p=1)
+                clicks = events @ torch.from_numpy(cells.photons)
+            parts.append((chip_pass.results(ideal), mean.double(), deviations, clicks))
         return _Modelled(*(torch.cat(each).numpy() for each in zip(*parts, strict=True)))
 
     def _drawn(
@@ -164,7 +167,8 @@ class PassResults:
         if not mesh_errors.any():
             return chip_pass.results(chip_pass.rates(columns[None], noise))
         unit = mesh_noise(1.0, self.chip_modes, draws * len(columns), rng).unflatten(0, (draws, -1))
-        return chip_pass.results(chip_pass.rates(columns, noise, torch.cat([unit, -unit]) * mesh_errors[:, None, None]))
+        errors = torch.cat([unit, -unit]) * mesh_errors[:, None, None]
+        return chip_pass.results(chip_pass.rates(columns.to(errors), noise, errors))  # Single precision is enough.
 
 
 def _fit(chip_pass: ChipPass, readings: Readings, chip_modes: int) -> ChipFit:

@@ -1,11 +1,16 @@
 """Checks each job's counts for a broken chip, since a platform can publish normal figures and return noise."""
 
+import numpy as np
+
 from ..chip.circuit import Circuit
 from ..chip.hardware import Hardware
-from ..counts.diagnosis import judge_job
+from ..counts.diagnosis import ChipFit, judge_job
 from ..counts.readings import cells_of
 from .journal import Journal
 from .records import weighted_noise
+
+_MOST_POOLED = 8
+"""A job with too few counts to show a broken chip is judged together with at most this many like it."""
 
 
 def check_new_jobs(journal: Journal, key: str, circuit: Circuit, hardware: Hardware) -> bool:
@@ -16,10 +21,20 @@ def check_new_jobs(journal: Journal, key: str, circuit: Circuit, hardware: Hardw
     if not circuit.passive:  # Only a passive circuit has a closed form to compare its counts with.
         return False
     broken = False
-    for job, results in list(journal.results(journal.unchecked(key))):
-        angles = journal.order(job.name).angles[results.rows]
-        noise = weighted_noise(results.noise, results.shots, hardware.noise.mesh_error)
-        fit = judge_job(circuit, angles, results.by_cell(cells_of(circuit)), noise, hardware.modes)
-        journal.record_check(job.name, fit.mesh_error, fit.broken)
+    for name in journal.unchecked(key):
+        names, earlier = [name], journal.inconclusive(key)[-_MOST_POOLED:]
+        while not (fit := _judge(journal, names, circuit, hardware)).conclusive and earlier:
+            names.append(earlier.pop())
+        for judged in names if fit.conclusive else [name]:
+            journal.record_check(judged, fit.mesh_error if fit.conclusive else None, fit.broken)
         broken |= fit.broken
     return broken
+
+
+def _judge(journal: Journal, names: list[str], circuit: Circuit, hardware: Hardware) -> ChipFit:
+    parts = [
+        (journal.order(job.name).angles[each.rows], each.by_cell(cells_of(circuit)), each.noise, each.shots)
+        for job, each in list(journal.results(names))
+    ]
+    angles, counts, figures, shots = map(np.concatenate, zip(*parts, strict=True))
+    return judge_job(circuit, angles, counts, weighted_noise(figures, shots, hardware.noise.mesh_error), hardware.modes)

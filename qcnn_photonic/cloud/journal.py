@@ -171,6 +171,16 @@ class Journal:
             )
             return [name for (name,) in rows]
 
+    def inconclusive(self, key: str) -> list[str]:
+        """The names of the checked jobs under `key` whose counts were too few to judge the chip by, oldest first."""
+        with self._open() as db:
+            rows = db.execute(
+                "SELECT name FROM settings JOIN jobs ON settings.job = name "
+                "WHERE key = ? AND broken = 0 AND mesh_error IS NULL ORDER BY jobs.rowid",
+                [key],
+            )
+            return [name for (name,) in rows]
+
     def record_check(self, name: str, mesh_error: float | None, broken: bool) -> None:
         with self._open() as db:
             db.execute("UPDATE jobs SET mesh_error = ?, broken = ? WHERE name = ?", [mesh_error, broken, name])

@@ -23,10 +23,16 @@ from .readings import Cells, Readings, cells_of
 BROKEN_MESH_ERROR = 0.7
 """A chip whose mesh error is clearly above this gives mostly noise."""
 
+_RUINED = 1.1
+"""Counts are conclusive if a chip with this mesh error would more often than not be called broken."""
+
 _MOST_SETTINGS, _MOST_ENTRIES = 512, 2**20
 """The fit takes at most this many settings, those counted longest, and at most this many settings × cells."""
 
 _MOST_ROUNDS = 12
+_MOST_INDEPENDENT = 1e9
+"""No setting is worth more independent events than this, which keeps the fit's matrix well conditioned."""
+
 _EXACT = 1e12
 """Exact rates are fitted as if each setting had this many photon pairs."""
 
@@ -52,6 +58,7 @@ class ChipFit:
         mesh_error: The mesh error that fits the counts, or None if they are too few to tell.
         assumed_mesh_error: The mesh error in the error bars. It leans on the config's as far as the counts are few.
         broken: Whether the mesh error is clearly above 0.7, so that the counts are mostly noise.
+        conclusive: Whether the counts are enough to show a broken chip, had it been one.
         brightness: The photon pairs that got through, per unit of the exposure that the back end gave.
     """
 
@@ -61,6 +68,7 @@ class ChipFit:
     mesh_error: float | None
     assumed_mesh_error: float
     broken: bool = False
+    conclusive: bool = False
     brightness: float = 1.0
 
     @classmethod
@@ -117,23 +125,28 @@ def fit_chip(
             break
 
     expected, shot_noise, _ = distance.at(mesh_error)
-    broken = _is_broken(distance)
+    # A few counts can lie further off by chance than any mesh would put them, and that proves nothing.
+    threshold = _threshold(distance)
+    broken = min(distance.observed, distance.at(LEVELS[-1])[0]) > threshold
     clear = broken or distance.at(0.0)[1] < distance.at(_COARSEST_FIT)[0] or shot_noise < expected / 4
     outputs = modes * normalised(start * np.exp(fitted.logs))
     brightness = counts.sum() / unit / (readings.pairs[rows] @ rates @ cells.efficiency(outputs).numpy())
     return ChipFit(
-        len(readings.counts),
-        outputs,
-        _deviations(fitted),
-        distance.mesh_error(distance.observed) if clear else None,
-        mesh_error,
-        broken,
-        float(brightness),
+        settings=len(readings.counts),
+        output_efficiencies=outputs,
+        deviations=_deviations(fitted),
+        mesh_error=distance.mesh_error(distance.observed) if clear else None,
+        assumed_mesh_error=mesh_error,
+        broken=broken,
+        conclusive=broken or distance.at(_RUINED)[0] > threshold,
+        brightness=float(brightness),
     )
 
 
 def judge_job(circuit: Circuit, values: np.ndarray, counts: np.ndarray, noise: Noise, chip_modes: int) -> ChipFit:
     """Fit one job's counts by themselves. The result's `broken` says whether they are mostly noise.
+
+    Rows with the same values are added up, since a chip makes the same error whenever it runs that setting.
 
     Args:
         circuit: A passive circuit with two single photons.
@@ -143,12 +156,16 @@ def judge_job(circuit: Circuit, values: np.ndarray, counts: np.ndarray, noise: N
         chip_modes: The chip's width.
     """
 
+    values, setting = np.unique(values, axis=0, return_inverse=True)
+    summed = np.zeros((len(values), counts.shape[1]))
+    np.add.at(summed, setting, counts)
+
     def columns(rows: np.ndarray) -> Tensor:
         inputs = np.repeat(np.eye(circuit.modes)[:, circuit.photons, None], len(rows), 2)
         angles = dict(zip(circuit.parameters, values[rows].T, strict=True))
         return torch.from_numpy(push(circuit.components, inputs, angles).T.copy())
 
-    return fit_chip(cells_of(circuit), Readings(counts, counts.sum(1), noise), columns, chip_modes)
+    return fit_chip(cells_of(circuit), Readings(summed, summed.sum(1), noise), columns, chip_modes)
 
 
 def _independent(counts: np.ndarray, rates: np.ndarray, leak: float) -> np.ndarray:
@@ -158,7 +175,7 @@ def _independent(counts: np.ndarray, rates: np.ndarray, leak: float) -> np.ndarr
     clicks by about 1 + 2 n `leak` / √kept, where `leak` is δ² per mode and kept is the share of pairs that is counted.
     """
     kept = rates.sum(1, keepdims=True).clip(min=1e-12)
-    return counts / (1 + counts.sum(1, keepdims=True) * (2 * leak / np.sqrt(kept) + 1 / _EXACT**0.75))
+    return counts / (1 + counts.sum(1, keepdims=True) * (2 * leak / np.sqrt(kept) + 1 / _MOST_INDEPENDENT))
 
 
 def _likeliest(distance: Distance, configured: float) -> float:
@@ -168,12 +185,13 @@ def _likeliest(distance: Distance, configured: float) -> float:
     return distance.mesh_error(prior + trust * (distance.observed - prior))
 
 
-def _is_broken(distance: Distance) -> bool:
+def _threshold(distance: Distance) -> float:
+    """Return the distance past which the mesh error is clearly above `BROKEN_MESH_ERROR`.
+
+    The margin is three deviations of shot noise, and two of the mesh's luck, which is skewed like a log-normal.
+    """
     expected, shot_noise, mesh_noise = distance.at(BROKEN_MESH_ERROR)
-    # A few counts can lie further off by chance than any mesh would put them, and that proves nothing.
-    observed = min(distance.observed, distance.at(LEVELS[-1])[0])
-    # The margin is three deviations of shot noise, and two of the mesh's luck, which is skewed like a log-normal.
-    return observed - expected > math.hypot(3 * shot_noise, expected * math.expm1(2 * mesh_noise / expected))
+    return expected + math.hypot(3 * shot_noise, expected * math.expm1(2 * mesh_noise / expected))
 
 
 def _deviations(fitted: Efficiencies) -> np.ndarray:

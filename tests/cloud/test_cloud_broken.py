@@ -84,6 +84,22 @@ def test_the_preset_stops_on_a_broken_belenos(serve):
     assert len(cloud.bodies) == 1
 
 
+@pytest.mark.parametrize("broken", [False, True])
+def test_jobs_that_are_too_small_to_tell_are_judged_together(serve, broken):
+    cloud = serve(broken=broken)
+    model = cloud.model(lowering="routed", samples=1000, job_seconds=40, job_budget=100)
+    x = images(model, 1)
+    if not broken:
+        model.estimate(x)
+        assert sum(cloud.sizes()) == 119
+        return
+    with pytest.raises(BrokenChipError):
+        model.estimate(x)
+    verdicts = [job.broken for job in model.backend.journal.jobs()]
+    assert verdicts[:2] == [True, True]
+    assert sum(cloud.sizes()) < 119
+
+
 def test_one_option_accepts_the_counts_and_the_result_says_so(cloud):
     cloud.broken = True
     seeded((4, 4), 2).float().save("model.safetensors")

@@ -183,7 +183,7 @@ def test_one_job_tells_a_broken_chip_from_a_poor_one(chip, side, stages, setting
         for mesh_error in (0.45, 1.5):
             counts = count(job, cells_of(job.circuit), random_chip(mesh_error, seed, like), np.random.default_rng(seed))
             fit = judge_job(job.circuit, job.values, counts, noise, like.modes)
-            assert fit.broken == (mesh_error > 0.7)
+            assert (fit.broken, fit.conclusive) == (mesh_error > 0.7, True)
         assert fit.mesh_error > 0.7
 
 
@@ -204,5 +204,5 @@ def test_a_handful_of_counts_proves_nothing(events):
     counts = np.zeros((2, len(cells_of(sweep.circuit))), dtype=int)
     counts[:, 0] = events
     fit = judge_job(sweep.circuit, sweep.values, counts, UNKNOWN.noise, 24)
-    assert (fit.broken, fit.mesh_error) == (False, None)
+    assert (fit.broken, fit.conclusive, fit.mesh_error) == (False, False, None)
     assert fit.efficiency_errors.min() > 0.1
