@@ -58,7 +58,7 @@ def bars() -> None:
 
 
 def stops() -> None:
-    """Runs of mixed networks, lengths and samples, cut into jobs as the cloud would, with each job judged as it arrives."""
+    """Runs of mixed networks, lengths and samples, cut into jobs that are judged in turn, as on the cloud."""
     header("Mesh error", "Runs", "Jobs", "Stopped", "Stopped by the second job", "Missed: settings × samples")
     for name, low, high in [("0 to 0.45", 0, 0.45), ("0.45", 0.45, 0.45), ("1.5", 1.5, 1.5)]:
         jobs, stopped, missed = 0, [], []
