@@ -111,7 +111,7 @@ class Mesh(Interferometer):
         for _ in range(self._levels):
             halves.append(stack.chunk(2))
             stack = xp.bmm(*halves[-1])
-        return stack.squeeze(0), (tree, cos, sin, halves, len(angles))
+        return stack if self._stack else stack[0], (tree, cos, sin, halves, len(angles))
 
     def _divide(self, xp: Library, d: Array, tree: _Tree, cos: Array, sin: Array, halves: list, count: int) -> Array:
         d = d.reshape(-1, self.modes, self.modes)
