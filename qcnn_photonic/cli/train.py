@@ -102,7 +102,7 @@ def train(
     for picture in (*curves, *confusion):
         check_output(picture, replace=force or (picture.is_file() and is_our_chart(picture)))
     model, data = start.begin(source, reading, seed)
-    parts = workflows.split(data, seed, model, validation)
+    parts = workflows.split(data, seed, model, validation, any_scale=target.platform is not None)
     parts = parts if limit is None else replace(parts, train=parts.train.sample(limit))
     first, tuned, aside = copy.deepcopy(model), None, out.with_suffix(f".tuned{out.suffix}")
     cloud = _aim(model.to(where), target, gradient, seed, parts.train if start.init else None)
@@ -113,7 +113,7 @@ def train(
         guarded = start.init is not None and (backend.costly or measures_once(model))
         if guarded:
             check_output(aside, replace=force or is_model(aside))
-            parts = with_validation(parts, seed)
+            parts = with_validation(parts, seed, any_scale=cloud is not None)
         choices = {"steps": steps, "batch": batch, "restarts": restarts}
         recipe = Recipe.choose(model, len(parts.train), seed, **choices, fine_tune=start.init is not None)
         train_report.announce(model, parts, target)

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 
 from .._support.threads import useful_threads
+from ..data.identity import fingerprints, projections
 from ..errors import InputError, InputTypeError, brief, counted
 from ..model import QCNNClassifier
 from . import devices
@@ -196,8 +198,9 @@ def _fit(
             images = LabelledImages(model, x, y, weights, noisy=not model.backend.costly)
         held_out = None if validation is None else _validation(model, validation)
         prints = model.fingerprints(x)
-        numbers = [images.labels, *([] if images.weights is None else [images.weights])]
-        name = digest(numbers, f"{_description(model, recipe)} {model.backend.step} {prints.tobytes().hex()}")
+        if model.backend.replays:  # What the back end has run before must not make this another purchase.
+            model.backend.seek(0)
+        name = _run_name(model, recipe, images, x, prints)
         checkpoint = None if path is None else Checkpoint(path, name, model.state_dict())
         pixels = [x, *([as_tensor("images", validation[0])] if validation else [])]
         if once := measures_once(model):
@@ -218,6 +221,19 @@ def _fit(
                     history.temperature = calibrate_by_rehearsal(each, start, own, x, images)
     loop.histories[0].measured = None if held_out is None else held_out.measured
     return loop.histories
+
+
+def _run_name(
+    model: QCNNClassifier, recipe: Recipe, images: LabelledImages, x: torch.Tensor, prints: np.ndarray
+) -> str:
+    """A digest of the data and the options, by which a checkpoint or a journal knows the run again."""
+    numbers = [images.labels, *([] if images.weights is None else [images.weights])]
+    if model.backend.replays:
+        # Rescaling changes one fingerprint in 10,000, so all the batches together get a single one.
+        rows = torch.cat(list(islice(recipe.batches(len(images)), recipe.steps)))
+        batches = projections(x.to("cpu", torch.float64).numpy())[rows.numpy()]
+        prints, numbers = fingerprints(batches[None]), [each[rows] for each in numbers]
+    return digest(numbers, f"{_description(model, recipe)} {model.backend.step} {prints.tobytes().hex()}")
 
 
 def _train(loop: Loop, start: dict[str, torch.Tensor]) -> None:

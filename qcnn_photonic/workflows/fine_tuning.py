@@ -56,16 +56,17 @@ class FineTuning:
         return {"before": self.before, "after": self.after, "images": self.images, "on_counts": self.on_counts}
 
 
-def with_validation(parts: Split, seed: int = 0) -> Split:
+def with_validation(parts: Split, seed: int = 0, *, any_scale: bool = False) -> Split:
     """Set a fifth of the training images aside, unless some are already.
 
     Args:
         parts: From `split`.
         seed: Draws them.
+        any_scale: As for `split`.
     """
     if parts.validation is not None:
         return parts
-    rest, aside, _ = hold_out(replace(parts.train, test=None), seed, _HELD_OUT)
+    rest, aside, _ = hold_out(replace(parts.train, test=None), seed, _HELD_OUT, any_scale=any_scale)
     return replace(parts, train=rest, validation=aside)
 
 
@@ -106,7 +107,8 @@ def fine_tune(
         >>> tuned.on_counts, tuned.worse
         (True, False)
     """
-    parts, start = with_validation(parts, recipe.seed if recipe else 0), copy.deepcopy(model)
+    parts = with_validation(parts, recipe.seed if recipe else 0, any_scale=model.backend.replays)
+    start = copy.deepcopy(model)
     held_out, virtual = parts.validation, _virtual_twin(model.backend, gradient=None)
     if held_out is None or not len(held_out):
         raise InputError("Expected at least two training images of some class, so that one can be held out.")
