@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import assert_never
 
 import numpy as np
 
+from ..errors import GradientError
 from ..network.program import Conv, Gate, Load, Merge, Pool, Program, Tile
 
 SPSA_STEP = 0.15
 """SPSA's step in radians. The bias grows with its square, and the shot noise with its inverse."""
+
+_MOST_ENTRIES = 2**28
+"""The most entries in a rule's table of shifts × angles."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +29,12 @@ class ShiftRule:
 def general_shift_rule(program: Program, angles: Sequence[int]) -> ShiftRule:
     """Build the general shift rule (Wierichs et al., Quantum 6, 677), which is exact."""
     spectra = _spectra(program, tuple(angles))
-    shifts = np.zeros((sum(2 * n for _, n in spectra), len(angles)))
+    if (count := sum(2 * n for _, n in spectra)) * len(angles) > _MOST_ENTRIES:
+        raise GradientError(
+            f"The shift rule would run each setting {count:,} more times, for {len(angles):,} angles, which is past "
+            'its limit. Use `gradient="spsa"` or `gradient="simulator"`.'
+        )
+    shifts = np.zeros((count, len(angles)))
     coefficients = np.zeros_like(shifts.T)
     start = 0
     for i, (base, n) in enumerate(spectra):
@@ -39,7 +48,9 @@ def general_shift_rule(program: Program, angles: Sequence[int]) -> ShiftRule:
 
 @lru_cache(maxsize=4)
 def _spectra(program: Program, angles: tuple[int, ...]) -> list[tuple[float, int]]:
-    return [frequencies(program, angle) for angle in angles]
+    # Every record has the same mesh, and so the frequencies of record 0's.
+    first, gates, known = program.dense.gates[0].angle, len(program.dense.gates), cache(partial(frequencies, program))
+    return [known(min(angle, first + (angle - first) % gates)) for angle in angles]
 
 
 def spsa_rule(angles: Sequence[int], rng: np.random.Generator) -> ShiftRule:
@@ -56,13 +67,10 @@ def frequencies(program: Program, angle: int) -> tuple[float, int]:
     a and b passes interfere at (a + b)/2 at most, and at whole numbers if a and b are both odd or both even.
     For a conditional Program this holds before the last division, so it is the rates that must be shifted.
     """
-    gates = program.dense.gates
-    if angle >= gates[0].angle:  # Every record has the same mesh, and so the frequencies of record 0's.
-        angle = gates[(angle - gates[0].angle) % len(gates)].angle
     photons = [_passes(program, angle, register) for register in range(program.photons)]
     most = sum(max(counts) for counts in photons)
     same_parity = all(len({count % 2 for count in counts}) == 1 for counts in photons)
-    return (1.0, most) if same_parity or _is_last(gates, angle) else (0.5, 2 * most)
+    return (1.0, most) if same_parity or _is_last(program.dense.gates, angle) else (0.5, 2 * most)
 
 
 def _passes(program: Program, angle: int, register: int) -> set[int]:

@@ -44,7 +44,7 @@ def setting_arrays(chip_pass: ChipPass, circuit: Circuit, hardware: Hardware) ->
         arrays["weights"] = lowered.weights()
     if (shares := lowered.state.shares) is not None:
         arrays["tile_weights"] = on_host(shares)
-    if not chip_pass.circuit.registers:
+    if chip_pass.circuit.passive:
         arrays["unitaries"] = _unitaries(replace(sweeps[0], circuit=circuit))
     if chip_pass.samples is not None:
         shots = shots_needed(chip_pass.samples, chip_pass.circuit, hardware.noise.transmittance)
@@ -77,7 +77,10 @@ def readout_arrays(readout: Callable[[Tensor], Tensor], probabilities: Tensor) -
 
 
 def angle_table(program: Program, circuit: Circuit, values: Mapping[str, float]) -> list[dict[str, Any]]:
-    """List each angle with the mode pairs that it drives, numbered as its stage sees them, register by register."""
+    """List each angle with the mode pairs that it drives, numbered as its stage sees them, register by register.
+
+    Under `per_click`, a dense angle also has its record, and the symbol of its gate in the one mesh that is drawn.
+    """
     meshes = [
         (step.name, offset, gates)
         for step in program.front
@@ -85,10 +88,15 @@ def angle_table(program: Program, circuit: Circuit, values: Mapping[str, float])
         for offset, gates in zip(accumulate(step.shape, initial=0), step.gates, strict=False)
     ]
     found: dict[str, dict[str, Any]] = {}
-    drawn = symbols(circuit)
-    for stage, offset, gates in [*meshes, (program.dense.name, 0, program.dense.gates)]:
+    drawn, dense, names = symbols(circuit), program.dense, program.angle_names
+    for stage, offset, gates in meshes:
         for gate in gates:
-            name = program.angle_names[gate.angle]
+            name = names[gate.angle]
             entry = {"name": name, "symbol": drawn.get(name), "stage": stage, "radians": values[name]}
             found.setdefault(name, entry).setdefault("modes", []).append([offset + gate.mode, offset + gate.mode + 1])
+    for record, gates in zip(np.ndindex(dense.records), dense.meshes, strict=True):
+        for gate, first in zip(gates, dense.gates, strict=True):
+            name, symbol = names[gate.angle], drawn.get(names[first.angle])
+            entry = {"name": name, "symbol": symbol, "stage": dense.name, "radians": values[name]}
+            found[name] = entry | {"modes": [[gate.mode, gate.mode + 1]]} | ({"record": record} if record else {})
     return list(found.values())

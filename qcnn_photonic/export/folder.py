@@ -107,7 +107,9 @@ def export(
     arrays = setting_arrays(chip_pass, circuit, chip) | readout
 
     angles = model.angles()
-    on_chip = {name: angles[name] for name in circuit.parameters if name in angles}
+    # Where the settings have different records, the dense angles change with the setting, as the loaders' do.
+    fixed = angles if chip_pass.lowered.records is None else {}
+    on_chip = {name: fixed[name] for name in circuit.parameters if name in fixed}
     experiments = {
         f"experiment{f'_{i}' if i else ''}.pcvl": serialize(build_experiment(circuit, sweep.image, on_chip)).encode()
         for i, sweep in enumerate(chip_pass.sweeps())
@@ -130,6 +132,7 @@ def export(
         "hardware": chip.model_dump(),
         "modes": circuit.modes,
         "photons": model.program.photons,
+        "spare_photons": circuit.photon_count - model.program.photons,
         "bunching": circuit.bunching,
         "conditional": circuit.conditional,
         "settings": len(chip_pass.lowered),

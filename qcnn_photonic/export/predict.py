@@ -8,7 +8,7 @@ With --noisy, the photons have the hardware's distinguishability, g2 and loss. T
 import json
 import sys
 from collections.abc import Iterator
-from itertools import combinations, combinations_with_replacement
+from itertools import combinations, combinations_with_replacement, cycle
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +21,13 @@ SOURCE_NOISE = ("indistinguishability", "g2", "transmittance")
 
 
 def experiments(about: dict, arrays: dict) -> Iterator[pcvl.Experiment]:
-    if "unitaries" not in arrays:  # Feed-forward has no one unitary: there is an experiment for each setting.
-        yield from (deserialize((HERE / name).read_text()) for name in about["experiments"])
+    if "unitaries" not in arrays:  # Feed-forward has no one unitary. Each superposed input has its own experiment.
+        for file, values in zip(cycle(about["experiments"]), arrays["values"].tolist()):
+            experiment = deserialize((HERE / file).read_text())
+            parameters = experiment.get_circuit_parameters()
+            for name, value in zip(about["parameters"], values, strict=True):
+                parameters[name].set_value(value)
+            yield experiment
     for unitary in arrays.get("unitaries", ()):
         experiment = pcvl.Experiment(len(unitary)).add(0, pcvl.Unitary(unitary))
         experiment.with_input(pcvl.FockState(about["input_state"]))
@@ -47,7 +52,8 @@ def shares(results: dict, about: dict) -> np.ndarray:
     for state, amount in results.items():
         photons = [min(n, 1) if threshold else n for n in state]
         event = tuple(sorted(port for port, n in zip(ports, photons, strict=True) if port != IGNORED for _ in range(n)))
-        if len(event) == about["photons"]:
+        # Spare photons must be seen too, or one of them could stand in for a photon that was lost.
+        if len(event) == about["photons"] and sum(photons) == about["photons"] + about["spare_photons"]:
             # Two photons in one output reach both of its threshold detectors only half of the time.
             amount *= 2 if threshold and event[0] == event[1] != DUMP else 1
             total += amount

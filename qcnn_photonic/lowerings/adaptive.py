@@ -13,6 +13,9 @@ from .lowered import Lowered, mixture
 from .lowering import Lowering
 from .wiring import Wire, Wiring, dumps, register_names
 
+_RAREST_EVENT = 1e-11
+"""The least chance of a full event. Perceval drops outcomes below 1e-16, so rarer events would come out wrong."""
+
 
 def source_obstacle(hardware: Hardware) -> str | None:
     """The reason why this chip cannot take an image as a superposed input, or None if it can."""
@@ -32,6 +35,13 @@ def circuit(program: Program, hardware: Hardware) -> Circuit:
     wiring, spares, detected = wire_steps(
         program, 0, len(program.front), threshold, load=bool(source_obstacle(hardware))
     )
+    photons, transmittance = program.photons + len(spares), hardware.noise.transmittance
+    if spares and transmittance**photons < _RAREST_EVENT:
+        raise HardwareError(
+            f"At {hardware.name}'s transmittance of {transmittance:g}, all {photons} photons are detected in one pulse "
+            f"of {transmittance**-photons:.0e}, and the limit is one of {1 / _RAREST_EVENT:.0e}. "
+            'Use fewer pools, or `lowering="folded"` or `lowering="routed"`, which need only two photons.'
+        )
     return wiring.finish(spares, {*spares, *detected})
 
 

@@ -12,7 +12,7 @@ from qcnn_photonic.backends import PercevalBackend, Simulator, VirtualChip
 from qcnn_photonic.chip.circuit import UNUSABLE
 from qcnn_photonic.chip.hardware import Hardware, Noise, load_hardware
 from qcnn_photonic.chip.to_perceval import add_detectors, build_experiment, slos
-from qcnn_photonic.errors import HardwareError
+from qcnn_photonic.errors import GradientError, HardwareError
 from qcnn_photonic.lowerings import LOWERINGS, fitted_circuit
 from qcnn_photonic.lowerings.resources import footprints
 from qcnn_photonic.lowerings.views import network_svg, stage_circuit
@@ -109,6 +109,12 @@ def test_folded_trains_through_the_virtual_chip(gradient):
     x, model.backend = images(model, 3), Simulator(0.8)
     expected, model.backend = gradients(model, x), VirtualChip(PASSIVE, "folded", gradient=gradient)
     assert torch.allclose(gradients(model, x), expected, atol=1e-9)
+
+
+def test_a_shift_rule_too_large_to_hold_is_refused():
+    model = seeded((16, 16), 2, "QPool(2), QDense(per_click=True)")
+    with pytest.raises(GradientError, match=r"9,720 angles.*spsa"):
+        PercevalBackend("ideal").plan(model, images(model, 1), gradient=True)
 
 
 def test_one_shift_serves_all_the_records_under_folded():
@@ -221,6 +227,7 @@ def test_a_superposed_input_stays_where_a_chip_can_take_it():
         (PASSIVE, "routed", PER_CLICK, r'per_click.*would work: the "folded" lowering \(8 modes\)'),
         (PASSIVE, "probed", "QPool(2), QDense(per_click=True)", r'per_click.*QLoad.*"folded".*"adaptive" lowering'),
         (PASSIVE, "folded", "QLoad(1), QPool(2), QPool(2), QDense()", r'only one QPool.*"routed"'),
+        (COMING.model_copy(update={"noise": Noise(transmittance=1e-3)}), "adaptive", PER_CLICK, "all 4 photons"),
         (COMING, "adaptive", "QPool(2), QDense()", "no superposed input, and this network has no QLoad"),
         (COMING.model_copy(update={"noise": Noise(mesh_error=0.1)}), "adaptive", PER_CLICK, 'mesh error.*"folded"'),
     ],

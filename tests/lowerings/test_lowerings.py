@@ -90,7 +90,7 @@ def test_modes_and_settings(dtype):
 
 
 def test_too_big_is_refused_before_anything_runs(monkeypatch):
-    monkeypatch.delattr(PercevalBackend, "_read")
+    monkeypatch.delattr(PercevalBackend, "_count")
     model = seeded((6, 6), 2)
     model.backend = PercevalBackend("ascella")
     with pytest.raises(

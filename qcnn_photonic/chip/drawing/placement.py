@@ -144,9 +144,11 @@ class _Sheet:
     def outputs(self) -> float:
         """Draw the last detectors, and return where their names end."""
         x, right = max(self.free) + 4, 0
+        # Single photons can be lost, so there an event counts only if its unused spares are detected.
+        idle = "ignored" if self.circuit.registers or self.circuit.passive else "unused spare"
         for mode in list(self.drawn):
             port = self.circuit.ports[mode]
-            name = self.circuit.port_name(mode) if port >= 0 else "dump" if port == DUMP else "ignored"
+            name = self.circuit.port_name(mode) if port >= 0 else "dump" if port == DUMP else idle
             self._detector(mode, x)
             self.marks.append(Text(name, (x + 12, self.y(mode)), _SMALL, "start", INK if port >= 0 else _FAINT))
             right = max(right, _width(name, _SMALL))
