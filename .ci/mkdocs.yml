@@ -33,6 +33,7 @@ nav:
       - data.md
       - models.md
       - training.md
+      - tiles.md
       - registers.md
       - studies.md
       - hardware.md

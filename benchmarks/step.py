@@ -6,6 +6,7 @@ large   the same at 64×64 and 128×128
 tiny    the same at batches of 1 to 4, with random stages
 gpu     a whole step of `fit` on a GPU, if there is one
 few     a whole step of the networks that need few settings, on the simulator and through the virtual chip
+tiles   a whole step of tiled networks, on the simulator and through the virtual chip
 other   forward and backward at other batches, stages, gates and precision
 merlin  MerLin's forward and backward, if it is installed, beside ours. It takes minutes, so it runs only if named
 busy    two `train bas` commands at once, beside one alone. It too runs only if named
@@ -25,6 +26,7 @@ import torch
 from timing import medians, small_cnn, step_timer, training_steps
 
 from qcnn_photonic import QCNNClassifier, QCNNError, QConv, QDense, QLoad, QMerge, QPool, backends
+from qcnn_photonic.presets import preset
 
 SIDES = (4, 8, 16, 28)
 POOLS = {1: "one pool", 2: "two pools"}
@@ -122,6 +124,15 @@ def few_rows(options: argparse.Namespace) -> None:
         row(f"The same through the virtual Belenos, `{lowering}`", 6, training_steps(model, 128))
 
 
+def tile_rows(options: argparse.Namespace) -> None:
+    model = preset("ascella-tiled", 10)
+    row("CPU, a step of `fit`, the preset `ascella-tiled`, batch 128", 1.5, training_steps(model, 128))
+    model.backend = backends.VirtualChip("ascella", seed=options.seed)
+    row("The same through the virtual Ascella", 2.5, training_steps(model, 128))
+    model = QCNNClassifier((28, 28), 10, "QTile(8, 4), QConv(2, 2), QPool(2), QDense()")
+    row("CPU, a step of `fit`, 28×28, the default stages on 36 tiles, batch 128", 2, training_steps(model, 128))
+
+
 def other_rows(options: argparse.Namespace) -> None:
     title = "CPU, forward and backward"
     for side, batch in ((8, 1024), (28, 256)):
@@ -178,6 +189,7 @@ GROUPS: dict[str, Callable[[argparse.Namespace], None]] = {
     "tiny": tiny_rows,
     "gpu": gpu_rows,
     "few": few_rows,
+    "tiles": tile_rows,
     "other": other_rows,
     "merlin": merlin_rows,
     "busy": busy_rows,

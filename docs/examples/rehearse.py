@@ -14,7 +14,7 @@ chip = "ascella" if model.trained_for is None else model.trained_for.hardware
 with Emulator(chip, seed=0) as emulator, tempfile.TemporaryDirectory() as scratch:
     command = [sys.executable, "-m", "qcnn_photonic", "submit", path, source, "--limit", "200"]
     command += ["--platform", emulator.platform, "--url", emulator.url, "--journal", f"{scratch}/rehearsal.db"]
-    command += ["--job-budget", "30", "--shot-budget", "1e9", "--out", f"{scratch}/answers.csv", "--yes"]
+    command += ["--credit-budget", "200", "--out", f"{scratch}/answers.csv", "--yes"]
     if model.program.rank is None:  # Without QLoad, each image would take more than a job.
         command += ["--lowering", "probed"]
     sys.exit(subprocess.run(command, check=False).returncode)
