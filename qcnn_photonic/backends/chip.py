@@ -228,7 +228,8 @@ class ChipBackend(Backend):
                 f'The "{self.lowering}" lowering gives no gradient for images. Detach them, or use '
                 '`gradient="simulator"` or the "probed" lowering.'
             )
-        gradient = for_images or (torch.is_grad_enabled() and angles.requires_grad)
+        # Back-propagation is free, so a step with frozen angles is a training step too, with errors of its own.
+        gradient = for_images or (torch.is_grad_enabled() and (angles.requires_grad or self.gradient == "backprop"))
         result = torch.cat([self._probabilities(chip_pass).to(angles) for chip_pass in self._passes(state, gradient)])
         if result.requires_grad:
             result.register_hook(partial(self._finish_step, self.step))

@@ -191,13 +191,14 @@ class Recipe:
 
 
 def _fine_tuning_pace(model: QCNNClassifier) -> float:
-    """A fifth of the rates, or far less where each step is paid for.
+    """A fifth of the rates, or far less where a chip's errors in the batch are not those that the model will meet.
 
-    Such runs are short, with small or noisy batches. Adam moves every weight by about its rate whatever the gradient
-    is worth, so a step would move a logit by several units. This pace keeps that to about a tenth.
+    Adam moves every weight by about its rate however noisy the gradient is, and at a fifth of the rates that moves a
+    logit by several units in each step. Only settings that are shared and measured once keep their errors.
     """
-    paid = model.backend.costly and not measures_once(model)
-    return 0.1 / math.sqrt(model.program.output_size) if paid else 0.2
+    backend, once = model.backend, measures_once(model)
+    noisy = not LOWERINGS[backend.lowering].shared if once else backend.costly
+    return 0.02 / math.sqrt(model.program.output_size) if noisy else 0.2
 
 
 def classifier(model: object) -> QCNNClassifier:

@@ -1,0 +1,107 @@
+"""Training on a chip must not wreck a model, and a readout is refitted to counts that are bought once."""
+
+import copy
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from running import invoke, refused, run
+
+from qcnn_photonic import QCNNClassifier, data, workflows
+from qcnn_photonic.backends import VirtualChip, load_hardware
+from qcnn_photonic.training import Recipe, fit, logits
+
+
+@pytest.fixture(scope="module")
+def paper():
+    """The paper's network, trained on digits on the simulator, and its split."""
+    digits = data.load("digits")
+    model, parts = workflows.new_model(digits), workflows.split(digits)
+    workflows.train(model, parts, Recipe.choose(model, len(parts.train), steps=600, restarts=1))
+    return model, parts
+
+
+@pytest.fixture
+def belenos(serve, paper):
+    """The emulated Belenos, and the options that run the saved model's dense stage on it."""
+    cloud = serve(load_hardware("belenos"))
+    paper[0].save("paper.safetensors")
+    return cloud, f"--platform qpu:belenos --url {cloud.url} --lowering probed --credit-budget 200 --yes"
+
+
+def test_the_readout_is_refitted_to_counts_that_were_bought_before(belenos):
+    cloud, chip = belenos
+    before = run(f"evaluate paper.safetensors digits {chip}")
+    bought = len(cloud.bodies)
+    tuned = run(f"train digits --init paper.safetensors --freeze angles --out tuned.safetensors {chip}")
+    after = run(f"evaluate tuned.safetensors digits {chip}")
+    assert len(cloud.bodies) == bought
+    assert tuned["fine_tuning"]["on_counts"]
+    assert tuned["measured_accuracy"] == after["accuracy"] > before["accuracy"] + 0.02
+    assert QCNNClassifier.load("tuned.safetensors").angles() == QCNNClassifier.load("paper.safetensors").angles()
+    assert after["fitted_elsewhere"] is None
+
+
+def test_a_score_on_other_counts_says_so(cloud):
+    chip = f"--platform {cloud.platform} --url {cloud.url} --lowering probed --credit-budget 9 --yes"
+    run(f"train bas --freeze angles --steps 20 --out tuned.safetensors {chip}")
+    for where, said in ((chip, False), ("", True), ("--hardware ascella", True), (f"{chip} --seed 1", True)):
+        notes = run(f"evaluate tuned.safetensors bas --limit 20 {where}")["notes"]
+        assert any("fitted to counts from qpu:ascella" in note for note in notes) == said
+
+
+def test_frozen_angles_buy_each_images_settings_once(cloud):
+    bars = data.load("bas").sample(12)
+    model = workflows.new_model(bars, "QLoad(2), QDense(bunching=False)")
+    model.backend, angles = cloud.backend(lowering="routed", samples=2000), model.angles()
+    fit(model, bars.batch(), bars.targets(model.class_names), Recipe(0, 50, 4, 1), freeze="angles")
+    assert cloud.sizes() == [24]
+    assert model.angles() == angles
+    assert all(parameter.requires_grad for parameter in model.parameters())
+
+
+def test_a_frozen_readout_stays_as_it_is(paper):
+    model, parts = copy.deepcopy(paper[0]), paper[1]
+    fit(model, parts.train.batch(), parts.train.targets(model.class_names), Recipe(0, 3, 8, 1), freeze="readout")
+    assert torch.equal(model.layers.Readout.weight, paper[0].layers.Readout.weight)
+    assert model.angles() != paper[0].angles()
+
+
+def test_an_unknown_part_is_refused(tmp_path):
+    assert "--freeze must be angles or readout" in refused(f"train bas --freeze all --out {tmp_path}/m.safetensors")
+
+
+def test_ten_paid_steps_at_the_default_pace_keep_the_accuracy(paper):
+    model, parts = copy.deepcopy(paper[0]), paper[1]
+    model.backend = VirtualChip("belenos", "probed", 630_000, "simulator", seed=0)
+    tuned = workflows.rehearse(model, parts, Recipe.choose(model, len(parts.train), steps=10, fine_tune=True))
+    assert tuned.after > tuned.before - 0.01
+    assert model.angles() == paper[0].angles()
+
+
+def test_a_worse_result_is_saved_beside_the_start(cloud, monkeypatch):
+    run("train bas --steps 100 --restarts 1 --out start.safetensors")
+    choose = Recipe.choose
+    monkeypatch.setattr(Recipe, "choose", lambda *args, **options: replace(choose(*args, **options), pace=300.0))
+    chip = f"--platform {cloud.platform} --url {cloud.url} --lowering probed --gradient simulator --credit-budget 9"
+    result = invoke(f"train bas --init start.safetensors --steps 2 --out out.safetensors {chip} --yes --json")
+    found = json.loads(result.stdout)["fine_tuning"]
+    assert result.stderr.index("Rehearsed on the virtual chip: expect") < result.stderr.index("1 job done")
+    assert (found["kept"], found["result"], found["images"]) == ("start", "out.tuned.safetensors", 80)
+    assert found["after"] < found["before"]
+    start, kept, tuned = (QCNNClassifier.load(f"{name}.safetensors").angles() for name in ("start", "out", "out.tuned"))
+    assert kept == start != tuned
+    assert len(cloud.bodies) == 2
+
+
+def test_a_score_under_probed_is_the_mean_over_chips(paper):
+    model, test = copy.deepcopy(paper[0]), paper[1].test.sample(100)
+    draws = []
+    for seed in range(100, 130):
+        model.backend = VirtualChip("belenos", "probed", 630_000, seed=seed)
+        draws.append(np.mean(logits(model, test.batch()).argmax(1).numpy() == test.targets(model.class_names)))
+    found = workflows.score(model, test)
+    assert abs(found.accuracy - np.mean(draws)) < 3 * np.std(draws) * (1 / 30 + 1 / 32) ** 0.5 < np.ptp(draws) / 2
+    assert found.confusion_matrix.sum(1).tolist() == np.bincount(test.targets(model.class_names)).tolist()
