@@ -40,7 +40,7 @@ _PLAUSIBLE = math.log(5)
 """An output further than this factor from its first guess counts against the mesh. A stuck chip would else fit well."""
 
 _COARSEST_FIT = 0.07
-"""A mesh error is reported only if shot noise could not hide one of this size, or hides under a quarter of it."""
+"""A mesh error is reported if shot noise could not hide one of this size, or is small beside the one that is seen."""
 
 _USUAL_SURPRISE = 0.45
 """Before any counts, a chip may be worse than its config says by a mesh error of about this size."""
@@ -107,10 +107,9 @@ def fit_chip(
     noise, modes, photons = readings.noise, cells.circuit.modes, cells.photons
     start, fitted, unit = noise.efficiencies(modes), Efficiencies.prior(modes), 1.0 if sampled else _EXACT
     usable = np.flatnonzero(readings.counts.sum(1) * unit >= 2)
-    rows = usable[np.argsort(-readings.pairs[usable], kind="stable")][
-        : min(_MOST_SETTINGS, _MOST_ENTRIES // len(cells))
-    ]
-    if not len(rows):
+    longest_first = usable[np.argsort(-readings.pairs[usable], kind="stable")]
+    rows = longest_first[: min(_MOST_SETTINGS, _MOST_ENTRIES // len(cells))]
+    if not len(rows) or len(cells) == 1:  # The fit needs a pattern: two events in a setting, and two cells for them.
         return ChipFit(len(readings.counts), start, _deviations(fitted), None, noise.mesh_error)
 
     counts, model = readings.counts[rows] * unit, MeshModel(cells, columns(rows), noise, chip_modes)
@@ -125,8 +124,8 @@ def fit_chip(
             break
 
     expected, shot_noise, _ = distance.at(mesh_error)
-    # A few counts can lie further off by chance than any mesh would put them, and that proves nothing.
     threshold = _threshold(distance)
+    # A few counts can lie further off by chance than any mesh would put them, and that proves nothing.
     broken = min(distance.observed, distance.at(LEVELS[-1])[0]) > threshold
     clear = broken or distance.at(0.0)[1] < distance.at(_COARSEST_FIT)[0] or shot_noise < expected / 4
     outputs = modes * normalised(start * np.exp(fitted.logs))
@@ -155,7 +154,6 @@ def judge_job(circuit: Circuit, values: np.ndarray, counts: np.ndarray, noise: N
         noise: The source's figures at the time, and the fit's starting point.
         chip_modes: The chip's width.
     """
-
     values, setting = np.unique(values, axis=0, return_inverse=True)
     summed = np.zeros((len(values), counts.shape[1]))
     np.add.at(summed, setting, counts)

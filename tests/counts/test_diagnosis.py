@@ -119,6 +119,12 @@ def test_a_dead_detector_is_found_and_the_bars_allow_for_it():
     assert (sigmas(found, model, x) < 2).double().mean() > 0.85
 
 
+def test_a_circuit_with_one_pair_of_detectors_has_nothing_to_fit():
+    model = seeded((2, 2), 2, "QLoad(1), QMerge(2), QDense(bunching=False)")
+    found = on(VirtualChip("ascella", samples=1000, seed=0), model, images(model))
+    assert (found.mesh_error, found.probabilities.tolist()) == (None, [[1.0], [1.0]])
+
+
 class TwoDays(CountingChip):
     """The first 60 settings are counted on one day, and all from the 41st on another, with a dimmer source."""
 
