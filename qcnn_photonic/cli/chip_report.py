@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _ROWS_BESIDE_FILE = 10
 _SHOWN = ("image", "label", "class", "logit", "logit_error", "flip_chance", "simulator_class")
 """The columns that fit a terminal. The CSV file and --json have the others too."""
+_COLUMNS = "image,label,class,confidence,logit,logit_error,flip_chance,simulator_class,simulator_logit,distance"
+"""The header of the CSV file. Images without labels have no `label`."""
 
 
 @dataclass
@@ -39,7 +41,7 @@ class ResultFiles:
         outputs = [file for file in (self.out, self.figure) if file is not None]
         check_different(*outputs, counts)
         for file in outputs:
-            check_output(file, replace=self.force)
+            check_output(file, replace=self.force or _is_ours(file))
 
     def report(
         self, found: "Comparison", selection: "Selection", title: str, place: str, notes: list[str], run: dict[str, Any]
@@ -60,7 +62,7 @@ class ResultFiles:
         if figure is not None:
             files[figure] = found.figure(title, figure.suffix[1:].lower())
         write_files(files)
-        notes = messages.caveats(selection) + notes
+        notes = messages.caveats(selection) + notes + ([] if found.score is None else messages.score_notes(found.score))
         return Report(
             {"status": "done"} | found.as_dict() | selection.as_dict() | run | {"notes": notes, "predictions": records},
             [
@@ -73,6 +75,16 @@ class ResultFiles:
             ],
             *_table(records if out is None else records[:_ROWS_BESIDE_FILE]),
         )
+
+
+def _is_ours(path: Path) -> bool:
+    """Whether an earlier run wrote the file. A table whose columns were changed since is the user's."""
+    from ..charts.style import is_our_chart
+
+    if not path.is_file():
+        return False
+    with path.open(errors="replace") as file:
+        return file.readline(1000).strip() in (_COLUMNS, _COLUMNS.replace("label,", "")) or is_our_chart(path)
 
 
 def _table(records: list[dict[str, Any]]) -> tuple[list[str], list[list[object]]]:
