@@ -16,6 +16,11 @@ from .readings import Cells, Readings
 Columns = Callable[[np.ndarray], Tensor]
 """Maps positions of settings to the (settings, 2, modes) amplitudes that their two photons should have."""
 
+UNEXPLAINED = (
+    "No usual slip in the numbering explains them. Check that they were taken for these phases, with the photons "
+    "in the right modes, and that θ = π keeps a photon in its mode on your chip."
+)
+
 _JUDGED_SETTINGS = 64
 _MOST_STRAY = 0.6
 """The share of coincidences that may fall outside the circuit. Even a barely usable mesh leaks less."""
@@ -57,9 +62,8 @@ class _Verdict(NamedTuple):
 
 def numbering_fault(counts: PairCounts, cells: Cells, columns: Columns, settings: int, chip: Hardware) -> str | None:
     """Say why the counts are not those of these settings, and which usual slip would explain it. None if they are."""
-    # The settings to judge by are spread over the run, and are chosen once so that a large file is read only once.
-    present = np.unique(counts.setting)
-    sample = counts.select(np.isin(counts.setting, present[:: math.ceil(len(present) / _JUDGED_SETTINGS)]))
+    judged = np.random.default_rng(0).permutation(np.unique(counts.setting))[:_JUDGED_SETTINGS]
+    sample = counts.select(np.isin(counts.setting, judged))
     verdicts = {}
     for slips in product((False, True), repeat=3):
         if _renumbered(counts, chip.modes, *slips).within(settings, chip.modes).all():
@@ -73,12 +77,7 @@ def numbering_fault(counts: PairCounts, cells: Cells, columns: Columns, settings
     # A symmetric circuit may fit its mirror image about as well, which is no slip.
     if best is not None and as_given.misfit > max(0.3, 1.5 * best.misfit):
         return f"They fit if {best.slip}. Number them as the mesh's outputs and the settings are, from 0."
-    if as_given.fits:
-        return None
-    return (
-        "No usual slip in the numbering explains them. Check that they were taken for these phases, with the photons "
-        "in the right modes, and that θ = π keeps a photon in its mode on your chip."
-    )
+    return None if as_given.fits else UNEXPLAINED
 
 
 def _renumbered(counts: PairCounts, modes: int, settings_from_1: bool, modes_from_1: bool, reverse: bool) -> PairCounts:
@@ -103,15 +102,50 @@ def expected_rates(cells: Cells, columns: Tensor, noise: Noise, efficiencies: np
     return np.concatenate(rates).clip(min=0) * cells.efficiency(efficiencies).numpy()
 
 
+def are_of_other_images(counts: np.ndarray, rates: np.ndarray, kinds: np.ndarray) -> bool:
+    """Whether (settings, cells) counts fail to change from image to image as their expected `rates` do.
+
+    Like images have like settings, so the counts of other images can pass for those of a poor mesh. But among the
+    settings of one kind, such as every image's first, the measured shares follow the expected ones with a slope near 1.
+    A barely usable mesh lowers it to about a half, and for other images it is 0.
+    """
+    measured, expected = _shares(counts), _shares(rates)
+    for kind in np.unique(kinds):
+        for shares in (measured, expected):
+            shares[kinds == kind] -= shares[kinds == kind].mean(0)
+    # Each setting gives its measured change along its expected one, so that no single unusual image decides.
+    wanted = np.linalg.norm(expected, axis=1)
+    seen, freedom = np.vecdot(measured, expected) / wanted.clip(min=1e-9), len(kinds) - len(np.unique(kinds)) - 1
+    if freedom < 5 or wanted.sum() < 1e-6:
+        return False
+    slope = seen.sum() / wanted.sum()
+    error = np.linalg.norm(seen - slope * wanted) / wanted.sum() * math.sqrt(len(kinds) / freedom)
+    return bool(error < 0.3 and slope + 2.5 * error < 0.55)
+
+
+def unlike_their_settings(counts: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """Mark the settings whose counts lie far further from their `rates` than the rest, as if they were not dialled."""
+    distances = 1 - np.sqrt(_shares(counts) * _shares(rates)).sum(1)  # This is the squared Hellinger distance.
+    shot_noise = counts.shape[1] / 2 / counts.sum(1).clip(min=1)  # This is four times its usual part of that.
+    # Where the photons nearly always share a detector, the few coincidences are mostly the mesh's errors.
+    return (distances > 0.05 + 5 * np.median(distances) + shot_noise) & (rates.sum(1) > 0.25)
+
+
+def _shares(table: np.ndarray) -> np.ndarray:
+    return table / table.sum(1, keepdims=True).clip(min=1e-300)
+
+
 def surprising_totals(readings: Readings, rates: np.ndarray, fit: ChipFit) -> np.ndarray:
     """Return by how many standard deviations each setting's total lies from what its counting time should give.
 
-    Beside shot noise, a total may move by a twentieth for the source's drift, and with the chip's fitted errors.
+    Beside shot noise, a total may move by a twentieth for the source's drift, with the doubt of the
+    efficiencies, and with the mesh error, which changes how often both photons reach one detector.
     """
     totals, expected = readings.counts.sum(1), rates.sum(1)
     bright = expected >= expected.mean() / 2
     pairs = readings.pairs * max(np.median((totals / readings.pairs)[bright] / expected[bright]), 1e-300)
-    usual = (0.05 + fit.assumed_mesh_error / 2 + fit.efficiency_errors.mean()) * expected.clip(min=0.5) * pairs
+    bunching = 2 * fit.assumed_mesh_error / math.sqrt(len(fit.output_efficiencies))
+    usual = (0.05 + bunching + fit.efficiency_errors.mean()) * expected.clip(min=0.5) * pairs
     return (totals - expected * pairs) / np.sqrt(expected * pairs + 1 + usual**2)
 
 

@@ -14,9 +14,9 @@ from ..backends.chip_pass import ChipPass
 from ..chip.cost import Plan
 from ..chip.hardware import Hardware, hardware_from
 from ..chip.shots import FEWEST_SAMPLES
+from ..counts import slips
 from ..counts.diagnosis import fit_chip
 from ..counts.readings import Cells, Readings, cells_of
-from ..counts.slips import expected_rates, numbering_fault, surprising_totals, times_differ
 from ..data import Dataset
 from ..errors import InputError, counted
 from ..lowerings import LOWERINGS, Lowered, fitted_circuit
@@ -55,12 +55,32 @@ class Analysis:
 class _Settings:
     """An export's settings. They are read and not lowered again, since another machine may factor an image otherwise.
 
-    `columns` is (settings, 2, modes), where each sends its two photons. The others are as in `Lowered`.
+    `columns` is (settings, 2, modes), where each sends its two photons. The weights are as in `Lowered`.
     """
 
     columns: Tensor
     coefficients: Tensor
     owners: Tensor | None
+    tiles: int
+
+    @property
+    def kinds(self) -> np.ndarray:
+        """Number each setting by its tile and its place there, which are the same for its like in other images."""
+        places = np.arange(len(self.columns))
+        if self.owners is None:
+            return places
+        owners = self.owners.numpy()
+        return (places - np.searchsorted(owners, owners)) * self.tiles + owners % self.tiles
+
+    def of_images(self, kept: np.ndarray) -> tuple[np.ndarray, "_Settings"]:
+        """Return the mask of the settings of the `kept` images, and those settings with their owners numbered anew."""
+        if self.owners is None:
+            return np.ones(len(self.columns), bool), self
+        kept_owners = torch.from_numpy(kept).repeat_interleave(self.tiles)
+        rows, places = kept_owners[self.owners], kept_owners.cumsum(0) - 1
+        return rows.numpy(), _Settings(
+            self.columns[rows], self.coefficients[rows], places[self.owners[rows]], self.tiles
+        )
 
 
 def analyse(folder: str | Path, counts: str | Path) -> Analysis:
@@ -74,12 +94,11 @@ def analyse(folder: str | Path, counts: str | Path) -> Analysis:
     file, model = read_counts(Path(counts)), QCNNClassifier.load(folder / MODEL)
     chip, lowering = hardware_from(about["hardware"], str(folder / MANIFEST)), about["lowering"]
     cells = cells_of(fitted_circuit(model.program, chip, lowering))
-    data, settings = _images(folder), _settings(folder, about, cells)
+    data, settings = _images(folder), _settings(folder, about, cells.circuit.modes, model.program.tiles)
 
-    _check_numbering(file, folder, settings, cells, chip)
-    readings, faults, mesh_error = _readings(file, settings, cells, chip)
-    kept, missing = _complete_images(data, settings, faults, model.program.tiles, file.path)
-    rows, settings = _settings_of(settings, kept, model.program.tiles)
+    readings, faults, mesh_error = _checked_readings(file, settings, cells, chip)
+    kept, missing = _complete_images(data, settings, faults, file.path)
+    rows, settings = settings.of_images(kept)
     data, readings = data.subset(kept), Readings(readings.counts[rows], readings.pairs[rows], chip.noise)
 
     samples = round(readings.counts.sum() / (1 if settings.owners is None else len(data)))
@@ -118,57 +137,59 @@ def _images(folder: Path) -> Dataset:
         return Dataset(arrays["images"], labels if (labels != "").any() else None, arrays["origins"])
 
 
-def _settings(folder: Path, about: dict[str, Any], cells: Cells) -> _Settings:
+def _settings(folder: Path, about: dict[str, Any], modes: int, tiles: int) -> _Settings:
     with np.load(folder / SETTINGS) as arrays:
         unitaries, inputs = arrays["unitaries"], np.flatnonzero(about["input_state"])
-        columns = torch.from_numpy(unitaries[:, : cells.circuit.modes, inputs]).mT
+        columns = torch.from_numpy(unitaries[:, :modes, inputs]).mT
         if "owners" not in arrays:
-            return _Settings(columns, torch.from_numpy(arrays["weights"]), None)
-        return _Settings(columns, torch.from_numpy(arrays["coefficients"]), torch.from_numpy(arrays["owners"]))
+            return _Settings(columns, torch.from_numpy(arrays["weights"]), None, tiles)
+        return _Settings(columns, torch.from_numpy(arrays["coefficients"]), torch.from_numpy(arrays["owners"]), tiles)
 
 
-def _check_numbering(file: CountsFile, folder: Path, settings: _Settings, cells: Cells, chip: Hardware) -> None:
-    total = len(settings.columns)
-    fault = numbering_fault(file.counts, cells, lambda rows: settings.columns[rows], total, chip)
-    if fault is not None:
-        row = file.first_outside(total, chip.modes)
-        raise InputError(f"{row + ' ' if row else ''}The counts in {file.path} do not fit the export {folder}. {fault}")
-
-
-def _readings(
+def _checked_readings(
     file: CountsFile, settings: _Settings, cells: Cells, chip: Hardware
 ) -> tuple[Readings, dict[int, str], float]:
     """Return every setting's counts, what is wrong with each that cannot be used, and the fitted mesh error."""
-    table, seconds = file.counts.table(cells, len(settings.columns)), np.zeros(len(settings.columns))
+    total, misfit = len(settings.columns), f"The counts in {file.path} do not fit this export."
+    if fault := slips.numbering_fault(file.counts, cells, lambda rows: settings.columns[rows], total, chip):
+        raise InputError(" ".join(filter(None, (file.first_outside(total, chip.modes), misfit, fault))))
+    table, seconds = file.counts.table(cells, total), np.zeros(total)
     seconds[file.counts.setting] = file.seconds
-    # No light is a result where rates are measured. Shares need an event.
-    usable = seconds > 0 if cells.circuit.conditional else table.sum(1) > 0
-    faults = dict.fromkeys(np.flatnonzero(~usable).tolist(), "has no counts")
     if not table.any():
         raise InputError(f"{file.path} holds no coincidence between two of the circuit's detectors.")
-    present, columns = Readings(table[usable], seconds[usable], chip.noise), settings.columns[usable]
-    fit = fit_chip(cells, present, lambda rows: columns[rows], chip.modes)
+    # No light is a result where rates are measured. Shares need an event.
+    present = np.flatnonzero(seconds if cells.circuit.conditional else table.sum(1))
+    readings, columns = Readings(table[present], seconds[present], chip.noise), settings.columns[present.tolist()]
+    fit = fit_chip(cells, readings, lambda rows: columns[rows], chip.modes)
+    rates = slips.expected_rates(cells, columns, chip.noise, fit.output_efficiencies)
+    if fit.broken or slips.are_of_other_images(readings.counts, rates, settings.kinds[present]):
+        raise InputError(f"{misfit} {slips.UNEXPLAINED}")
+
+    odd = {
+        "has no counts": np.setdiff1d(np.arange(total), present),
+        "has counts that do not fit its phases": present[slips.unlike_their_settings(readings.counts, rates)],
+    }
     if cells.circuit.conditional:
-        surprises = surprising_totals(present, expected_rates(cells, columns, chip.noise, fit.output_efficiencies), fit)
-        if times_differ(surprises):
+        surprises = slips.surprising_totals(readings, rates, fit)
+        if slips.times_differ(surprises):
             raise InputError(
                 f"The totals in {file.path} show that the settings were not counted for the times that it gives, or, "
                 "if it gives none, for equal times. This network needs rates. Give each setting's time as `seconds`."
             )
-        odd = np.flatnonzero(usable)[np.abs(surprises) > _ODD_TOTAL]
-        faults |= dict.fromkeys(odd.tolist(), "has a total that does not fit its counting time")
+        odd["has a total that does not fit its counting time"] = present[np.abs(surprises) > _ODD_TOTAL]
+    faults = {setting: fault for fault, each in odd.items() for setting in each.tolist()}
     return Readings(table, seconds, chip.noise), faults, fit.assumed_mesh_error
 
 
 def _complete_images(
-    data: Dataset, settings: _Settings, faults: dict[int, str], tiles: int, path: Path
+    data: Dataset, settings: _Settings, faults: dict[int, str], path: Path
 ) -> tuple[np.ndarray, list[tuple[str, str]]]:
     """Return the mask of the images that have all of their settings, and each other one's name with the reason."""
     reasons: dict[int, str] = {}
     for setting, fault in sorted(faults.items()):
         if settings.owners is None:
             raise InputError(f"In {path}, setting {setting} {fault}, and every image needs it. Count it again.")
-        reasons.setdefault(int(settings.owners[setting]) // tiles, f"setting {setting} {fault}")
+        reasons.setdefault(int(settings.owners[setting]) // settings.tiles, f"setting {setting} {fault}")
     if len(reasons) == len(data):
         raise InputError(
             f"No image has all of its settings in {path}: {counted(len(faults), 'setting')} cannot be used. "
@@ -176,15 +197,6 @@ def _complete_images(
         )
     kept = ~np.isin(np.arange(len(data)), list(reasons))
     return kept, [(str(data.origins[image]), reason) for image, reason in reasons.items()]
-
-
-def _settings_of(settings: _Settings, kept: np.ndarray, tiles: int) -> tuple[np.ndarray, _Settings]:
-    """Return the mask of the settings of the `kept` images, and those settings with their owners numbered anew."""
-    if settings.owners is None:
-        return np.ones(len(settings.columns), bool), settings
-    kept_owners = torch.from_numpy(kept).repeat_interleave(tiles)
-    rows, places = kept_owners[settings.owners], kept_owners.cumsum(0) - 1
-    return rows.numpy(), _Settings(settings.columns[rows], settings.coefficients[rows], places[settings.owners[rows]])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -182,6 +182,27 @@ def test_a_setting_that_was_counted_twice_leaves_its_image_out(run, tmp_path):
     assert len(found.comparison.data) == 29
 
 
+def test_settings_that_were_not_dialled_leave_their_images_out(run, tmp_path):
+    folder, rows = run
+    stuck = [rows[rows[:, 0] == 55] + [later, 0, 0, 0] for later in range(1, 5)]
+    found = analyse(folder, save(tmp_path / "counts.csv", np.vstack([rows[rows[:, 0] <= 55], *stuck])))
+    assert [reason for _, reason in found.missing] == [
+        f"setting {setting} has counts that do not fit its phases" for setting in (56, 58)
+    ]
+
+
+def test_the_counts_of_similar_images_do_not_pass_for_a_poor_mesh(tmp_path):
+    model = seeded((4, 4), 2, "QLoad(1), QDense()")
+    for seed in (0, 1):
+        export(
+            model, 1 + images(model, 40, seed) / 3, tmp_path / str(seed), LAB.model_copy(update={"detectors": "pnr"})
+        )
+    counts = save(tmp_path / "counts.csv", Bench.of(tmp_path / "0").run(tmp_path / "0"))
+    assert not analyse(tmp_path / "0", counts).missing
+    with pytest.raises(InputError, match="do not fit this export"):
+        analyse(tmp_path / "1", counts)
+
+
 def test_only_a_whole_export_for_a_lab_is_analysed(run, tmp_path):
     counts = save(tmp_path / "counts.csv", run[1])
     for folder, message in [(tmp_path, "has no export.json"), (FIXTURES / "export-v2", "Export again")]:
