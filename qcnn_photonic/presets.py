@@ -27,11 +27,11 @@ _OF_THE_PAPER: dict[str, dict[str, Any]] = {
 
 
 def preset(name: str, num_classes: int = 2) -> QCNNClassifier:
-    """An untrained model for grey images.
+    """An untrained model for grey images, which the command line resamples to its size.
 
     Args:
         name: "belenos" and "ascella" fit that chip whole, under the "routed" lowering, in two settings per image.
-            They give every mode to the dense stage, with no conv and no pool, and have `resample` and `trained_for`
+            They give every mode to the dense stage, with no conv and no pool, and have `trained_for`
             set. "ascella-tiled" does the same with each of 16 tiles, at one setting per tile, and is the most
             accurate. "paper-4x4" and "paper-8x8" are the paper's circuits, which are read out by detector groups.
         num_classes: The number of logits. The paper's circuits have two.
@@ -51,7 +51,9 @@ def preset(name: str, num_classes: int = 2) -> QCNNClassifier:
                 f"Expected two classes for the preset {name}; got {brief(num_classes)}. "
                 f"The presets {', '.join(_FOR_CHIPS)} take any number."
             )
-        return QCNNClassifier(num_classes=num_classes, **_OF_THE_PAPER[name])
+        model = QCNNClassifier(num_classes=num_classes, **_OF_THE_PAPER[name])
+        model.resample = True
+        return model
     chip, side, stages = _FOR_CHIPS[name]
     model = QCNNClassifier((side, side), num_classes, stages)
     model.resample, model.trained_for = True, TrainedFor(load_hardware(chip), "routed")

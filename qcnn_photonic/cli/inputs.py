@@ -28,6 +28,9 @@ Preset = Annotated[
     str | None,
     typer.Option(help="belenos or ascella, which fit that chip in 2 settings per image; or paper-4x4 or paper-8x8."),
 ]
+ClassWeight = Annotated[
+    str | None, typer.Option(metavar="balanced", help="Give every class the same weight, however few its images.")
+]
 Device = Annotated[str, typer.Option(metavar="NAME", help="Where to simulate: cpu, cuda or cuda:N.")]
 
 

@@ -16,7 +16,11 @@ CONTINUES = (
     "This continues from the result of a run that this journal has paid for, so it buys further steps and repeats "
     "none. To repeat that run, give the model that it started from."
 )
-NO_RECORD = "does not record its training images (no version-1 model does, nor one trained without `fit`)"
+NO_RECORD = "does not record its training images (no version-1 model does, nor one trained outside `fit`)"
+PARTLY_RECOGNISED = (
+    "This score may be contaminated: only some of the model's training images were recognised in the data, and "
+    "altered copies of the others may be among those scored."
+)
 
 
 def fitted(fits: Sequence["ChipFit"]) -> list[str]:
@@ -48,12 +52,18 @@ def images(selection: "Selection", count: int | None = None) -> str:
 
 def caveats(selection: "Selection") -> list[str]:
     """What a reader of a score should know about its images."""
-    if selection.left_out:
-        return [f"Left out {counted(selection.left_out, 'image')} that the model was trained on."]
+    left_out = f"Left out {counted(selection.left_out, 'image')} that the model was trained on."
+    notes = [left_out] if selection.left_out else []
     if selection.checked:
-        return []
+        return [*notes, PARTLY_RECOGNISED] if selection.contaminated else notes
     risk = "only its record of this split keeps them out" if selection.held_out else "some may be among these"
-    return [f"This model {NO_RECORD}, so {risk}."]
+    return [*notes, f"This model {NO_RECORD}, so {risk}."]
+
+
+def contaminated(model: "QCNNClassifier") -> str:
+    """Say why the test images of a training run may include some that the model has seen."""
+    unknown = f"This model {NO_RECORD}, so some may be among these test images."
+    return PARTLY_RECOGNISED if model.knows_its_images else unknown
 
 
 def accuracy(score: "Score") -> str:

@@ -1,7 +1,7 @@
 """`evaluate` and `predict`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,8 +13,12 @@ from .inputs import Device, Force, Limit, ModelPath, Reading, Source, check_outp
 from .output import Report, progress, say
 from .target import Target
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 CsvPath = Annotated[Path | None, typer.Option(metavar="CSV", help="Write the table to this file.")]
 _MOST_SHOWN_CLASSES = 30
+_MOST_SHOWN_PROBABILITIES = 10
 
 
 def evaluate(
@@ -90,6 +94,16 @@ def csv_of(records: list[dict[str, Any]], columns: list[str]) -> bytes:
     return csv_bytes(columns, ([record[name] for name in columns] for record in records))
 
 
+def _answers(names: list[str], logits: "Tensor") -> list[dict[str, Any]]:
+    if len(names) == 1:
+        return [{"value": value} for value in logits[:, 0].tolist()]
+    chances = (dict(zip(names, row, strict=True)) for row in logits.softmax(1).tolist())
+    return [
+        {"class": names[best], "confidence": each[names[best]], "probabilities": each}
+        for best, each in zip(logits.argmax(1).tolist(), chances, strict=True)
+    ]
+
+
 def predict(
     path: ModelPath,
     sources: Annotated[list[str], typer.Argument(metavar="FILES...", help="Image files, folders or data files.")],
@@ -98,7 +112,7 @@ def predict(
     force: Force = False,
     device: Device = "cpu",
 ) -> Report:
-    """Give each image's class on the simulator, and the model's confidence in it."""
+    """Give each image's class on the simulator, and every class's probability. One output gives its value."""
     from ..training import logits
 
     if out is not None:
@@ -109,14 +123,15 @@ def predict(
             say(f"Skipped {source}.")
             continue
         data = reading.load(source, model, labelled=False)
-        confidences, classes = logits(model, data.batch()).softmax(1).max(1)
-        records += [
-            {"image": origin, "class": model.class_names[i], "confidence": confidence}
-            for origin, i, confidence in zip(data.origins.tolist(), classes.tolist(), confidences.tolist(), strict=True)
-        ]
-    columns, result = ["image", "class", "confidence"], {"predictions": records, "lowering": model.backend.lowering}
+        answers = _answers(model.class_names, logits(model, data.batch()))
+        records += [{"image": origin} | answer for origin, answer in zip(data.origins.tolist(), answers, strict=True)]
+    result = {"predictions": records, "lowering": model.backend.lowering}
+    columns = ["image", "value"] if model.num_classes == 1 else ["image", "class", "confidence"]
+    rows = [each | {f"p({name})": p for name, p in each.get("probabilities", {}).items()} for each in records]
+    if model.num_classes > 1 and (out is not None or model.num_classes <= _MOST_SHOWN_PROBABILITIES):
+        columns += [f"p({name})" for name in model.class_names]
     summary = f"Classified {counted(len(records), 'image')} on the simulator."
     if out is None:
-        return Report(result, [summary], columns, table_of(records, columns))
-    write_files({out: csv_of(records, columns)})
+        return Report(result, [summary], columns, table_of(rows, columns))
+    write_files({out: csv_of(rows, columns)})
     return Report(result, [summary, f"Wrote {out}."])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,7 +14,19 @@ from .._support.files import write_files
 from ..errors import InputError, whole_number
 from ..network.stages import parse_stages
 from . import messages, train_report
-from .inputs import Device, Force, Preset, Reading, Source, Stages, check_different, check_output, is_model, load_model
+from .inputs import (
+    ClassWeight,
+    Device,
+    Force,
+    Preset,
+    Reading,
+    Source,
+    Stages,
+    check_different,
+    check_output,
+    is_model,
+    load_model,
+)
 from .output import Report, progress
 from .purchase import Purchase
 from .target import Target
@@ -68,12 +80,15 @@ def train(
     ] = None,
     validation: Annotated[
         float,
-        typer.Option(metavar="SHARE", min=0, max=0.9, help="Keep this share of the training images for the curves."),
+        typer.Option(
+            metavar="SHARE", min=0, max=0.9, help="Set this share of the training images aside, to keep the best model."
+        ),
     ] = 0,
     freeze: Annotated[
         str | None,
         typer.Option(metavar="PART", help="angles or readout. With frozen angles, a chip runs each setting once."),
     ] = None,
+    class_weight: ClassWeight = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Train on a fair sample of this many images.")] = None,
     device: Device = "cpu",
     force: Force = False,
@@ -88,6 +103,7 @@ def train(
     from ..charts.learning import learning_curves
     from ..charts.style import file_bytes, is_our_chart
     from ..training import Recipe, frozen, pick_device
+    from ..training.background import choose_background
     from ..training.freezing import measures_once
     from ..workflows.fine_tuning import run_cost, with_validation
 
@@ -104,7 +120,8 @@ def train(
     model, data = start.begin(source, reading, seed)
     parts = workflows.split(data, seed, model, validation, any_scale=target.platform is not None)
     parts = parts if limit is None else replace(parts, train=parts.train.sample(limit))
-    first, tuned, aside = copy.deepcopy(model), None, out.with_suffix(f".tuned{out.suffix}")
+    choose_background(model, parts.train.batch(), parts.train.targets(model.class_names))  # It changes the quote.
+    first, aside = copy.deepcopy(model), out.with_suffix(f".tuned{out.suffix}")
     cloud = _aim(model.to(where), target, gradient, seed, parts.train if start.init else None)
     backend = model.backend
     # On a platform the journal is the checkpoint: it replays every step that was paid for.
@@ -119,16 +136,12 @@ def train(
         train_report.announce(model, parts, target)
         cost = run_cost(model, parts, recipe) if backend.costly else None
         if cloud is not None:
-            _quote_first(cloud, model, parts, recipe, target.yes)
+            _quote_first(cloud, model, parts, recipe, class_weight, target.yes)
         out.parent.mkdir(parents=True, exist_ok=True)
         with progress("Training", recipe.race_steps + recipe.steps, live=target.platform is None) as advance:
-            if guarded:
-                tuned = workflows.fine_tune(model, parts, recipe, checkpoint=checkpoint, progress=advance)
-            history = (
-                tuned.history
-                if tuned
-                else workflows.train(model, parts, recipe, checkpoint=checkpoint, progress=advance)
-            )
+            options: dict[str, Any] = {"class_weight": class_weight, "checkpoint": checkpoint, "progress": advance}
+            tuned = workflows.fine_tune(model, parts, recipe, **options) if guarded else None
+            history = tuned.history if tuned else workflows.train(model, parts, recipe, **options)
     discarded = tuned is not None and tuned.worse
     model.save(aside if discarded else out)
     if cloud is not None:
@@ -151,11 +164,13 @@ def train(
     files = {path: file_bytes(chart, path.suffix[1:]) for paths, chart in charts for path in paths}
     write_files(files)
     if not parts.unseen:
-        lines.append(f"{start.init} {messages.NO_RECORD}, so some may be among these test images.")
+        lines.append(messages.contaminated(model))
     if cloud is not None:
         lines += messages.counts(cloud)
     if history.validation:
-        result["validation_accuracy"] = history.validation[-1].accuracy
+        result["validation_accuracy"] = history.validation[history.kept].accuracy
+    if history.temperature > 1:
+        lines.append(f"It was surer than it was right, so its logits were divided by {history.temperature:.2f}.")
     return Report(
         result
         | ({} if cost is None else {"cost": cost.as_dict()})
@@ -166,6 +181,8 @@ def train(
             "test_images_unseen": parts.unseen,
             "class_names": model.class_names,
             "greyed": data.greyed,
+            "subtracts_background": model.subtracts_background,
+            "temperature": history.temperature,
             "steps": recipe.steps,
             "restarts": recipe.restarts,
             "resumed_at": history.resumed_at,
@@ -182,7 +199,14 @@ def train(
     )
 
 
-def _quote_first(cloud: "CloudBackend", model: "QCNNClassifier", parts: "Split", recipe: "Recipe", yes: bool) -> None:
+def _quote_first(
+    cloud: "CloudBackend",
+    model: "QCNNClassifier",
+    parts: "Split",
+    recipe: "Recipe",
+    class_weight: str | None,
+    yes: bool,
+) -> None:
     """Have the platform's back end quote the whole run, with its rehearsal, and ask before its first job."""
     from .. import workflows
     from ..training.freezing import measures_once
@@ -195,7 +219,7 @@ def _quote_first(cloud: "CloudBackend", model: "QCNNClassifier", parts: "Split",
         yes,
         cost_from=None if measures_once(model) else partial(workflows.training_cost, model, parts.train, recipe),
         notes=[messages.CONTINUES] if cloud.has_trained(model) else [],
-        rehearsal=lambda: train_report.rehearsed(workflows.rehearse(first, parts, recipe)),
+        rehearsal=lambda: train_report.rehearsed(workflows.rehearse(first, parts, recipe, class_weight=class_weight)),
     ).attach()
 
 

@@ -26,6 +26,8 @@ def announce(model: "QCNNClassifier", parts: "Split", target: Target) -> None:
     if parts.train.greyed:
         hint = "" if model.trained_for else " A new model keeps it with --colour."
         say(f"The images' colour was turned to grey.{hint}")
+    if model.subtracts_background:
+        say("The training images lie on a flat background, so the model subtracts each image's own.")
     if model.trained_for is None:
         return
     chip, lowering = model.trained_for

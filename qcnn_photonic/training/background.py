@@ -18,11 +18,11 @@ _BRIGHT = 0.3  # The background's norm, as a share of that of the marks.
 _TOLERATED_LOSS = 0.1
 
 
-def choose_background(model: QCNNClassifier, x: Tensor, labels: Tensor) -> bool:
+def choose_background(model: QCNNClassifier, x: Tensor | np.ndarray, labels: Tensor | np.ndarray) -> bool:
     """Set `subtracts_background` for a new model's training images, and return whether that turned it on."""
     if not (model.background_is_open and model.knows_its_images) or np.any(model.seen):
         return False
-    x, labels = sample(x, labels)
+    x, labels = sample(torch.as_tensor(x), torch.as_tensor(labels))
     marks = without_background(x)
     # A class may lie in the marks' contrast with the background, which subtracting it would lose.
     model.subtracts_background = _is_flat_and_bright(x, marks) and (

@@ -27,7 +27,6 @@ REPORTS = 20
 
 _JUDGED_IMAGES = 4096
 _UNREAD_STEPS = 1000
-_SCORE = "score"
 
 
 @dataclass
@@ -35,7 +34,8 @@ class Loop:
     """Trains `models` in place, each by its recipe. Several must run as a graph, and differ only in their seeds.
 
     `name` is a digest of the data and the options, which is the same on any machine. With `merits`, which weigh
-    the validation images, the one model ends in the state that scored best on them. `best` holds it and its score.
+    the validation images, the one model ends in the state that scored best on them. `best` holds that state
+    dict, with its score and the index of its report.
     """
 
     name: str
@@ -71,7 +71,9 @@ class Loop:
         finally:
             stepper.copy_to(self.models)
         if self.best:
-            self.model.load_state_dict({name: value for name, value in self.best.items() if name != _SCORE})
+            state = dict(self.best)
+            self.histories[0].kept, _ = int(state.pop("report")), state.pop("score")
+            self.model.load_state_dict(state)
         self.model.backend.seek(self.first_step + self.recipe.race_steps + self.recipe.steps)
 
     def _race(self) -> None:
@@ -144,8 +146,9 @@ class Loop:
             if self.validation is not None:
                 loss, right = _score(model, self.validation)
                 history.validation.append(Validation(len(history.final), loss, right.mean().item()))
-                if self.merits is not None and (score := right @ self.merits) >= self.best.get(_SCORE, 0):
-                    self.best = copy.deepcopy(model.state_dict()) | {_SCORE: score}
+                if self.merits is not None and (score := right @ self.merits) >= self.best.get("score", 0):
+                    report = torch.tensor(len(history.validation) - 1)
+                    self.best = copy.deepcopy(model.state_dict()) | {"score": score, "report": report}
             if self.callback:
                 self.callback(history)
 

@@ -117,7 +117,7 @@ def fine_tune(
         recipe = replace(recipe, batch=min(recipe.batch, len(parts.train)))
         # Unless its images are measured, `fit` would judge them on the simulator, which is not what is trained for.
         parts = parts if measures_once(model) else replace(parts, validation=None)
-        history = train(model, parts, recipe, checkpoint=checkpoint, progress=progress, **options)
+        history = train(model, parts, recipe, keep_best=False, checkpoint=checkpoint, progress=progress, **options)
     before, after = (_accuracy(each, held_out, history.measured, virtual) for each in (start, model))
     return FineTuning(start, before, after, len(held_out), history.measured is not None, history)
 

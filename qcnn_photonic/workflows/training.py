@@ -7,10 +7,10 @@ from .. import presets
 from .._support import limits
 from .._support.seeding import seeded
 from ..data import Dataset
-from ..errors import InputError, whole_number
+from ..errors import InputError, brief, whole_number
 from ..model import QCNNClassifier
 from ..network.stages import Stage
-from ..training import History, Recipe, fit
+from ..training import History, Recipe, balanced_weights, fit
 from .images import Split
 
 
@@ -28,6 +28,13 @@ def new_model(
     names = data.classes()
     if len(names) < 2:
         raise InputError(f"Expected two classes or more; the data has {len(names)}.")
+    if data.stored_size and min(data.stored_size) == 1 < min(data.size):
+        width = data.size[1]
+        raise InputError(
+            f"These are signals of {max(data.stored_size):,} values, which {data.size[0]}×{width} would stretch to an "
+            f"image. Keep them a line: leave out any `preset`, and pass `size={1, width}` and "
+            '`stages="QDense(bunching=False)"`, with `hardware` to train for a chip.'
+        )
     with seeded(whole_number("seed", seed, 0, limits.SEED)):
         if preset is None:
             model = QCNNClassifier(data.size, len(names), stages, channels=data.channels)
@@ -42,6 +49,8 @@ def train(
     parts: Split,
     recipe: Recipe | None = None,
     *,
+    class_weight: str | None = None,
+    keep_best: bool = True,
     checkpoint: Path | None = None,
     progress: Callable[[int], None] = lambda steps_done: None,
 ) -> History:
@@ -51,6 +60,8 @@ def train(
         model: Its `class_names` must cover the labels of every part.
         parts: From `split`.
         recipe: By default `Recipe.choose`'s.
+        class_weight: "balanced" gives every class the same weight in the loss, however few its images.
+        keep_best: As for `fit`, where `parts` has validation images.
         checkpoint: As for `fit`.
         progress: Called with the number of steps done.
 
@@ -66,6 +77,19 @@ def train(
     x, y = parts.train.batch(), parts.train.targets(model.class_names)
     aside = parts.validation
     validation = None if aside is None else (aside.batch(), aside.targets(model.class_names))
-    history = fit(model, x, y, recipe, validation=validation, checkpoint=checkpoint, progress=progress)
+    if class_weight not in (None, "balanced"):
+        raise InputError(f'`class_weight` must be "balanced", or left out; got {brief(class_weight)}.')
+    weights, keep_best = balanced_weights(y) if class_weight else None, keep_best and aside is not None
+    history = fit(
+        model,
+        x,
+        y,
+        recipe,
+        validation=validation,
+        keep_best=keep_best,
+        weights=weights,
+        checkpoint=checkpoint,
+        progress=progress,
+    )
     model.split = parts.memo
     return history
