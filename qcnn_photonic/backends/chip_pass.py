@@ -1,6 +1,7 @@
 """One pass over a batch on a chip: its settings, their samples, and what the closed form expects of them."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -13,8 +14,8 @@ from ..chip.shift_rules import ShiftRule
 from ..chip.transfer import Transfer
 from ..counts.diagnosis import ChipFit
 from ..counts.readings import Cells
-from ..counts.tally import divided
 from ..lowerings import Lowered
+from ..simulator import divided
 
 _BLOCK = 2**21
 """Settings × modes² in one call of the closed form."""
@@ -97,8 +98,20 @@ class ChipPass:
 
     def probabilities(self, results: Tensor) -> Tensor:
         """The (images, outcomes) probabilities. The settings' results are mixed first, and normalised last."""
-        mixed = self.lowered.mix(results)
-        return self.lowered.state.join(divided(mixed) if self.circuit.conditional else mixed)
+        return self.lowered.state.join(self.normalised(self.lowered.mix(results)))
+
+    def normalised(self, mixed: Tensor) -> Tensor:
+        """Divide each image's or tile's mixed results by their sum, if they are conditional."""
+        program = self.lowered.state.program
+        if program.lossy_steps:  # All that a chip counts for an image that is wholly dumped is noise.
+            mixed = mixed.masked_fill(self._dumped.to(mixed.device), 0)
+        return divided(mixed, program) if program.conditional else mixed
+
+    @cached_property
+    def _dumped(self) -> Tensor:
+        state = self.lowered.state
+        with torch.no_grad():
+            return state.probabilities().flatten(1).sum(1, keepdim=True) < state.program.least_light
 
     def blocks(self, settings: slice = slice(None), draws: int = 1) -> tuple[Tensor, ...]:
         """The positions of those settings, in runs small enough for the closed form to take `draws` times."""

@@ -16,8 +16,9 @@ from ..counts.diagnosis import ChipFit, fit_chip
 from ..counts.joining import JoinedMeasurement
 from ..counts.measurement import Covariance, EfficiencyDoubt, Measurement, shot_noise
 from ..counts.readings import Readings, mean_noise
-from ..counts.tally import Tally, corrected, divided
+from ..counts.tally import Tally, corrected
 from ..lowerings.lowered import on_host
+from ..simulator import divided
 from .chip_pass import ChipPass
 
 _DRAWS_FOR_AN_IMAGE, _MOST_DRAWS = 256, 32
@@ -95,7 +96,7 @@ class PassResults:
         chip_pass, cells, fits, noise = self.chip_pass, self.chip_pass.cells, self.chip_pass.fits, self.noise
         conditional, sampled = chip_pass.circuit.conditional, chip_pass.samples is not None
         mixed = chip_pass.lowered.mix(self.results())
-        probabilities = divided(mixed) if conditional else mixed
+        probabilities = chip_pass.normalised(mixed)
         counts, shares = self._by_setting()
         mesh_errors = np.sqrt(np.array([fit.assumed_mesh_error**2 for fit in fits]) @ shares)
         deviations, rng = np.stack([fit.deviations for fit in fits]), np.random.default_rng(0)
@@ -133,7 +134,8 @@ class PassResults:
 
     def _mixed(self, results: np.ndarray, terms: list[tuple[slice, np.ndarray]]) -> np.ndarray:
         mixed = np.stack([weights @ results[settings] for settings, weights in terms])
-        return divided(torch.from_numpy(mixed)).numpy() if self.chip_pass.circuit.conditional else mixed
+        program = self.chip_pass.lowered.state.program
+        return divided(torch.from_numpy(mixed), program).numpy() if program.conditional else mixed
 
     def _modelled(
         self, settings: slice, noise: Noise, mesh_errors: Tensor, draws: int, rng: np.random.Generator

@@ -60,11 +60,3 @@ def corrected(cells: Cells, readings: Readings, fit: ChipFit) -> Tally:
     weight = cells.multiplicity / cells.efficiency(fit.output_efficiencies)
     sums, events = counts * weight, counts.sum(1, keepdim=True)
     return Tally(cells.by_column(sums), cells.by_column(sums * weight), events, pairs[:, None] * fit.brightness)
-
-
-def divided(mixed: Tensor) -> Tensor:
-    """Normalise (images, outcomes) rates to probabilities. An image that kept no light gets uniform ones."""
-    totals = mixed.sum(1, keepdim=True)
-    dark = totals <= 0
-    # A product with the reciprocal has a much quicker derivative than a quotient.
-    return mixed.masked_fill(dark, 1) * totals.masked_fill(dark, mixed.shape[1]).reciprocal()

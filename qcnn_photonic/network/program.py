@@ -192,6 +192,11 @@ class Program:
         return tuple(step for step in self.front if isinstance(step, Merge))
 
     @property
+    def lossy_steps(self) -> tuple[Reduction, ...]:
+        """The merges, and the pools that do not inject."""
+        return (*self.merges, *(pool for pool in self.pools if not pool.inject))
+
+    @property
     def rank(self) -> int | None:
         """The most product states that an image enters as, or None if it enters whole."""
         return next((step.rank for step in self.front if isinstance(step, Load)), None)
@@ -204,8 +209,16 @@ class Program:
     @property
     def conditional(self) -> bool:
         """Whether probabilities are conditional on a kept outcome: mixed first, and divided by their sum last."""
-        discards = bool(self.merges) or not self.dense.bunching or not all(pool.inject for pool in self.pools)
-        return self.rank is not None or discards
+        return self.rank is not None or bool(self.lossy_steps) or not self.dense.bunching
+
+    @cached_property
+    def least_light(self) -> float:
+        """The chance of a kept outcome below which an image counts as dark, and gets equal probabilities.
+
+        It is a millionth of the usual chance, which is well above float32's rounding. A lossy step usually keeps
+        half of each photon's light.
+        """
+        return 1e-6 / 2 ** sum(bool(modes) for step in self.lossy_steps for modes in step.measured)
 
     def shape_after(self, depth: int) -> Shape:
         """The sizes of the registers after the first `depth` stages."""

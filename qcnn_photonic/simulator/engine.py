@@ -16,7 +16,7 @@ from .many_photons import ManyPhotons
 from .meshes import matrices
 from .per_click import PerClick
 from .single_photon import Register, registers_after
-from .two_photons import LEAST_TOTAL, TwoPhotons
+from .two_photons import TwoPhotons
 
 
 class Engine:
@@ -51,7 +51,7 @@ class Engine:
         found = found - found.detach().clamp(max=0) if found.requires_grad or transformed() else found.relu_()
         if self._kept is not None:
             found = found.index_select(1, self._kept.beside(found))
-        return _divided(found, found.sum(1, keepdim=True)) if self._conditional else found
+        return divided(found, self.program) if self._conditional else found
 
     def project(self, images: Tensor | Factors, angles: Sequence[Tensor], weights: Tensor, v: float = 1.0) -> Tensor:
         """Compute `probabilities(...) @ weights.T`, more cheaply if the batch has more rows than the weights."""
@@ -60,8 +60,9 @@ class Engine:
             return torch.nn.functional.linear(self.probabilities(images, angles, v), weights)
         if not self._conditional:
             return self._run(images, angles, weights, v)
-        weights = torch.nn.functional.pad(weights, (0, 0, 0, 1), value=1.0)  # The last row sums the kept outcomes.
-        return _divided(*self._run(images, angles, self._with_bunching(weights), v).split([len(weights) - 1, 1], 1))
+        with_total = torch.nn.functional.pad(weights, (0, 0, 0, 1), value=1.0)  # The last row sums the kept outcomes.
+        sums, totals = self._run(images, angles, self._with_bunching(with_total), v).split([len(weights), 1], 1)
+        return _quotient(sums, totals, self.program, weights.mean(1))
 
     def project_tiles(
         self, tiles: Tensor | Factors, shares: Tensor, angles: Sequence[Tensor], weights: Tensor, v: float
@@ -100,6 +101,12 @@ class Engine:
         return registers_after(front, convs, identity, program.registers, after)
 
 
-def _divided(values: Tensor, total: Tensor) -> Tensor:
-    # Photons that always bunch, or are always dumped, leave no kept outcome. Such an image gives zeros.
-    return values / total.clamp(min=LEAST_TOTAL)
+def divided(rates: Tensor, program: Program) -> Tensor:
+    """Turn (images, outcomes) rates into conditional probabilities. A dark image gets equal ones."""
+    return _quotient(rates, rates.sum(1, keepdim=True), program, 1 / rates.shape[1])
+
+
+def _quotient(values: Tensor, totals: Tensor, program: Program, if_dark: Tensor | float) -> Tensor:
+    # A product with the reciprocal has a much quicker derivative than a quotient.
+    least = program.least_light
+    return torch.where(totals < least, if_dark, values * totals.clamp(min=least).reciprocal())

@@ -95,15 +95,6 @@ class State:
         shares = None if self.shares is None else self.shares.to(device, dtype)
         return State(self.engine, images, tuple(angles), self.depth, factors, shares)
 
-    def product_states(self) -> tuple[Tensor, Tensor]:
-        """After a `QLoad` and no `QPool`: the (batch, rank, modes) amplitudes of the row and of the column photon.
-
-        Term i of the mixture has the weight `factors.singular[:, i] ** 2`.
-        """
-        assert self.factors is not None
-        rows, columns = (register.entering for register in self._registers())
-        return like(self.factors.rows, rows) @ rows, like(self.factors.columns, columns) @ columns
-
     def density_matrix(self) -> Tensor:
         """(batch, size, size), where size is the product of `shape`. The last register's mode counts fastest."""
         registers = self._registers()

@@ -20,9 +20,6 @@ from .single_photon import follow
 NUMPY_VALUES = 150_000
 """The size of the largest array in a step that is left to numpy. Past it, torch's threads win."""
 
-LEAST_TOTAL = 1e-20
-"""Conditional probabilities are never divided by less."""
-
 
 class TwoPhotons:
     """Evaluates `closed_form` for one Program with two registers."""
@@ -76,15 +73,18 @@ class TwoPhotons:
         Each tile's amplitudes are scaled first, by its share and by any division, so its probabilities are not needed.
         """
         if not isinstance(tiles, Factors):
-            scaled = tiles * shares.clamp(min=LEAST_TOTAL).sqrt().view(-1, 1, 1)
+            scaled = tiles * shares.clamp(min=1e-20).sqrt().view(-1, 1, 1)  # At 0 the root has no derivative.
             return self._whole(scaled, angles, weights.flatten(1), v)
         left, right = self._products(tiles, angles, v)
         totals = (left.sum(2) * right.sum(2)).sum(1)
         if not self.program.dense.bunching:
             totals = totals - (left * right).sum((1, 2))
-        left = left * (shares.flatten() / totals.clamp(min=LEAST_TOTAL))[:, None, None]
+        least = self.program.least_light
+        dark_shares = shares * (totals < least).view_as(shares)
+        left = left * ((shares - dark_shares).flatten() / totals.clamp(min=least))[:, None, None]
         on_pairs = weights.flatten(0, 1).index_select(1, self.layouts.beside(left).pairs.outcome_of)
-        return (left.mT @ right).view(-1, on_pairs.numel() // len(weights)) @ on_pairs.view(len(weights), -1).T
+        sums = (left.mT @ right).view(-1, on_pairs.numel() // len(weights)) @ on_pairs.view(len(weights), -1).T
+        return sums.addmm(dark_shares, weights.sum(2).T, alpha=1 / self.program.dense.outcome_count)
 
     def _products(self, factors: Factors, angles: Sequence[Tensor], v: float) -> tuple[Tensor, Tensor]:
         """For product states and no injection, (B, terms, M) arrays whose product leftᵀ right has each order's chance.

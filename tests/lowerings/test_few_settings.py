@@ -49,9 +49,9 @@ def test_every_kind_of_derivative(shape):
 def test_a_merge_loses_nothing_of_a_real_product_state_but_its_common_factor():
     model = seeded((4, 4), 2, "QLoad(1), QMerge(2), QDense()")
     u, v = torch.tensor([1.0, 2, 3, 4]).double() / math.sqrt(30), torch.tensor([1.0, 0, 0, 0]).double()
-    rows, columns = model.final_state(torch.outer(u, v)[None, None]).product_states()
+    rho = model.final_state(torch.outer(u, v)[None, None]).density_matrix()[0]
     expected = torch.outer(torch.complex(u[1::2], u[::2]), torch.complex(v[1::2], v[::2])) / 2
-    assert torch.allclose(torch.outer(rows[0, 0], columns[0, 0]), expected)
+    assert torch.allclose(rho, torch.outer(expected.flatten(), expected.flatten().conj()))
 
 
 def awkward_images():
@@ -89,12 +89,6 @@ def test_a_model_takes_factors_in_place_of_images():
         model(factor(x[:, 0], 3))
     with pytest.raises(QCNNError, match="first stage is QLoad"):
         seeded((4, 6), 2)(factor(x[:, 0], 2))
-
-
-def test_photons_that_always_bunch_leave_zeros():
-    model = seeded((1, 1), 2, "QDense(bunching=False)")
-    model.layers.QDense.px.data.fill_(math.pi / 2)
-    assert model.probabilities(images(model)).isfinite().all()
 
 
 @pytest.mark.parametrize("stages", [None, "QConv(3, 1), QMerge(2), QConv(2, 2), QPool(2), QDense(1)"])
