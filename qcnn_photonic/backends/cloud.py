@@ -160,13 +160,19 @@ class CloudBackend(ChipBackend):
     def with_default_samples(self, state: State, candidates: Sequence[int]) -> Self:
         """A back end like this one, with the sample count for a run that names none.
 
-        That is the default count at which the journal first bought from this model's circuit, since a higher one would
-        top up every setting. Before any such purchase, it is the first of `candidates` that tops up none.
+        That is the default count at which the journal last bought from this model's circuit, since a higher one would
+        top up every setting. A count below all the `candidates` is given up, though, if most settings are still to buy.
+        Without such a count, it is the first of the `candidates` that tops up no setting.
         """
+
+        def held_at(samples: int) -> Purchases:
+            return self._purchases(self.with_samples(samples).prepare(state).sweeps(), 0)
+
         samples = kept = self.journal.recall(*self._samples_note(state))
+        if kept is not None and kept < min(candidates) and held_at(kept).held_share < 0.5:
+            samples = kept = None
         if kept is None and not self.journal.is_new:
-            sweeps = ((count, self.with_samples(count).prepare(state).sweeps()) for count in candidates)
-            samples = next((count for count, own in sweeps if not self._purchases(own, 0).tops_up), None)
+            samples = next((count for count in candidates if not held_at(count).tops_up), None)
         other = self.with_samples(samples or candidates[0])
         other._keeps_samples = True
         other.samples_from_journal = kept is not None or other.samples != candidates[0]
@@ -256,8 +262,11 @@ class CloudBackend(ChipBackend):
     def _passes(self, state: State, gradient: bool) -> Iterator[ChipPass]:
         # In a loop of the user's own, the angles tell which step this is, so a loop that is run again is replayed.
         if gradient and self.step != self._anchored_step:
-            topic = f"step {self._key(self._fit(state).circuit, 0)}"
-            self.seek(self.journal.note(topic, _values(state.angles), self.step))
+            note = f"step {self._key(self._fit(state).circuit, 0)}", _values(state.angles)
+            if (step := self.journal.recall(*note)) is None:
+                self.journal.note(*note, self.step)
+            else:
+                self.seek(step)
         return super()._passes(state, gradient)
 
     def _admit(self, chip_pass: ChipPass) -> None:

@@ -33,6 +33,13 @@ def _alike(first: np.ndarray, second: np.ndarray) -> bool:
     return first.shape == second.shape and bool((abs(first - second) <= TOLERANCE).all())
 
 
+def _first_note(db: sqlite3.Connection, topic: str, angles: np.ndarray) -> tuple[int | None, int | None]:
+    """The row id and the value of the oldest note under `topic` for these angles."""
+    notes = db.execute("SELECT rowid, value, angles FROM notes WHERE topic = ? ORDER BY rowid", [topic]).fetchall()
+    alike = ((row, value) for row, value, noted in notes if _alike(np.frombuffer(noted, schema.FLOATS), angles))
+    return next(alike, (None, None))
+
+
 class Journal:
     """What was bought from a platform. Each method is one transaction, and is on disk when it returns.
 
@@ -273,20 +280,17 @@ class Journal:
         return stored.get(self._attempt, weights)
 
     def recall(self, topic: str, angles: np.ndarray) -> int | None:
-        """The first value that was noted under `topic` for a model with these angles, within the tolerance."""
+        """The value that is noted under `topic` for a model with these angles, within the tolerance."""
         with self._open() as db:
-            for noted, value in db.execute("SELECT angles, value FROM notes WHERE topic = ? ORDER BY rowid", [topic]):
-                if _alike(np.frombuffer(noted, schema.FLOATS), angles):
-                    return int(value)
-        return None
+            return _first_note(db, topic, angles)[1]
 
-    def note(self, topic: str, angles: np.ndarray, value: int) -> int:
-        """Keep `value` for `recall`, unless a value is kept already. Return the one that is kept."""
-        if (earlier := self.recall(topic, angles)) is not None:
-            return earlier
+    def note(self, topic: str, angles: np.ndarray, value: int) -> None:
+        """Keep `value` for `recall`, in the place of any earlier one."""
         with self._open() as db:
-            db.execute("INSERT INTO notes VALUES (?, ?, ?)", [topic, angles.astype(schema.FLOATS).tobytes(), value])
-        return value
+            if (row := _first_note(db, topic, angles)[0]) is None:
+                db.execute("INSERT INTO notes VALUES (?, ?, ?)", [topic, angles.astype(schema.FLOATS).tobytes(), value])
+            else:
+                db.execute("UPDATE notes SET value = ? WHERE rowid = ?", [value, row])
 
     def raw_results(self) -> list[dict[str, Any]]:
         """Every finished setting, with its counts by detection pattern and where they came from."""

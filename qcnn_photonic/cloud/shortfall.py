@@ -104,6 +104,8 @@ class Purchases:
         self._setting, self._job, self._row, samples, self._usable = self._match(wanted)
         bought = np.bincount(self._setting, samples, len(wanted)).astype(np.int64)
         self._lacking = np.where(bought >= _enough(wanted), 0, wanted - bought)
+        self.held_share = float(np.mean(bought > 0))
+        """The share of the settings that were bought before."""
         self.tops_up = bool(self._lacking[bought > 0].any())
         """Whether a setting that was bought before lacks samples."""
 

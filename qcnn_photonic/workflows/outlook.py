@@ -17,8 +17,11 @@ from .images import fair_targets
 if TYPE_CHECKING:
     from ..backends import CloudBackend
 
-_NEAR = 3
-"""A count that a journal holds is kept if it is no more than this factor under the default."""
+_NEAR = 4
+"""A count that a journal holds is kept if it is no more than this factor under the default.
+
+A lower one was chosen for a few easy images, which are cheap to top up, and would cost the others their accuracy.
+"""
 
 
 def foresee(

@@ -29,7 +29,9 @@ from qcnn_photonic.training import Recipe, fit
 
 V1, V2, V3 = (Path(__file__).parents[1] / "fixtures" / f"journal-v{version}.db" for version in (1, 2, 3))
 SCOPE = ("http://127.0.0.1:8765", "qpu:ascella", 7, 0)
-CIRCUIT = Circuit((Splitter(0, "a"), Phase(1, "b"), Permutation(0, (1, 0))), (0, 1), (), (0, 1), False)
+CIRCUIT = Circuit(
+    (Splitter(0, "a"), Phase(1, "b"), Permutation(0, (1, 0))), (0, 1), (), (0, 1), False, loaded=((0,), (1,))
+)
 
 
 def sweep(*rows):

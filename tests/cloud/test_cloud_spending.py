@@ -117,20 +117,26 @@ def test_training_only_the_readout_uses_the_counts_of_inference(cloud):
     assert cloud.sizes() == [10]
 
 
-@pytest.mark.parametrize("noted", [True, False], ids=["format 3", "format 2"])
-def test_more_images_keep_the_sample_count_that_the_journal_holds(cloud, where, monkeypatch, noted):
+@pytest.mark.parametrize(("noted", "more"), [(True, 1_000_000), (True, 6300), (False, 25_000)])
+def test_more_images_keep_the_sample_count_that_the_journal_holds(cloud, where, monkeypatch, noted, more):
     seeded((4, 4), 2, FEW_SETTINGS).float().save("model.safetensors")
-    more = 1_000_000 if noted else 25_000
     monkeypatch.setattr(outlook, "default_samples", lambda model, data, config: 10_000 if len(data) < 6 else more)
     options = f"{where} --lowering routed"
     run(f"{SUBMIT} {options} --limit 6", 1, "n\n")  # A quote that was declined fixes no count.
     run(f"{SUBMIT} {options} --limit 5 --yes")
-    if not noted:
+    if not noted:  # As in a journal of format 2.
         with closing(sqlite3.connect("qcnn-journal.db")) as db, db:
             db.execute("DELETE FROM notes")
     assert data(f"plan model.safetensors data.npz {options} --limit 6")["sample_count"] == 10_000
     assert "the sample count that the journal holds" in run(f"{SUBMIT} {options} --limit 6 --yes").stderr
     assert cloud.sizes() == [10, 2]
+
+
+def test_a_trial_on_one_easy_image_does_not_starve_the_whole_run(cloud, where, monkeypatch):
+    seeded((4, 4), 2, FEW_SETTINGS).float().save("model.safetensors")
+    monkeypatch.setattr(outlook, "default_samples", lambda model, data, config: 1000 if len(data) == 1 else 10_000)
+    found = [data(f"{SUBMIT} {where} --lowering routed --limit {limit} --yes")["samples"] for limit in (1, 4, 5)]
+    assert (found, cloud.sizes()) == ([1000, 10_000, 10_000], [2, 8, 2])
 
 
 @pytest.mark.parametrize(("answer", "sizes"), [("", [10]), ("y\n", [10, 6])])
