@@ -22,7 +22,8 @@ def learned(hardware: Hardware, jobs: Sequence[Job], job_seconds: float) -> Hard
     A job's time is a·fixed + b·counting, where the config gives `fixed` for its settings and `counting` for its
     shots. a and b are fitted by least squares, and each stays at 1 unless the jobs tell otherwise.
     """
-    if not jobs:
+    # Under feed-forward the rate of shots depends on a circuit's spare photons, which the journal does not keep.
+    if not jobs or (hardware.feed_forward and hardware.clock_mhz):
         return hardware
     rates = [hardware.model_copy(update={"noise": job.read_noise()}).shots_per_second for job in jobs]
     expected = np.array([(job.settings * hardware.seconds_per_setting, job.shots) for job in jobs], dtype=float)

@@ -28,6 +28,12 @@ class JobRequest:
     is_sweep: bool
     context: dict[str, Any] | None
 
+    @property
+    def photons(self) -> int:
+        """The photons in the experiment's input, on which the rate of shots depends."""
+        state = self.experiment.input_state
+        return state.n if isinstance(state, pcvl.BasicState) else state.n_max
+
 
 def _constraints(hardware: Hardware) -> dict[str, Any]:
     return {

@@ -169,7 +169,7 @@ class Emulator:
                 if job.status == "cancel_requested":
                     end = "canceled"
                     break
-                job.seconds += hardware.seconds(row["nb_shots_used"])
+                job.seconds += hardware.seconds(row["nb_shots_used"], job.request.photons)
                 if job.seconds > self.job_seconds:
                     end, job.failure_code = "canceled", f"Max duration reached ({self.job_seconds:.1f} seconds)"
                     job.seconds = min(job.seconds, _LONGEST_OVERRUN * self.job_seconds)
