@@ -24,6 +24,8 @@ class DetectorGroups(nn.Module):
     """
 
     SHARPNESS = 20.0
+    PER_CLICK_SHARPNESS = 100.0
+    """Meshes that clicks choose learn more from a sharper loss, which was chosen on validation images."""
 
     def __init__(self, groups: Sequence[Sequence[int]], program: Program, classes: int) -> None:
         super().__init__()
@@ -38,7 +40,8 @@ class DetectorGroups(nn.Module):
         members: Array = watched[:, np.array(dense.outcomes)].any(2)
         if len(groups) < classes:
             members[-1] = ~members.any(0)
-        self._weights = Constants[Array](np.tile(members, program.tiles) * self.SHARPNESS)
+        sharpness = self.PER_CLICK_SHARPNESS if program.per_click else self.SHARPNESS
+        self._weights = Constants[Array](np.tile(members, program.tiles) * sharpness)
 
     def extra_repr(self) -> str:
         return str(self.groups)
