@@ -38,7 +38,8 @@ def mesh(lows: np.ndarray, angles: jax.Array) -> jax.Array:
         free[low : low + 2] = columns[-1] + 1
     cos, sin = jnp.cos(angles / 2), jnp.sin(angles / 2)
     places = np.tile(columns, 4), np.r_[lows, lows, lows + 1, lows + 1], np.r_[lows, lows + 1, lows, lows + 1]
-    stack = jnp.tile(jnp.eye(side, dtype=angles.dtype), (free.max(), 1, 1)).at[places].set(jnp.concatenate([cos, -sin, sin, cos]))
+    idle = jnp.tile(jnp.eye(side, dtype=angles.dtype), (free.max(), 1, 1))
+    stack = idle.at[places].set(jnp.concatenate([cos, -sin, sin, cos]))
     return jax.lax.scan(lambda total, column: (column @ total, None), stack[0], stack[1:])[0]
 
 

@@ -135,6 +135,7 @@ def export(
         "spare_photons": circuit.photon_count - model.program.photons,
         "bunching": circuit.bunching,
         "conditional": circuit.conditional,
+        "least_light": model.program.least_light,
         "settings": len(chip_pass.lowered),
         "samples": samples,
         "parameters": circuit.parameters,

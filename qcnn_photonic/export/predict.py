@@ -74,8 +74,8 @@ def main() -> None:
     else:
         probabilities = arrays["weights"] @ table
     if about["conditional"]:
-        totals = probabilities.sum(1, keepdims=True)
-        probabilities /= np.where(totals == 0, 1, totals)  # A blank tile has no settings.
+        probabilities[probabilities.sum(1) < about["least_light"]] = 1  # A dark image gets equal probabilities.
+        probabilities /= probabilities.sum(1, keepdims=True)
     if "tile_weights" in arrays:  # The rows so far are tiles, image after image.
         tile_weights = arrays["tile_weights"]
         probabilities = (probabilities * tile_weights.reshape(-1, 1)).reshape(len(tile_weights), -1)

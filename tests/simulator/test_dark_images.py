@@ -1,6 +1,8 @@
 """An image that leaves no kept outcome gets equal probabilities, whoever computes them."""
 
+import json
 import math
+import runpy
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import torch
 from networks import gradients, images, seeded
 
 from qcnn_photonic.backends import PercevalBackend, Simulator, VirtualChip
+from qcnn_photonic.export import export
 
 CORNER = torch.zeros(4, 4).index_put((torch.tensor(0), torch.tensor(0)), torch.tensor(1.0))
 DARK = {
@@ -68,6 +71,13 @@ def test_a_noisy_chip_does_not_answer_a_dumped_image_with_its_noise(name, loweri
     model.backend = VirtualChip("belenos", lowering, samples=10**5, seed=0)
     assert torch.allclose(model(x)[:1], expected)
     assert np.allclose(model.estimate(x).logits[:1], expected.detach())
+
+
+def test_an_exported_script_gives_the_same(tmp_path, capsys):
+    model, x = dark_case("identity")
+    export(model, x[:1], tmp_path)
+    runpy.run_path(str(tmp_path / "predict.py"), run_name="__main__")
+    assert np.allclose(json.loads(capsys.readouterr().out)["probabilities"], 1 / 10)
 
 
 def test_under_folded():
