@@ -12,12 +12,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from baselines import logistic_regression, trained_cnn
 
 from qcnn_photonic import QCNNClassifier, data, workflows
 from qcnn_photonic.backends import Simulator
 from qcnn_photonic.lowerings import LOWERINGS
 from qcnn_photonic.presets import preset
+from qcnn_photonic.studies import baselines
+from qcnn_photonic.studies.retraining import retrained
 from qcnn_photonic.training import Recipe
 
 DEFAULT = "QConv(2, 2), QPool(2), QDense()"
@@ -101,23 +102,14 @@ def trained_accuracy(model: QCNNClassifier, parts: workflows.Split, seed: int, *
     return workflows.score(model, parts.test).accuracy
 
 
-def frozen_at_random(model: QCNNClassifier, seed: int) -> QCNNClassifier:
-    generator = torch.Generator().manual_seed(seed)
-    for angles in model.layers[:-1].parameters():
-        angles.requires_grad_(False).uniform_(0, 2 * torch.pi, generator=generator)
-    return model
-
-
 def classical(parts: workflows.Split, seed: int) -> dict[str, float]:
     """The CNN gets the batches and the schedule of our default network."""
-    classes, peak = parts.train.classes(), parts.train.images.max()
-    train, test = (
-        (torch.from_numpy(part.batch() / peak), torch.from_numpy(part.targets(classes)))
-        for part in (parts.train, parts.test)
-    )
     recipe = Recipe.choose(workflows.new_model(parts.train), len(parts.train), seed)
-    torch.manual_seed(seed)
-    return {"Logistic regression": logistic_regression(train, test), "Small CNN": trained_cnn(train, test, recipe)}
+    task = baselines.Task(parts.train, parts.test, parts.train.classes(), recipe)
+    return {
+        "Logistic regression": baselines.linear(task).accuracy(task),
+        "Small CNN": baselines.cnn(task).accuracy(task),
+    }
 
 
 def beside_baselines(source: str, best: str, seeds: int) -> None:
@@ -128,13 +120,13 @@ def beside_baselines(source: str, best: str, seeds: int) -> None:
         trained, frozen = [], []
         for seed, parts in splits:
             trained.append(trained_accuracy(workflows.new_model(images, stages, seed), parts, seed))
-            model = frozen_at_random(workflows.new_model(images, stages, seed), seed)
-            frozen.append(trained_accuracy(model, parts, seed, restarts=1))
+            model = retrained(workflows.new_model(images, stages), parts.train, seed, None, False, frozen=True)
+            frozen.append(workflows.score(model, parts.test).accuracy)
         row(f"`{stages}`", percent(trained))
         row("The same, with angles frozen at random", percent(frozen))
-    baselines = [classical(parts, seed) for seed, parts in splits]
-    for name in baselines[0]:
-        row(name, percent([scores[name] for scores in baselines]))
+    found = [classical(parts, seed) for seed, parts in splits]
+    for name in found[0]:
+        row(name, percent([scores[name] for scores in found]))
 
 
 def gates() -> None:

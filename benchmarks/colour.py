@@ -8,15 +8,16 @@ import argparse
 import multiprocessing
 import resource
 import statistics
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
-from baselines import Labelled, accuracy, logistic_regression, trained_cnn
 from joblib import Parallel, delayed
 from timing import training_steps
 
-from qcnn_photonic import QCNNClassifier, data
-from qcnn_photonic.training import Recipe, fit, logits
+from qcnn_photonic import QCNNClassifier, data, workflows
+from qcnn_photonic.studies import baselines
+from qcnn_photonic.training import Recipe, fit
 
 SIDE = 16
 WIDE = "QConv(16, 16, False), QPool(2), QConv(8, 8, False), QPool(2)"
@@ -72,7 +73,7 @@ def speed() -> None:
         print(f"| {side}×{side}×3 | {pools} | {times} | {verdict} | {peak:.0f} |", flush=True)
 
 
-def draw(case: Case, images: data.Dataset, seed: int, validate: bool) -> tuple[Labelled, Labelled]:
+def draw(case: Case, images: data.Dataset, seed: int, validate: bool) -> tuple[data.Dataset, data.Dataset]:
     """One run's images. To `validate`, the scored ones are training images too, and the run does not train on them."""
     train, test, _ = data.hold_out(images, seed)
     generator = torch.Generator().manual_seed(seed)
@@ -80,24 +81,22 @@ def draw(case: Case, images: data.Dataset, seed: int, validate: bool) -> tuple[L
     if validate:
         test, train = train.subset(slice(case.test)), train.subset(slice(case.test, None))
 
-    def labelled(part: data.Dataset) -> Labelled:
-        return torch.from_numpy(part.batch() / images.images.max()), torch.from_numpy(part.targets(images.classes()))
-
-    return labelled(train.subset(slice(case.train))), labelled(test.subset(slice(case.test)))
+    train, test, peak = train.subset(slice(case.train)), test.subset(slice(case.test)), images.images.max()
+    return replace(train, images=train.images / peak), replace(test, images=test.images / peak)
 
 
-def run(case: Case, train: Labelled, test: Labelled, seed: int) -> tuple[int, float, float, float]:
+def run(case: Case, train: data.Dataset, test: data.Dataset, seed: int) -> tuple[int, float, float, float]:
     """The network's parameters, its accuracy, and the two baselines'."""
     torch.set_num_threads(1)
-    torch.manual_seed(seed)
-    model = QCNNClassifier((SIDE, SIDE), 10, NETWORKS[case.network], channels=train[0].shape[1])
-    recipe = Recipe.choose(model, len(train[0]), seed, restarts=1)
-    fit(model, *train, recipe)
+    model = workflows.new_model(train, NETWORKS[case.network], seed)
+    recipe = Recipe.choose(model, len(train), seed, restarts=1)
+    fit(model, train.batch(), train.targets(model.class_names), recipe)
+    task = baselines.Task(train, test, model.class_names, recipe)
     return (
         sum(parameter.numel() for parameter in model.parameters()),
-        accuracy(logits(model, test[0]), test[1]),
-        logistic_regression(train, test, case.inverse_penalty),
-        trained_cnn(train, test, recipe, case.cnn_rate),
+        workflows.score(model, test).accuracy,
+        baselines.regression(task, case.inverse_penalty).accuracy(task),
+        baselines.trained_cnn(task, case.cnn_rate).accuracy(task),
     )
 
 

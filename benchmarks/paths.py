@@ -16,12 +16,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from timing import medians, small_cnn, step_timer
+from timing import medians, step_timer
 
 from qcnn_photonic import QCNNClassifier, QCNNEstimator, QCNNLayer, data, workflows
 from qcnn_photonic.backends import CloudBackend, Hardware, PercevalBackend, Simulator, VirtualChip, load_hardware
 from qcnn_photonic.cloud.emulator import Emulator
 from qcnn_photonic.export import export
+from qcnn_photonic.studies.baselines import small_cnn
 from qcnn_photonic.training import logits
 
 Cases = Iterator[tuple[str, Callable[[], object] | float]]

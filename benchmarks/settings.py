@@ -1,4 +1,4 @@
-"""Accuracy against settings an image, on both virtual chips: python benchmarks/settings.py docs/settings.png"""
+"""Accuracy against settings per image, on both virtual chips: python benchmarks/settings.py docs/settings.png"""
 
 import argparse
 import statistics
@@ -10,14 +10,13 @@ from accuracy import Network, chip_score, header, percent, row
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from qcnn_photonic.charts.style import PAGE, file_bytes, new_figure, styled
+
 SIDES = {"belenos": 12, "ascella": 6}
 RANKS = (1, 2, 4, None)
 SPLITS = 3
 SHORT_RECIPE = {"steps": 1000, "restarts": 1}
-COLOURS = {"QPool": "#D55E00", "QMerge": "#0072B2", "No conv or pool": "#009E73"}
-
-JIUZHANG = {"MNIST": 95.86, "Fashion-MNIST": 85.95}
-"""Test accuracy on real hardware, from the abstract of Gong et al., arXiv:2506.19707."""
+COLOURS = {"QPool": "C1", "QMerge": "C0", "No conv or pool": "C2"}
 
 
 class Point(NamedTuple):
@@ -50,24 +49,22 @@ def draw_curve(axes: Axes, points: list[Point]) -> None:
     axes.errorbar([point.settings for point in points], means, spreads, color=colour, elinewidth=0.8)
     for point, mean in zip(points, means, strict=True):
         face = colour if point.trained_on_chip else "white"
-        axes.plot(point.settings, mean, "o" if point.rank else "s", color=colour, markerfacecolor=face, zorder=3)
+        axes.plot(
+            point.settings, mean, "o" if point.rank else "s", color=colour, markerfacecolor=face, markersize=4, zorder=3
+        )
 
 
+@styled
 def draw(points: list[Point]) -> Figure:
-    figure = Figure(figsize=(11, 5.2), layout="constrained")
+    figure = new_figure(PAGE, 3.1)
     panels = figure.subplots(1, len(SIDES), sharex=True, sharey=True)
     for axes, (chip, side) in zip(panels, SIDES.items(), strict=True):
         for kind in COLOURS:
             draw_curve(axes, [point for point in points if (point.chip, point.kind) == (chip, kind)])
-        for name, accuracy in JIUZHANG.items():
-            axes.axhline(accuracy, color="0.4", linestyle="--", linewidth=0.8)
-            label, across = f"Jiuzhang, real hardware\n{name}: {accuracy}%", axes.get_yaxis_transform()
-            axes.text(0.99, accuracy - 0.2, label, transform=across, ha="right", va="top", size=9, color="0.3")
         title = f"Virtual {chip.title()} (simulated), digits at {side}×{side}, routed"
-        axes.set(title=title, xlabel="Settings an image", xscale="log")
+        axes.set(title=title, xlabel="settings per image", xscale="log")
         axes.xaxis.set_major_formatter("{x:,.0f}")
-        axes.grid(alpha=0.25)
-    panels[0].set(ylabel="Test accuracy, %", ylim=(None, 100))
+    panels[0].set(ylabel="test accuracy, %", ylim=(None, 100))
 
     key = panels[0]
     for kind, colour in COLOURS.items():
@@ -75,8 +72,7 @@ def draw(points: list[Point]) -> Figure:
     key.plot([], "ko", label="QLoad of rank 1, 2 and 4")
     key.plot([], "ks", markerfacecolor="white", label="Exact image")
     key.plot([], "ko", markerfacecolor="white", label="Hollow: trained without the chip's errors")
-    key.plot([], "--", color="0.4", linewidth=0.8, label="Published, on other data sets")
-    figure.legend(loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(loc="outside lower center", ncols=3)
     return figure
 
 
@@ -85,5 +81,6 @@ if __name__ == "__main__":
     parser.add_argument("picture", type=Path)
     picture = parser.parse_args().picture
     torch.set_num_threads(1)
-    header("Chip", "Network", "Rank", "Settings an image", "Samples, at most", "Test accuracy, %")
-    draw([measure(chip, kind, rank) for chip in SIDES for kind in COLOURS for rank in RANKS]).savefig(picture, dpi=100)
+    header("Chip", "Network", "Rank", "Settings per image", "Samples, at most", "Test accuracy, %")
+    figure = draw([measure(chip, kind, rank) for chip in SIDES for kind in COLOURS for rank in RANKS])
+    picture.write_bytes(file_bytes(figure, picture.suffix[1:]))

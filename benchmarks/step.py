@@ -21,12 +21,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
-from timing import medians, small_cnn, step_timer, training_steps
+from matplotlib.figure import Figure
+from timing import medians, step_timer, training_steps
 
 from qcnn_photonic import QCNNClassifier, QCNNError, QConv, QDense, QLoad, QMerge, QPool, backends
+from qcnn_photonic.charts.style import COLUMN, file_bytes, new_figure, styled
 from qcnn_photonic.presets import preset
+from qcnn_photonic.studies.baselines import small_cnn
 
 SIDES = (4, 8, 16, 28)
 POOLS = {1: "one pool", 2: "two pools"}
@@ -147,7 +151,6 @@ def merlin_rows(options: argparse.Namespace) -> None:
     """Beside MerLin, and not the CNN."""
     if importlib.util.find_spec("merlin") is None:
         return
-    from matplotlib.figure import Figure
     from merlin.models import QCNNClassifier as Merlin
 
     seconds: dict[str, list[float]] = {"MerLin": [], "qcnn_photonic": [], "small CNN": []}
@@ -160,12 +163,17 @@ def merlin_rows(options: argparse.Namespace) -> None:
         for times, time_taken in zip(seconds.values(), (theirs, ours, cnn), strict=True):
             times.append(time_taken)
     if options.plot:
-        figure = Figure(figsize=(6, 3.6), layout="constrained")
-        axes = figure.add_subplot(xlabel="image side", ylabel="seconds per step, batch 32", yscale="log", xticks=SIDES)
-        for label, times in seconds.items():
-            axes.plot(SIDES, times, "o-", label=label)
-        axes.legend()
-        figure.savefig(options.plot, dpi=110)
+        Path(options.plot).write_bytes(file_bytes(draw_times(seconds), Path(options.plot).suffix[1:]))
+
+
+@styled
+def draw_times(seconds: dict[str, list[float]]) -> Figure:
+    figure = new_figure(COLUMN, 2.6)
+    axes = figure.add_subplot(xlabel="side of the image, pixels", ylabel="seconds per step, batch 32", xticks=SIDES)
+    for (label, times), marker in zip(seconds.items(), "os^", strict=True):
+        axes.semilogy(SIDES, times, marker=marker, label=label)
+    figure.legend(loc="outside upper center", ncols=3)
+    return figure
 
 
 def busy_rows(options: argparse.Namespace) -> None:

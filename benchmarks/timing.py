@@ -1,4 +1,4 @@
-"""What the benchmarks share: the classical baseline, and a timer that is fair on a noisy machine."""
+"""What the benchmarks share: a timer that is fair on a noisy machine."""
 
 import statistics
 import time
@@ -8,21 +8,12 @@ import torch
 from torch import nn
 
 from qcnn_photonic import QCNNClassifier
+from qcnn_photonic.studies.baselines import small_cnn
 from qcnn_photonic.training import Recipe, fit
 
 torch.set_num_threads(2)
 
 _WARM_STEPS = 5
-
-
-def small_cnn(side: int, classes: int = 10, channels: int = 1) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv2d(channels, 8, 3, padding=1),
-        nn.ReLU(),
-        nn.MaxPool2d(2),
-        nn.Flatten(),
-        nn.Linear(8 * (side // 2) ** 2, classes),
-    )
 
 
 def step_timer(model: nn.Module, side: int, batch: int, gradients: bool = True) -> Callable[[], float]:

@@ -18,7 +18,7 @@ def differences(table: Rows) -> Figure:
     """The difference in accuracy with its interval, for each variant in the table of the ablation that has one."""
     model, *others = table
     rows = [row for row in others if row["difference"] is not None]
-    figure = new_figure(COLUMN, 1.3 + 0.18 * len(rows))
+    figure = new_figure(COLUMN, 1.45 + 0.18 * len(rows))
     axes = figure.add_subplot(xlabel="variant minus model, points of accuracy\n(95% intervals)")
     axes.axvline(0, color="black", linewidth=0.6)
     for verdict, (label, colour, marker) in _MARKS.items():
@@ -31,7 +31,8 @@ def differences(table: Rows) -> Figure:
     axes.set_yticks(range(len(rows)), [row["variant"] for row in rows])
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.grid(axis="y", color="0.92", linewidth=0.5)
-    [where], lettering = legible([model["scored_on"]], 30)
-    figure.suptitle(f"Model: {model['accuracy']:.1%} on the {where}, {model['runs']} runs", size="medium", **lettering)
+    [where], lettering = legible([model["scored_on"]], 44)
+    title = f"Model: {model['accuracy']:.1%}, the mean of {model['runs']} runs\non the {where}"
+    figure.suptitle(title, size="medium", **lettering)
     figure.legend(loc="outside lower center", ncols=3)
     return figure

@@ -14,11 +14,11 @@ from .._support import limits
 from .._support.files import csv_bytes, write_files
 from ..errors import InputError, brief, counted
 from . import messages
-from .inputs import Device, Force, Limit, ModelPath, Reading, Source, check_output, load_model, parse_sides
+from .inputs import ClassWeight, Device, Force, Limit, ModelPath, Reading, Source, check_output, load_model, parse_sides
 from .output import Report, progress, say
 from .target import HardwareName, Lowering
 
-KINDS = ("noise", "samples", "seeds", "gradients", "features")
+KINDS = ("ablation", "noise", "samples", "seeds", "gradients", "features")
 
 Seed = Annotated[int, typer.Option(min=0, max=limits.SEED, help="Makes the result repeatable.")]
 Steps = Annotated[int | None, typer.Option(min=1, help="Training steps. The default grows with the data.")]
@@ -59,15 +59,16 @@ def design(
     ] = None,
     lowering: Lowering = None,
     steps: Steps = None,
+    class_weight: ClassWeight = None,
     seed: Seed = 0,
     workers: Workers = None,
     device: Device = "cpu",
     force: Force = False,
 ) -> Report:
-    """Search image sizes, stages and lowerings, then train the best network and save it.
+    """Search image sizes, tiles, stages and lowerings, then train the best network and save it.
 
     Candidates are ranked on validation images: on the virtual chip with --hardware, and else on the simulator.
-    --size and --lowering narrow the search.
+    With --class-weight balanced they are ranked by balanced accuracy. --size and --lowering narrow the search.
     """
     from .. import studies
 
@@ -84,6 +85,7 @@ def design(
             lowering=lowering,
             size=None if sides is None else (sides[0], sides[1]),
             steps=steps,
+            class_weight=class_weight,
             seed=seed,
             device=device,
             keep=keep,
@@ -92,6 +94,7 @@ def design(
     found.model.save(out)
     keep.unlink(missing_ok=True)
 
+    measure = "validation_accuracy" if class_weight is None else "validation_balanced_accuracy"
     model, test, on_chip = found.model, found.test, found.test_on_chip
     facts: dict[str, Any] = {"test_accuracy": test.accuracy, "balanced_accuracy": test.balanced_accuracy}
     lines = [
@@ -109,9 +112,10 @@ def design(
     lines += [
         f"With frozen angles the same network gets {found.frozen:.2%}{' on that chip' if on_chip else ''}. "
         f"Logistic regression gets {found.logistic_regression:.2%}.",
+        *([] if found.other_chip is None else [_other_chip(found.other_chip, found.candidates[0], measure)]),
         f"Wrote {out}.",
     ]
-    columns = [name for name, value in found.candidates[0].items() if value is not None and name != "validation_loss"]
+    columns = [name for name, value in found.candidates[0].items() if value is not None and "validation" not in name]
     return Report(
         {"candidates": found.candidates}
         | facts
@@ -119,6 +123,7 @@ def design(
             "majority_share": test.majority_share,
             "frozen_angles_accuracy": found.frozen,
             "logistic_regression_accuracy": found.logistic_regression,
+            "other_chip": found.other_chip,
             "validation_images": found.validation_images,
             "greyed": found.greyed,
             "test_images": test.images,
@@ -127,9 +132,17 @@ def design(
             "model": str(out),
         },
         lines,
-        columns,
-        [[f"{row[c]:.1%}" if c == "validation_accuracy" else row[c] for c in columns] for row in found.candidates],
+        [*(name.replace("_", " ") for name in columns), measure.replace("_", " ")],
+        [[*(row[name] for name in columns), f"{row[measure]:.1%}"] for row in found.candidates],
     )
+
+
+def _other_chip(other: dict[str, Any], winner: dict[str, Any], measure: str) -> str:
+    """Which chip gives more accuracy for its jobs."""
+    theirs, ours = (f"{row[measure]:.1%} in {counted(row['jobs_per_100_images'], 'job')}" for row in (other, winner))
+    found = f"On the validation images, the virtual {other['chip']} reaches {theirs} per 100 images"
+    advice = f" For that, pass --hardware {other['chip']} --settings {other['settings']}."
+    return f"{found}, and this chip {ours}.{advice if other[measure] > winner[measure] else ''}"
 
 
 def study(
@@ -141,8 +154,11 @@ def study(
     hardware: HardwareName = None,
     lowering: Lowering = None,
     limit: Limit = None,
-    runs: Annotated[int | None, typer.Option(min=2, help="The number of seeds. By default 4.")] = None,
+    runs: Annotated[
+        int | None, typer.Option(min=2, help="The number of seeds. By default 4, and 5 for ablation.")
+    ] = None,
     steps: Steps = None,
+    class_weight: ClassWeight = None,
     seed: Seed = 0,
     workers: Workers = None,
     device: Device = "cpu",
@@ -150,42 +166,55 @@ def study(
 ) -> Report:
     """Write a table, and a figure for a paper.
 
-    noise and samples give the accuracy against a chip's errors and against its samples, and take --hardware,
-    --lowering and --limit. seeds trains again from several seeds, and takes --runs and --steps. gradients gives their
-    variance against the image's size, and features shows what each stage does.
+    ablation shows what the photons contribute: it retrains the model beside variants and classical baselines, and
+    also writes ablation.tex. noise and samples give the accuracy against a chip's errors and against its samples.
+    These three take --hardware, --lowering and --limit. seeds trains again from several seeds. It and ablation take
+    --runs and --steps. gradients gives their variance against the image's size, and features shows what each stage
+    does.
     """
     from .. import studies
     from ..charts.style import file_bytes
-    from ..workflows.images import knows_its_images
 
     if (kind := kind.lower()) not in KINDS:
         raise InputError(f"Expected the study {', '.join(KINDS[:-1])} or {KINDS[-1]}; got {brief(kind)}.")
     function = getattr(studies, kind)
     takes = inspect.signature(function).parameters
-    given = {"hardware": hardware, "lowering": lowering, "limit": limit, "runs": runs, "steps": steps}
+    given = {
+        "hardware": hardware,
+        "lowering": lowering,
+        "limit": limit,
+        "runs": runs,
+        "steps": steps,
+        "class_weight": class_weight,
+    }
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if unused := [name for name in options if name not in takes]:
-        raise InputError(f"The study {kind} does not use --{unused[0]}. Leave it out.")
+        raise InputError(f"The study {kind} does not use `{unused[0]}`. Leave it out.")
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; expected a folder to write into.")
-    files = {form: out / f"{kind}.{form}" for form in ("csv", "pdf", "png")}
+    files = {form: out / f"{kind}.{form}" for form in ("csv", "pdf", "png", *(["tex"] if kind == "ablation" else []))}
     for file in files.values():
         check_output(file, replace=force)
     model = load_model(path, device)
     data, keep = reading.load(source, model, labelled=kind not in ("gradients", "features")), out / f"{kind}.runs"
-    if not knows_its_images(model) and "limit" in takes:
+    if not model.knows_its_images and kind in ("noise", "samples"):
         say(f"This model {messages.NO_RECORD}, so some may be among those that are scored.")
     with _running("Runs", workers, device) as advance:
         table = function(
             model, data, seed=seed, **options, **({"keep": keep, "progress": advance} if "keep" in takes else {})
         )
     columns = list(table[0])
-    contents = {form: file_bytes(studies.figure(kind, table), form) for form in ("pdf", "png")}
+    figure = studies.figure(kind, table)
+    contents = {form: file_bytes(figure, form) for form in ("pdf", "png")}
+    if kind == "ablation":
+        contents["tex"] = studies.latex(table).encode()
     contents["csv"] = csv_bytes(columns, [list(row.values()) for row in table])
     write_files({files[form]: content for form, content in contents.items()})
     keep.unlink(missing_ok=True)
 
     facts: dict[str, Any] = {"kind": kind, "table": table, "files": [str(file) for file in files.values()]}
+    if kind == "ablation":
+        return _ablation_report(facts)
     lines, shown = [f"Wrote {', '.join(facts['files'])}."], [] if kind in ("seeds", "features") else table
     for name, where in (("chip_accuracy", "virtual chip"), ("test_accuracy", "ideal simulator")):
         if name in columns:
@@ -196,3 +225,21 @@ def study(
             lines.insert(0, f"Test accuracy on the {where}: {mean:.2%}, {over}.")
     cells = [["" if v is None else f"{v:.4g}" if isinstance(v, float) else v for v in row.values()] for row in shown]
     return Report(facts, lines, columns, cells)
+
+
+def _ablation_report(facts: dict[str, Any]) -> Report:
+    from ..studies import sentences
+
+    table = facts["table"]
+    model, answers, cells = table[0], sentences(table), []
+    for row in (row for row in table if row["accuracy"] is not None):
+        scores = [f"{row[name]:.1%}" for name in ("accuracy", "balanced_accuracy", "macro_f1")]
+        change = "" if row is model else f"{100 * row['difference']:+.1f}"
+        cells.append([row["variant"], f"{row['parameters']:,}", f"{row['settings']:,}", *scores, change])
+    lines = [
+        f"Means of {model['runs']} runs on the {model['scored_on']}, which test {counted(model['images'], 'image')}.",
+        *answers,
+        f"Wrote {', '.join(facts['files'])}.",
+    ]
+    header = ["variant", "parameters", "settings", "accuracy", "balanced", "macro-F1", "difference"]
+    return Report(facts | {"sentences": answers}, lines, header, cells)

@@ -3,6 +3,8 @@
 Each function spreads its runs with joblib, so `joblib.parallel_config` decides where they run.
 """
 
+from .ablation_report import latex, sentences
+from .ablation_study import ablation
 from .feature_maps import features
 from .figures import figure
 from .gradient_variance import gradients
@@ -11,4 +13,16 @@ from .sample_sweep import samples
 from .search import Design, design
 from .seed_repeats import seeds
 
-__all__ = ["Design", "design", "features", "figure", "gradients", "noise", "samples", "seeds"]
+__all__ = [
+    "Design",
+    "ablation",
+    "design",
+    "features",
+    "figure",
+    "gradients",
+    "latex",
+    "noise",
+    "samples",
+    "seeds",
+    "sentences",
+]

@@ -13,15 +13,16 @@ def figure(kind: str, table: Table) -> "Figure":
     """Draw a study.
 
     Args:
-        kind: "noise", "samples", "seeds", "gradients" or "features".
+        kind: "ablation", "noise", "samples", "seeds", "gradients" or "features".
         table: What the function of that name returned.
 
     Returns:
         A matplotlib figure, to change or to save.
     """
-    from ..charts import accuracy, gradient_decay, learning, stage_maps
+    from ..charts import accuracy, differences, gradient_decay, learning, stage_maps
 
     charts = {
+        "ablation": differences.differences,
         "noise": accuracy.against_noise,
         "samples": accuracy.against_samples,
         "seeds": learning.seed_curves,

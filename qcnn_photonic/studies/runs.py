@@ -6,6 +6,7 @@ The results are kept as JSON. joblib.Memory would keep pickles, and loading a pi
 import hashlib
 import json
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ def spread(runs: Sequence[Run], keep: Keep, progress: Progress) -> list[Any]:
     path = None if keep is None else Path(keep)
     found = {} if path is None else _read(path)
     names = [hashlib.sha256(_described(run).encode()).hexdigest() for run in runs]
+    _fingerprint.cache_clear()
     missing = {name: run for name, run in zip(names, runs, strict=True) if name not in found}
 
     def report() -> None:
@@ -70,8 +72,7 @@ def _read(path: Path) -> dict[str, Any]:
 def _described(value: Any) -> str:
     """Text that holds all of a run, or of one argument, that can change its result."""
     if isinstance(value, Dataset):
-        labels = None if value.labels is None else value.labels.tolist()
-        return f"{value.images.shape} {joblib.hash(np.ascontiguousarray(value.images))} {labels}"
+        return _fingerprint(value)
     if isinstance(value, QCNNClassifier):
         weights = [tensor.tolist() for tensor in value.state_dict().values()]
         return repr((value.export_config(), value.class_names, value.trained_for, str(value.layers), weights))
@@ -80,3 +81,8 @@ def _described(value: Any) -> str:
     if isinstance(value, tuple):
         return " ".join(map(_described, value))
     return value.__qualname__ if callable(value) else repr(value)
+
+
+@lru_cache(maxsize=16)  # Many runs share their data, which is slow to hash.
+def _fingerprint(data: Dataset) -> str:
+    return joblib.hash([np.ascontiguousarray(data.images), data.labels, data.test])

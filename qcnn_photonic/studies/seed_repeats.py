@@ -6,16 +6,15 @@ from itertools import pairwise
 import numpy as np
 
 from .._support import limits
-from .._support.seeding import seeded
-from .._support.torch_private import has_hooks
 from ..backends import Simulator
 from ..data import Dataset
-from ..errors import InputError, whole_number
+from ..errors import whole_number
 from ..model import QCNNClassifier
 from ..training import Recipe, fit_seeds
 from ..training.devices import device_of
-from ..workflows import score, score_for_chip, training_backend
+from ..workflows import score, score_for_chip
 from ..workflows.images import own_classes, split_three_ways
+from .retraining import check_rebuildable, fresh_copy
 from .runs import Keep, Progress, Table, spread
 
 
@@ -45,14 +44,7 @@ def seeds(
         `validation_accuracy`, and the run's final `test_accuracy` on the ideal simulator. A model that was trained
         for a chip also has `chip_accuracy`, on the virtual one.
     """
-    with seeded(0):
-        fresh = QCNNClassifier.from_config(model.export_config())
-    altered = str(fresh.layers) != str(model.layers) or any(map(has_hooks, model.modules()))
-    if altered or not all(parameter.requires_grad for parameter in model.parameters()):
-        raise InputError(
-            "Expected a model with the layers that it was built with, and none frozen: each seed builds it afresh. "
-            "For any other, build one model per seed and pass them to training.fit_seeds."
-        )
+    check_rebuildable(model)
     model = copy.copy(model)
     model.seen = None  # The new models have seen nothing, so no test image is dropped for this one's sake.
     parts, runs = split_three_ways(own_classes(model, data), seed, model), whole_number("runs", runs, 2, 1000)
@@ -67,13 +59,8 @@ def seeds(
 def _curves(
     like: QCNNClassifier, train: Dataset, validation: Dataset, test: Dataset, steps: int | None, seeds: list[int]
 ) -> Table:
-    models, names = [], like.class_names
-    for seed in seeds:
-        with seeded(seed):
-            model = QCNNClassifier.from_config(like.export_config()).to(device_of(like))
-        model.class_names, model.trained_for = names, like.trained_for
-        model.backend = training_backend(model, seed=seed)
-        models.append(model)
+    """The rows of some seeds, which a GPU trains together."""
+    models, names = [fresh_copy(like, seed) for seed in seeds], like.class_names
     recipes = [Recipe.choose(model, len(train), seed, steps=steps) for model, seed in zip(models, seeds, strict=True)]
     held = validation.batch(), validation.targets(names)
     histories, rows = fit_seeds(models, train.batch(), train.targets(names), recipes, validation=held), []

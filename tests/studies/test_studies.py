@@ -14,7 +14,7 @@ from running import refused, run
 from qcnn_photonic import QCNNClassifier, QCNNError, data, studies, workflows
 from qcnn_photonic.backends import Hardware, Noise, Simulator, VirtualChip, load_hardware
 from qcnn_photonic.studies import runs
-from qcnn_photonic.studies.candidates import for_chip
+from qcnn_photonic.studies.candidates import for_chip, for_other_chip
 from qcnn_photonic.training import Recipe
 
 BARS = data.load("bas").sample(240)
@@ -127,7 +127,32 @@ def test_every_candidate_fits_its_chip_and_its_budget(name, settings):
         assert plan.modes <= chip.modes
         assert plan.settings <= settings
     assert {each.lowering for each in candidates} == {"routed", "folded"} | ({"probed"} if settings > 10 else set())
-    assert max(each.size[0] for each in candidates) == chip.modes
+    assert max(each.size[0] for each in candidates if "QTile" not in str(each.stages)) == chip.modes
+    assert {"QTile" in str(candidates), "per_click" in str(candidates)} == {settings > 10}
+
+
+def test_the_other_chip_gets_the_settings_that_take_as_long():
+    # Four of Belenos's settings take 50 s, which is 16 of Ascella's.
+    found = for_other_chip(load_hardware("belenos"), 4, None)
+    assert {chip.name for _, chip in found} == {"ascella"}
+    assert (
+        max(QCNNClassifier(size, 2, stages).resources().lowerings[way].settings for (size, stages, way), _ in found)
+        == 16
+    )
+    assert for_other_chip(load_hardware("ideal"), 4, None) == []
+
+
+def test_balanced_classes_are_trained_for_and_ranked_by():
+    digits = data.load("digits").only([3, 8, 9]).sample(300)
+    rare = replace(digits, labels=np.where(digits.labels == "8", "8", "other")).subset(
+        (digits.labels != "8") | (np.arange(300) % 4 == 0)
+    )
+    plain, balanced = (studies.design(rare, **SMALL_SEARCH, class_weight=each) for each in (None, "balanced"))
+    scores = [row["validation_balanced_accuracy"] for row in balanced.candidates]
+    assert scores == sorted(scores, reverse=True)
+    assert balanced.test.confusion_matrix[:, 0].sum() > plain.test.confusion_matrix[:, 0].sum()
+    with pytest.raises(QCNNError, match="class_weight must be"):
+        studies.design(rare, class_weight="equal")
 
 
 def test_the_test_images_play_no_part_in_the_choice():
@@ -199,7 +224,7 @@ def test_the_commands(tmp_path, monkeypatch):
     wide.resample = True
     wide.save("wide")
     assert "does not use --runs" in refused("study noise m digits --runs 3 --out figures")
-    assert "Expected the study noise" in refused("study nois m digits --out figures")
+    assert "Expected the study ablation" in refused("study nois m digits --out figures")
     assert "--settings is for a chip" in refused("design bas --settings 2 --out other")
     assert "already exists" in refused("design bas --out m")
     assert "needs 18 modes" in refused("study noise wide digits --hardware ascella --out figures")

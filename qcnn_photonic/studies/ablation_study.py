@@ -1,0 +1,185 @@
+"""What the photons contribute: a model beside its variants and classical baselines, on the same splits and seeds."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._support import limits
+from ..backends.config import HardwareSource
+from ..data import Dataset
+from ..errors import whole_number
+from ..lowerings import LOWERINGS
+from ..model import QCNNClassifier
+from ..training import Recipe, Scores, confusion, logits
+from ..workflows import chip_backend, choose_chip
+from ..workflows.chips import SETTINGS_FOR_A_SCORE
+from ..workflows.images import own_classes
+from . import baselines
+from .baselines import Answers, Task
+from .folds import fold, has_test_part
+from .host import host_only
+from .paired import paired_interval
+from .retraining import check_rebuildable, is_balanced, retrained
+from .runs import Keep, Progress, Run, Table, spread
+from .variants import Variant, photonic_variants
+
+_CLASSICAL = ("linear", "mlp", "quadratic", "cnn")
+_FIGURES = ("parameters", "settings", "accuracy", "balanced_accuracy", "macro_f1", "difference", "low", "high")
+
+
+class _Trial(NamedTuple):
+    """All that the variants of one run share. Each worker splits the data itself, so that it is held only once."""
+
+    data: Dataset
+    study_seed: int
+    run: int
+    limit: int | None
+    steps: int | None
+    balanced: bool
+
+    @property
+    def seed(self) -> int:
+        return (self.study_seed + self.run) % (limits.SEED + 1)
+
+    def parts(self) -> tuple[Dataset, Dataset]:
+        return fold(self.data, self.study_seed, self.run, self.limit)
+
+    def task(self, like: QCNNClassifier) -> Task:
+        train, test = self.parts()
+        recipe = Recipe.choose(like, len(train), self.seed, steps=self.steps)
+        return Task(train, test, like.class_names, recipe, self.balanced)
+
+
+class _Tested(NamedTuple):
+    """One run's test images, by their names and classes, and the number of its training images."""
+
+    origins: np.ndarray
+    targets: np.ndarray
+    trained_on: int
+
+
+def ablation(
+    model: QCNNClassifier,
+    data: Dataset,
+    hardware: HardwareSource | None = None,
+    lowering: str | None = None,
+    *,
+    runs: int = 5,
+    steps: int | None = None,
+    limit: int | None = None,
+    class_weight: str | None = None,
+    seed: int = 0,
+    keep: Keep = None,
+    progress: Progress = None,
+) -> Table:
+    """Retrain the model's architecture, variants that each lack one thing, and classical baselines, and compare them.
+
+    Args:
+        model: Gives the architecture, the classes, the device and the chip. Its weights play no part.
+        data: Labelled images. A source's own test part is kept. Other data is cross-validated in five folds.
+        hardware: The virtual chip to compare on. The default is the model's, or else the simulator.
+        lowering: The default is the model's, or else the chip's.
+        runs: How many times each variant is trained.
+        steps: The training steps. The default is `Recipe.choose`'s.
+        limit: The most test images in a run. The default is all, or on a chip as many as take 600,000 settings.
+        class_weight: With "balanced", every variant is trained so that each class weighs the same.
+        seed: Draws the folds, and is the first run's seed.
+        keep: A file for finished runs. The same call again takes them from it.
+        progress: Called with the trainings done and the trainings in all.
+
+    Returns:
+        A row for each `variant`, the model first. It has the means over the runs of `parameters`, `accuracy`,
+        `balanced_accuracy` and `macro_f1`, and the most `settings` per image. `difference` is the variant's accuracy
+        minus the model's, with the `low` and `high` ends of its 95% interval. `verdict` says of what the variant
+        lacks that it "helps" or "hurts", or "cannot tell". `runs`, the different test `images` and `scored_on` say
+        what was measured. A variant that cannot apply has None for these, and its `note` gives the reason.
+    """
+    check_rebuildable(model)
+    runs, seed = whole_number("runs", runs, 2, 1000), whole_number("seed", seed, 0, limits.SEED)
+    steps = None if steps is None else whole_number("steps", steps, 1, 10**7)
+    data, variants = own_classes(model, data), photonic_variants(model, hardware, lowering)
+    data.targets(model.class_names)
+    networks = {name: variant for name, variant in variants.items() if not isinstance(variant, str)}
+    like, indistinguishability, _ = networks["model"]
+    chip = choose_chip(like)
+    way = LOWERINGS[chip.lowering]
+    settings = {name: way.settings(network.model.program) for name, network in networks.items()}
+    if limit is None and not (way.feed_forward or way.shared):
+        limit = max(SETTINGS_FOR_A_SCORE // max(settings.values()), 1)
+
+    trials = [_Trial(data, seed, run, limit, steps, is_balanced(class_weight)) for run in range(runs)]
+    tested = [
+        _Tested(test.origins, test.targets(model.class_names), len(train)) for train, test in map(_Trial.parts, trials)
+    ]
+    jobs: list[Run] = [(_photonic, name, network, trial) for trial in trials for name, network in networks.items()]
+    jobs += [(_classical, name, like, trial) for trial in trials for name in _CLASSICAL]
+    answers: dict[str, list[Answers]] = {}
+    for found in spread(jobs, keep, progress):
+        for name, fields in found.items():
+            answers.setdefault(name, []).append(Answers(*fields))
+
+    overlap = 0 if has_test_part(data) else len(data) / np.mean([run.trained_on for run in tested]) - 1
+    images = len(np.unique(np.concatenate([run.origins for run in tested])))
+    simulator = "simulator" + (f" at indistinguishability {indistinguishability:g}" if indistinguishability < 1 else "")
+    place = simulator if like.trained_for is None else f"virtual {chip.hardware.name}"
+    table = []
+    for name in (*variants, "host only", *_CLASSICAL):
+        row: dict[str, Any] = {"variant": name} | dict.fromkeys((*_FIGURES, "verdict", "runs", "images", "scored_on"))
+        if name in answers:
+            row |= _scores(answers[name], tested, model.num_classes)
+            row |= {"settings": settings.get(name, 0), "runs": runs, "images": images}
+            row["scored_on"] = place if name in networks else "host"
+            if name != "model":
+                row |= _difference(answers[name], answers["model"], tested, overlap)
+        table.append(row | {"note": _subsample(answers[name], tested) if name in answers else variants[name]})
+    return table
+
+
+def _photonic(name: str, variant: Variant, trial: _Trial) -> dict[str, Answers]:
+    """The answers of one variant. The model's run also gives those of its host, which uses its angles."""
+    like, indistinguishability, frozen = variant
+    task, how = trial.task(like), (trial.seed, trial.steps, trial.balanced)
+    model = retrained(like, task.train, *how, frozen=frozen, indistinguishability=indistinguishability)
+    if model.trained_for is not None:
+        model.backend = chip_backend(model, task.test, seed=trial.seed)
+    predicted = logits(model, task.test.batch()).argmax(1).tolist()
+    trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+    found = {name: Answers(predicted, trained, len(task.train))}
+    return found | {"host only": host_only(model, task)} if name == "model" else found
+
+
+def _classical(name: str, like: QCNNClassifier, trial: _Trial) -> dict[str, Answers]:
+    task = trial.task(like)
+    if name == "mlp":
+        return {name: baselines.mlp(task, sum(parameter.numel() for parameter in like.parameters()))}
+    return {name: getattr(baselines, name)(task)}
+
+
+def _scores(answers: list[Answers], tested: list[_Tested], classes: int) -> dict[str, Any]:
+    """A variant's size and scores, as means over the runs."""
+    from sklearn.metrics import f1_score
+
+    found = []
+    for own, run in zip(answers, tested, strict=True):
+        scores = Scores.of(confusion(run.targets, np.array(own.predicted), classes))
+        macro_f1 = f1_score(run.targets, own.predicted, average="macro", zero_division=0)
+        found.append((own.parameters, scores.accuracy, scores.balanced_accuracy, macro_f1))
+    parameters, accuracy, balanced, macro_f1 = np.mean(found, 0).tolist()
+    return {"parameters": round(parameters), "accuracy": accuracy, "balanced_accuracy": balanced, "macro_f1": macro_f1}
+
+
+def _difference(answers: list[Answers], model: list[Answers], tested: list[_Tested], overlap: float) -> dict[str, Any]:
+    """A variant's accuracy minus the model's, and what that says of the thing that the variant lacks."""
+    gains = [
+        np.equal(own.predicted, run.targets).astype(int) - np.equal(ours.predicted, run.targets)
+        for own, ours, run in zip(answers, model, tested, strict=True)
+    ]
+    difference, low, high = paired_interval(gains, [run.origins for run in tested], overlap)
+    verdict = "helps" if high < 0 else "hurts" if low > 0 else "cannot tell"
+    return {"difference": difference, "low": low, "high": high, "verdict": verdict}
+
+
+def _subsample(answers: list[Answers], tested: list[_Tested]) -> str:
+    """A note if a baseline did not take all the training images."""
+    used, given = answers[0].trained_on, tested[0].trained_on
+    return f"It was trained on {used:,} of the {given:,} training images." if used < given else ""

@@ -1,0 +1,184 @@
+"""The classical models that stand beside a network, in the ablation, in `design` and in the benchmarks.
+
+Each has one setting, which is tuned on a fifth of the training images. It is then trained on all of them.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from .._support.seeding import seeded
+from .._support.threads import useful_threads
+from ..data import Dataset, hold_out
+from ..training import Recipe, balanced_weights
+from ..training.recipe import schedule
+
+MOST_FOR_KERNEL = 20_000
+"""The kernel machine takes at most this many training images, since its time grows with their square."""
+
+_MOST_FOR_TUNING = 5000
+_MOST_TUNING_STEPS = 600
+_IMAGES_AT_ONCE = 256
+
+
+class Task(NamedTuple):
+    """What a baseline is to learn, and which images it is to classify.
+
+    Attributes:
+        train: Labelled images.
+        test: The images to classify. No baseline reads their labels.
+        class_names: The classes, in the order in which the answers number them.
+        recipe: The network's, whose seed, steps and batches the baselines take too.
+        balanced: Whether each class weighs the same, in training and in tuning.
+    """
+
+    train: Dataset
+    test: Dataset
+    class_names: list[str]
+    recipe: Recipe
+    balanced: bool = False
+
+
+class Answers(NamedTuple):
+    """A trained model's class for each test image, the number of its parameters, and of its training images."""
+
+    predicted: list[int]
+    parameters: int
+    trained_on: int
+
+    def accuracy(self, task: Task) -> float:
+        """The share of the task's test images that are right."""
+        return float(np.mean(self.predicted == task.test.targets(task.class_names)))
+
+
+def linear(task: Task) -> Answers:
+    """Logistic regression, with its penalty tuned."""
+    return _tuned(regression, _standardised(task), (0.001, 0.01, 0.1, 1, 10))
+
+
+def quadratic(task: Task) -> Answers:
+    """A support vector machine with the kernel (x·y)² on images of unit norm, with its penalty tuned."""
+    return _tuned(_kernel_machine, task._replace(train=task.train.sample(MOST_FOR_KERNEL)), (1, 10, 100, 1000))
+
+
+def mlp(task: Task, parameters: int) -> Answers:
+    """A network with one hidden layer and about that many parameters, with its learning rate tuned."""
+    inputs, classes = task.train.images[0].size, len(task.class_names)
+    hidden = max(round((parameters - classes) / (inputs + 1 + classes)), 1)
+
+    def build() -> nn.Module:
+        # So narrow a layer cannot afford the units that a ReLU would leave dead.
+        return nn.Sequential(nn.Flatten(), nn.Linear(inputs, hidden), nn.ELU(), nn.Linear(hidden, classes))
+
+    return _tuned(partial(_network, build), _standardised(task), (0.001, 0.005, 0.025))
+
+
+def cnn(task: Task) -> Answers:
+    """The small CNN, with its learning rate tuned."""
+    return _tuned(trained_cnn, _standardised(task), (0.002, 0.02))
+
+
+def regression(task: Task, inverse_penalty: float) -> Answers:
+    """Logistic regression with a given penalty, on the pixels as they are."""
+    from sklearn.linear_model import LogisticRegression
+
+    model = LogisticRegression(C=inverse_penalty, max_iter=1000)
+    predicted = _fitted(model, task, task.train.images, task.test.images)
+    return Answers(predicted, model.coef_.size + model.intercept_.size, len(task.train))
+
+
+def trained_cnn(task: Task, rate: float) -> Answers:
+    """The small CNN with a given learning rate, on the pixels as they are."""
+    return _network(partial(small_cnn, task.train.size, len(task.class_names), task.train.channels), task, rate)
+
+
+def small_cnn(size: int | tuple[int, int], classes: int = 10, channels: int = 1) -> nn.Module:
+    """Eight 3×3 filters, a ReLU, a 2×2 pool and a linear layer. A signal is pooled along its length only."""
+    height, width = (size, size) if isinstance(size, int) else size
+    window = min(height, 2), min(width, 2)
+    return nn.Sequential(
+        nn.Conv2d(channels, 8, 3, padding=1),
+        nn.ReLU(),
+        nn.MaxPool2d(window),
+        nn.Flatten(),
+        nn.Linear(8 * (height // window[0]) * (width // window[1]), classes),
+    )
+
+
+def _tuned(learner: Callable[[Task, float], Answers], task: Task, settings: Sequence[float]) -> Answers:
+    """The answers with the setting that does best on validation images. A tie goes to the earlier setting."""
+    train, validation, _ = hold_out(replace(task.train.sample(_MOST_FOR_TUNING), test=None), task.recipe.seed)
+    recipe = replace(task.recipe, steps=min(task.recipe.steps, _MOST_TUNING_STEPS))
+    trial, targets = task._replace(train=train, test=validation, recipe=recipe), validation.targets(task.class_names)
+
+    def accuracy(setting: float) -> float:
+        return float(np.average(learner(trial, setting).predicted == targets, weights=_weights(targets, task.balanced)))
+
+    with useful_threads():
+        return learner(task, max(settings, key=accuracy))
+
+
+def _weights(targets: np.ndarray, balanced: bool) -> np.ndarray:
+    """A weight for each image, with a mean of 1."""
+    return balanced_weights(targets) if balanced else np.ones(len(targets))
+
+
+def _standardised(task: Task) -> Task:
+    """The task with the mean training image taken off, and with all pixels on one scale of about 1."""
+    peak = np.abs(task.train.images).max() or 1  # Squares of very large or very small pixels would not fit float32.
+    train, test = task.train.images / peak, task.test.images / peak
+    mean = train.mean(0, dtype=float)
+    for part in (train, test):
+        part -= mean
+    spread = train.std() or 1
+    for part in (train, test):
+        part /= spread
+    return task._replace(train=replace(task.train, images=train), test=replace(task.test, images=test))
+
+
+def _fitted(estimator: Any, task: Task, train: np.ndarray, test: np.ndarray) -> list[int]:
+    """The classes that a scikit-learn estimator gives the test images, once it is fitted."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    targets = task.train.targets(task.class_names)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Validation judges such a fit too.
+        estimator.fit(train.reshape(len(train), -1), targets, sample_weight=_weights(targets, task.balanced))
+    return estimator.predict(test.reshape(len(test), -1)).tolist()
+
+
+def _kernel_machine(task: Task, inverse_penalty: float) -> Answers:
+    from sklearn.preprocessing import normalize
+    from sklearn.svm import SVC
+
+    model = SVC(C=inverse_penalty, kernel="poly", degree=2, gamma=1, coef0=0, max_iter=10**6)
+    units = (normalize(part.images.reshape(len(part), -1).astype(float)) for part in (task.train, task.test))
+    predicted = _fitted(model, task, *units)
+    return Answers(predicted, int(np.count_nonzero(model.dual_coef_)) + model.intercept_.size, len(task.train))
+
+
+def _network(build: Callable[[], nn.Module], task: Task, rate: float) -> Answers:
+    """Train with Adam at that peak rate, on the recipe's batches and schedule."""
+    recipe = replace(task.recipe, batch=min(task.recipe.batch, len(task.train)))
+    targets = task.train.targets(task.class_names)
+    x, test = torch.from_numpy(task.train.batch()), torch.from_numpy(task.test.batch())
+    y, weights = torch.from_numpy(targets), torch.from_numpy(_weights(targets, task.balanced)).float()
+    with seeded(recipe.seed):
+        model = build()
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    with torch.enable_grad():
+        for step, rows in enumerate(islice(recipe.batches(len(x)), recipe.steps)):
+            optimizer.param_groups[0]["lr"] = rate * schedule(step, recipe.steps)
+            optimizer.zero_grad()
+            loss = nn.functional.cross_entropy(model(x[rows]), y[rows], reduction="none")
+            (loss * weights[rows]).mean().backward()
+            optimizer.step()
+    with torch.no_grad():
+        predicted = torch.cat([model(part).argmax(1) for part in test.split(_IMAGES_AT_ONCE)])
+    return Answers(predicted.tolist(), sum(parameter.numel() for parameter in model.parameters()), len(x))

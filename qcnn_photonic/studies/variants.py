@@ -1,0 +1,73 @@
+"""The photonic variants of an ablation: a model with one thing taken away."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..backends.config import HardwareSource
+from ..errors import HardwareError, InputError
+from ..lowerings import LOWERINGS
+from ..model import QCNNClassifier, TrainedFor
+from ..model.readouts import DetectorGroups
+from ..network.stages import QConv, QDense, QMerge, QPool, Stage
+from ..workflows import choose_chip, misfit
+from .retraining import rebuilt
+
+
+class Variant(NamedTuple):
+    """An untrained model. It runs on the virtual chip in its `trained_for`, or else on the simulator."""
+
+    model: QCNNClassifier
+    indistinguishability: float
+    frozen: bool = False
+
+
+def photonic_variants(
+    model: QCNNClassifier, hardware: HardwareSource | None, lowering: str | None
+) -> dict[str, Variant | str]:
+    """Each variant by its name, the model first, or the reason why it cannot apply."""
+    chip, stages = choose_chip(model, hardware, lowering), model.program.stages
+    # As in `evaluate`, the simulator stands in for feed-forward, and for a remembered chip that is too small.
+    feed_forward, too_small = LOWERINGS[chip.lowering].feed_forward, misfit(model, *chip)
+    if too_small and (hardware is not None or lowering is not None):
+        raise HardwareError(too_small)
+    virtual, own = not (feed_forward or too_small), chip.hardware.noise.indistinguishability
+
+    def built(others: Sequence[Stage], indistinguishability: float = own) -> Variant:
+        noise = chip.hardware.noise.model_copy(update={"indistinguishability": indistinguishability})
+        its_chip = TrainedFor(chip.hardware.model_copy(update={"noise": noise}), chip.lowering)
+        variant = rebuilt(model, 0, others)
+        variant.trained_for = its_chip if virtual else None
+        return Variant(variant, indistinguishability)
+
+    def changed(others: Sequence[Stage], lack: str) -> Variant | str:
+        if tuple(others) == stages:
+            return lack
+        try:
+            variant = built(others)
+        except InputError as error:
+            return f"Its stages cannot be built. {error}"
+        reason = misfit(variant.model, *chip) if virtual else None
+        return variant if reason is None else f"It does not fit the chip. {reason}"
+
+    # Without a pool, or without injection, there is only one record of clicks, and so one mesh.
+    one_mesh = [replace(stage, per_click=False) if isinstance(stage, QDense) else stage for stage in stages]
+    no_conv = [stage for stage in stages if not isinstance(stage, QConv)]
+    no_pool = [stage for stage in one_mesh if not isinstance(stage, QPool | QMerge)]
+    no_injection = [replace(stage, inject=False) if isinstance(stage, QPool) else stage for stage in one_mesh]
+    variants: dict[str, Variant | str] = {
+        "model": built(stages),
+        "distinguishable": built(stages, 0.0) if own else "The chip's photons are distinguishable already.",
+        "frozen": built(stages)._replace(frozen=True),
+        "no conv": changed(no_conv, "The model has no QConv."),
+        "no pool": changed(no_pool, "The model has no QPool or QMerge."),
+        "no injection": changed(no_injection, "The model has no QPool that injects photons."),
+        "one mesh": changed(one_mesh, "The model has one dense mesh already, without per_click."),
+    }
+    has_groups = isinstance(model.layers.Readout, DetectorGroups)
+    has_own_mesh = any(isinstance(stage, QDense) and not isinstance(stage.mesh, str) for stage in stages)
+    if has_groups:
+        variants["frozen"] = "Detector groups have no weights, so nothing would be left to train."
+    if (has_groups or has_own_mesh) and isinstance(variants["no pool"], Variant):
+        variants["no pool"] = "The model's mesh or detector groups are written for the modes that its pools leave."
+    return variants

@@ -1,0 +1,141 @@
+import csv
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from networks import seeded
+from running import refused, run
+
+from qcnn_photonic import QCNNError, data, studies, workflows
+from qcnn_photonic.backends import Simulator, load_hardware
+from qcnn_photonic.presets import preset
+from qcnn_photonic.studies import baselines
+from qcnn_photonic.studies.folds import fold
+from qcnn_photonic.studies.host import host_features
+from qcnn_photonic.studies.retraining import retrained
+from qcnn_photonic.studies.variants import photonic_variants
+from qcnn_photonic.training import Recipe
+
+DIGITS = data.load("digits", size=(4, 4)).only([0, 1, 7]).sample(100)
+
+
+def written(variants):
+    return {
+        name: each if isinstance(each, str) else ", ".join(stage.short() for stage in each.model.program.stages)
+        for name, each in variants.items()
+    }
+
+
+def test_five_folds_test_every_image_once_and_never_train_on_it():
+    folds = [fold(DIGITS, 3, run, None) for run in range(6)]
+    assert sorted(np.concatenate([test.origins for _, test in folds[:5]])) == sorted(DIGITS.origins)
+    assert all(sorted([*train.origins, *test.origins]) == sorted(DIGITS.origins) for train, test in folds)
+    assert all(set(np.unique(test.labels, return_counts=True)[1]) <= {6, 7} for _, test in folds)
+    assert set(folds[5][1].origins) != set(folds[0][1].origins)
+    assert fold(DIGITS.subset(slice(None, None, -1)), 3, 0, None)[1].origins.tolist() == folds[0][1].origins.tolist()
+    fixed = replace(DIGITS, test=np.arange(100) < 30)
+    assert {frozenset(fold(fixed, 3, run, None)[1].origins) for run in (0, 1)} == {frozenset(DIGITS.origins[:30])}
+
+
+def test_each_variant_lacks_one_thing():
+    model = seeded((4, 4), 2, "QConv(2, 2), QPool(2), QDense(per_click=True)")
+    variants = written(photonic_variants(model, None, None))
+    assert [variants[name] for name in ("no conv", "no pool", "no injection", "one mesh")] == [
+        "QPool(2), QDense(per_click=True)",
+        "QConv(2, 2), QDense()",
+        "QConv(2, 2), QPool(2, inject=False), QDense()",
+        "QConv(2, 2), QPool(2), QDense()",
+    ]
+
+
+def test_a_variant_that_cannot_apply_has_its_reason():
+    paper = written(photonic_variants(preset("paper-4x4"), None, None))
+    assert "nothing would be left to train" in paper["frozen"]
+    assert "written for the modes" in paper["no pool"]
+    folded = seeded((12, 12), 2, "QLoad(1), QMerge(2), QDense(bunching=False)")
+    assert "does not fit the chip" in photonic_variants(folded, "ascella", "folded")["no pool"]
+    with pytest.raises(QCNNError, match="modes"):
+        photonic_variants(folded, "ascella", "routed")
+
+
+def test_distinguishable_photons_keep_the_chips_other_errors():
+    variant = photonic_variants(preset("ascella"), None, None)["distinguishable"]
+    noise = load_hardware("ascella").noise.model_copy(update={"indistinguishability": 0})
+    assert workflows.training_backend(variant.model).hardware.noise == noise
+
+
+def test_frozen_angles_are_random_and_stay():
+    like = workflows.new_model(DIGITS)
+    short, longer = (retrained(like, DIGITS, 0, steps, False, frozen=True) for steps in (1, 5))
+    assert short.angles() == longer.angles() != retrained(like, DIGITS, 1, 1, False, frozen=True).angles()
+    assert not torch.equal(short.layers.Readout.weight, longer.layers.Readout.weight)
+
+
+def test_the_host_has_each_tiles_singular_vectors_and_weights():
+    images = data.load("digits").sample(20)
+    images.images[0, :4, :4] = 0
+    model = seeded((8, 8), 10, "QTile(4), QLoad(1), QDense(bunching=False)")
+    tiles = images.images.reshape(20, 2, 4, 2, 4).swapaxes(2, 3).reshape(20, 4, 4, 4)
+    norms = np.linalg.norm(tiles, axis=(2, 3))
+    shares, (u, _, v) = norms / norms.sum(1, keepdims=True), np.linalg.svd(tiles)
+    for lowering in ("routed", "folded"):
+        model.trained_for = workflows.choose_chip(model, "ascella", lowering)
+        weights, *loaded = np.split(host_features(model, images, images)[1], [4, 20], 1)
+        assert weights == pytest.approx(shares, abs=1e-5)
+        for found, vectors in zip(loaded, (u[..., 0], v[:, :, 0]), strict=True):
+            found = found.reshape(20, 4, 4)
+            # These vectors have no negative entry, so one sign must serve all the images.
+            assert found * np.sign(found.sum((0, 2), keepdims=True)) == pytest.approx(
+                np.abs(vectors) * np.sqrt(shares)[..., None], abs=1e-4
+            )
+
+
+def test_the_rows_are_the_runs_that_train_gives(monkeypatch):
+    monkeypatch.setattr(baselines, "MOST_FOR_KERNEL", 50)
+    stages = "QConv(2, 2), QPool(2), QDense()"
+    rows = {row["variant"]: row for row in studies.ablation(workflows.new_model(DIGITS), DIGITS, runs=2, steps=8)}
+    for name, own, visibility in (("model", stages, 1), ("distinguishable", stages, 0), ("no conv", stages[13:], 1)):
+        accuracies = []
+        for seed in range(2):
+            (train, test), model = fold(DIGITS, 0, seed, None), workflows.new_model(DIGITS, own, seed)
+            model.backend = Simulator(visibility)
+            workflows.train(model, workflows.Split(train, test, {}, True), Recipe.choose(model, 80, seed, steps=8))
+            accuracies.append(workflows.score(model, test).accuracy)
+        assert rows[name]["accuracy"] == pytest.approx(np.mean(accuracies))
+    assert rows["linear"]["difference"] == pytest.approx(rows["linear"]["accuracy"] - rows["model"]["accuracy"])
+    assert [rows[name]["parameters"] for name in ("model", "frozen", "linear")] == [41, 33, 51]
+    assert rows["quadratic"]["note"] == "It was trained on 50 of the 80 training images."
+
+
+def test_it_finds_what_the_photons_cannot_see():
+    # The class is the image's brightness, which its unit amplitudes do not hold.
+    y = np.arange(120) % 2
+    x = (np.random.default_rng(0).random((120, 2, 2)) + 1) * (1 + y[:, None, None])
+    images = data.Dataset(x.astype(np.float32), y.astype(str), np.arange(120).astype(str))
+    table = studies.ablation(seeded((2, 2), 2, "QDense()"), images, steps=3)
+    rows = {row["variant"]: row for row in table}
+    assert [rows[name]["verdict"] for name in ("linear", "host only")] == ["hurts", "cannot tell"]
+    said = dict(zip(list(rows)[1:], studies.sentences(table), strict=True))
+    assert said["linear"].startswith("The network, in place of logistic regression, hurts")
+    assert said["host only"].startswith("These runs cannot tell whether the chip helps")
+    assert said["no conv"] == 'There is no "no conv" variant. The model has no QConv.'
+
+
+def test_the_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = workflows.new_model(DIGITS, "QLoad(1), QDense(bunching=False)")
+    chip = load_hardware("ascella").model_copy(update={"name": r"my_chip \input{x} 5%"})
+    model.resample, model.trained_for = True, workflows.choose_chip(model, chip)
+    model.save("m")
+    table = run("study ablation m digits --runs 2 --steps 2 --limit 20 --workers 1 --out out")["table"]
+    assert sorted(path.suffix for path in Path("out").iterdir()) == [".csv", ".pdf", ".png", ".tex"]
+    assert (table[0]["scored_on"], table[0]["images"], table[0]["settings"]) == (f"virtual {chip.name}", 40, 1)
+    with Path("out/ablation.csv").open() as file:
+        assert [row["variant"] for row in csv.DictReader(file)] == [row["variant"] for row in table]
+    latex = Path("out/ablation.tex").read_text()
+    assert r"virtual my\_chip \textbackslash{}input\{x\} 5\%" in latex
+    assert f"model & {table[0]['parameters']} & 1 & {100 * table[0]['accuracy']:.1f} &" in latex
+    assert "already exists" in refused("study ablation m digits --out out")
+    assert "does not use --class-weight" in refused("study noise m digits --class-weight balanced --out out")
