@@ -92,7 +92,7 @@ class Mesh(Interferometer):
         self._pairs = modes // 2 + 1
         self._turn_of = np.full((self.depth + self.depth % 2, copies, 1, self._pairs), -1)
         self._turn_of[columns, copy, 0, (lows + 1) // 2] = self._angles
-        self._crossings = (columns * copies + copy) * (2 * self._pairs - 1) + lows + 1
+        self._crossings = (columns // 2 * copies + copy) * (2 * self._pairs - 1) + lows + 1
 
     def forward(self, xp: Library, angles: Tensor) -> tuple[Array, Any]:
         return self._sweep(xp.of(angles)) if xp is NUMPY and self._levels else self._multiply(xp, angles)
@@ -122,7 +122,9 @@ class Mesh(Interferometer):
         return xp.add_at(slopes.reshape(4, len(cos)).sum(0), tree.angles, 0, count) / 2
 
     def _sweep(self, angles: np.ndarray) -> tuple[np.ndarray, Any]:
-        """Apply the columns one after another. Frame c holds the matrix of the first c columns.
+        """Apply the columns one after another, to the identity in frame 0.
+
+        Each even column goes from there into a frame of its own, which is kept, and the next column goes back.
 
         A frame's rows lie end to end in memory, each padded with zeros (·). Two complex views read that same memory,
         one number apart, so that each pair in brackets is one complex number. With four modes:
@@ -137,23 +139,23 @@ class Mesh(Interferometer):
         np.multiply(angles, 0.5, half[:-1])
         turns = (np.cos(half) + 1j * np.sin(half)).take(self._turn_of)
         (depth, copies), n, width = turns.shape[:2], self.modes, 2 * self._pairs
-        frames = np.zeros((depth + 1, copies, (n + 1) * width), angles.dtype)
+        frames = np.zeros((depth // 2 + 1, copies, (n + 1) * width), angles.dtype)
         frames[0, :, 1 : n * width : width + 1] = 1
-        even = frames[:, :, 1 : n * width + 1].view(turns.dtype).reshape(-1, copies, n, self._pairs)
-        odd = frames[:, :, : n * width].view(turns.dtype).reshape(-1, copies, n, self._pairs)
-        steps = zip(even[::2], turns[::2], even[1::2], odd[1::2], turns[1::2], odd[2::2], strict=False)
-        for before_even, even_turns, after_even, before_odd, odd_turns, after_odd in steps:
-            np.multiply(before_even, even_turns, after_even)
-            np.multiply(before_odd, odd_turns, after_odd)
+        even_0, *even = frames[:, :, 1 : n * width + 1].view(turns.dtype).reshape(-1, copies, n, self._pairs)
+        odd_0, *odd = frames[:, :, : n * width].view(turns.dtype).reshape(-1, copies, n, self._pairs)
+        for even_turns, after_even, before_odd, odd_turns in zip(turns[::2], even, odd, turns[1::2], strict=True):
+            np.multiply(even_0, even_turns, after_even)
+            np.multiply(before_odd, odd_turns, odd_0)
         frames = frames[:, :, : n * width].reshape(-1, *self._stack, n, width)
-        matrix = frames[-1, ..., 1 : n + 1]
-        return matrix.copy(), (matrix, frames[: self.depth], len(angles))
+        matrix = frames[0, ..., 1 : n + 1]
+        return matrix.copy(), (matrix, frames[1:], len(angles))
 
     def _sweep_back(self, d_matrix: np.ndarray, matrix: np.ndarray, frames: np.ndarray, count: int) -> np.ndarray:
-        """The gradient of the angles, from the frames of `_sweep`.
+        """The gradient of the angles, from the frames that `_sweep` kept.
 
         The columns are orthogonal, so the gradient of any frame Z is T Z, with T = d_matrix · matrixᵀ. A gate on
-        modes (m, m + 1) turns those two columns of Z, so its derivative is Z[:, m]ᵀ (T - Tᵀ) Z[:, m + 1] / 2.
+        modes (m, m + 1) turns those two columns of Z, so its derivative is Z[:, m]ᵀ (T - Tᵀ) Z[:, m + 1] / 2. That is
+        the same just before the gate and just after it, so one frame serves the columns on both of its sides.
         """
         product = np.matmul if self._stack else NUMPY.bmm
         t = d_matrix @ matrix.swapaxes(1, 2) if self._stack else NUMPY.mm(d_matrix, matrix.T)
