@@ -161,3 +161,25 @@ def test_class_weights_are_found_for_labels_that_are_digits_as_text():
     assert chances({"1": 4}) == chances(None, np.where(y == "1", 4, 1)) != chances()
     with pytest.raises(QCNNError, match="Expected numbers"):
         chances(None, ["heavy"] * 20)
+
+
+@pytest.mark.parametrize(("counts", "weights"), [((20, 20), (1, 9)), ((30, 6, 4), (5, 1, 2))])
+def test_balanced_classes_count_alike_whatever_their_sample_weights(counts, weights):
+    y = np.repeat(range(len(counts)), counts)
+    x = np.tile([[1.0, 2.0, 3.0]], (len(y), 1))
+    estimator = QCNNEstimator(steps=150, restarts=1, class_weight="balanced", random_state=0)
+    estimator.fit(x, y, sample_weight=np.take(weights, y))
+    assert estimator.predict_proba(x[:1])[0] == pytest.approx(1 / len(counts), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("stored", "image_shape"), [((2, 1, 8), None), ((5, 1, 6), None), ((4, 6), (4, 1, 6)), ((12,), (2, 1, 6))]
+)
+def test_signals_may_have_any_number_of_channels(stored, image_shape):
+    shape = image_shape or stored
+    y = np.arange(40) % 2
+    x = np.random.default_rng(0).random((40, *shape))
+    x[np.arange(40), y] *= 5  # The class is the loud channel.
+    estimator = QCNNEstimator(image_shape=image_shape, steps=60, restarts=1, random_state=0)
+    assert estimator.fit(x.reshape(40, *stored), y).score(x.reshape(40, *stored), y) == 1
+    assert (estimator.model_.channels, *estimator.model_.input_shape) == shape

@@ -26,6 +26,7 @@ _REHEARSED_IMAGES = 150, 10_000  # Fewer give no estimate, and more are not lear
 _FEWEST_EPOCHS = 30
 _SUSPECT_MARGIN = 0.13
 _TOLERATED_GAP = 0.02
+_DAMPING = 0.75  # With fewer images the rehearsal overfits more. This power of its temperature makes up for that.
 
 
 def calibrate(model: QCNNClassifier, x: Tensor, labels: Tensor, weights: Tensor) -> float:
@@ -55,7 +56,7 @@ def calibrate_by_rehearsal(
     shorter = replace(recipe, steps=recipe.steps * 2 // 3, batch=min(recipe.batch, len(rest)), restarts=1)
     part = LabelledImages(stand_in, x[rest], labels[rest], weights[rest], noisy=True)
     Loop("rehearsal", [stand_in], [shorter], part, None, None, None, None).train()
-    return _divide_logits(model, _temperature(logits(stand_in, x[aside]), labels[aside], weights[aside]))
+    return _divide_logits(model, _temperature(logits(stand_in, x[aside]), labels[aside], weights[aside]) ** _DAMPING)
 
 
 def _is_adjustable(model: QCNNClassifier) -> bool:

@@ -193,6 +193,9 @@ TABLES = {
     "nested lists": "Scans\n" + csv_text(("", "x", "label"), lambda i, y, x: (i, f'"{X[i].tolist()}"', y)),
     "as numpy prints": csv_text(("label", "image"), lambda i, y, x: (y, f'"{X[i] * 1.0}"')),
     "a list as a note": csv_text(("label", *PIXELS, "box"), lambda i, y, x: (y, *x, "0 0 4 4")),
+    "dates": csv_text(("day", "label", *PIXELS), lambda i, y, x: ("2024-05-03", y, *x)),
+    "a few decimal commas": csv_text(row=lambda i, y, x: (y, *x[:5], f"{x[5]},0", *x[6:]), separator="\t"),
+    "and spaces": csv_text(row=lambda i, y, x: (y, *x[:5], f"{x[5]},0", *x[6:]), separator=" "),
     "x before y": csv_text(("label", *(f"x{i % 4}y{i // 4}" for i in range(16)))),
 }
 

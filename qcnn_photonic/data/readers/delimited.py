@@ -10,7 +10,7 @@ from pathlib import Path
 from ...errors import InputError, brief
 from ..guards import reading
 
-NUMBER = re.compile(r"\s*[+\u2212-]?(\d+([.,]\d+)?|\.\d+)([eE][+-]?\d+)?\s*")
+NUMBER = re.compile(r"\s*[+\u2212-]?(\d+(\.\d*|,\d+)?|\.\d+)([eE][+-]?\d+)?\s*")
 HEAD_ROWS = 30
 """The number of rows from which a file's layout is judged."""
 
@@ -19,7 +19,7 @@ Rows = Iterator[tuple[int, list[str]]]
 _SEPARATORS = ";\t,| "
 _MINUS = "\u2212"  # as spreadsheets write it in Nordic locales
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_LIST = re.compile(r"[\d\s.,eE+\-\[\]()]+")
+_LIST = re.compile(r"[\d \r\n.,eE+\-\[\]()]+")
 _WRAPPING = re.compile(r'"|[\[(] *| {0,20}[\])]')
 _SHORTEST_LIST = 4  # "1 234 567" is one number.
 
@@ -45,9 +45,10 @@ def table_rows(path: Path) -> Iterator[tuple[str, Rows]]:
         lines = [_WRAPPING.sub("", line) for line in itertools.islice(filter(str.strip, file), HEAD_ROWS)]
 
         def numbers_found(separator: str) -> tuple[int, int]:
-            cells = [cell for line in lines for cell in line.split(separator)]
-            single = count_numbers(cells)
-            return single + sum(len(listed_numbers(cell)) for cell in cells), single
+            """Count the numbers in cells of their own and in one list per row. A tie goes to the first kind."""
+            rows = [line.split(separator) for line in lines]
+            single = sum(map(count_numbers, rows))
+            return single + sum(count_numbers(listed_numbers(max(row, key=len))) for row in rows), single
 
         separator = max(_SEPARATORS, key=numbers_found)
         file.seek(0)
