@@ -54,9 +54,10 @@ def file_bytes(figure: Figure, form: str) -> bytes:
 
 
 def is_our_chart(path: Path) -> bool:
-    """Whether `file_bytes` made this PNG or PDF file, so that it may be replaced."""
+    """Whether `file_bytes` made this file, so that it may be replaced."""
     content = path.read_bytes()
-    return any(mark.encode() in content for mark in (f"tEXtSoftware\0{_MAKER}", f"/Creator ({_MAKER})"))
+    marks = f"tEXtSoftware\0{_MAKER}", f"/Creator ({_MAKER})", f"<dc:title>{_MAKER}</dc:title>"
+    return any(mark.encode() in content for mark in marks)
 
 
 def column(rows: Rows, name: str) -> np.ndarray:
