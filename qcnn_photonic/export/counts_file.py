@@ -36,7 +36,7 @@ class CountsFile:
 
 def read_counts(path: Path) -> CountsFile:
     """Read a counts file, and check all that can be checked without its export. Without `seconds`, each is 1."""
-    with table_rows(path) as (separator, rows):
+    with table_rows(path, lists=False) as (separator, rows):
         columns, width = _header(path, rows, separator)
         numbers, table = _numbers(path, rows, columns, width, DecimalMarks(separator))
     if not len(numbers):

@@ -1,5 +1,6 @@
 """A lab's counts, taken back through `analyse`."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -71,6 +72,7 @@ def test_a_faulty_lab_gets_the_simulators_accuracy_and_honest_error_bars(digits,
         ((2, 2), "QConv(2, 2), QDense()", "routed", "pnr"),
         ((4, 4), "QConv(2, 2), QPool(2), QDense()", "probed", "threshold"),
         ((4, 4), "QLoad(2), QConv(2, 2), QMerge(2), QDense()", "folded", "threshold"),
+        ((4, 4), "QLoad(1), QConv(2, 2), QPool(2), QDense(per_click=True)", "folded", "threshold"),
         ((6, 6), "QTile(3), QLoad(1), QDense(bunching=False)", "routed", "threshold"),
     ],
 )
@@ -78,7 +80,8 @@ def test_a_perfect_lab_gives_the_simulators_probabilities(tmp_path, shape, stage
     model = seeded(shape, 3, stages)
     x = images(model, 3)
     x[0, :, :3, :3] *= "QTile" not in stages
-    export(model, x, tmp_path, Hardware(name="bench", modes=9, detectors=detectors), lowering, samples=10**10)
+    chip = Hardware(name="bench", modes=9, detectors=detectors, input_modes=(8, 0))
+    export(model, x, tmp_path, chip, lowering, samples=10**10)
     rows = Bench.of(tmp_path, phase_error=0, spread=0).run(tmp_path)
     found = analyse(tmp_path, save(tmp_path / "counts.csv", rows))
     assert torch.allclose(found.comparison.measured.probabilities, model.probabilities(x), atol=1e-3)
@@ -90,6 +93,27 @@ def test_a_perfect_lab_gives_the_simulators_probabilities(tmp_path, shape, stage
         found = analyse(tmp_path, without)
         assert found.missing == [("0", "setting 1 has no counts")]
         assert torch.allclose(found.comparison.measured.probabilities, model.probabilities(x[1:]), atol=1e-3)
+
+
+def test_a_model_that_subtracts_the_background_does_so_in_its_export(tmp_path):
+    model = seeded((4, 4), 3, "QLoad(2), QDense(bunching=False)")
+    strokes = torch.nn.functional.pad(images(model, 3)[..., :2, :2].abs(), (1, 1, 1, 1))
+    expected, model.subtracts_background = model(strokes), True
+    export(model, 200 + 30 * strokes, tmp_path, LAB, samples=10**10)
+    rows = Bench.of(tmp_path, phase_error=0, spread=0).run(tmp_path)
+    found = analyse(tmp_path, save(tmp_path / "counts.csv", rows)).comparison
+    assert torch.allclose(found.simulated_logits, expected)
+    assert torch.allclose(found.measured.logits, expected, atol=0.01)
+
+
+def test_a_stored_export_of_version_3_is_analysed():
+    """Its counts are a perfect lab's, so they give the logits that were stored with it."""
+    folder = FIXTURES / "export-v3"
+    found = analyse(folder, folder / "counts.csv").comparison
+    stored = json.loads((folder / "export.json").read_text())["logits"]
+    assert np.allclose(found.measured.logits, stored, atol=0.01)
+    assert np.allclose(found.simulated_logits, stored, atol=1e-5)
+    assert found.data.labels.tolist() == ["0", "1"]
 
 
 def test_the_fit_starts_from_the_labs_own_efficiencies(digits, tmp_path):
@@ -123,6 +147,7 @@ def test_an_untidy_file_gives_the_same_numbers(run, logits, tmp_path):
         ("0,-1,2,3,1", "row 5, column 'first': expected a whole number"),
         ("0,1,12,3,1", "row 5, column 'second': expected 0 to 11; got 12"),
         ("60,1,2,3,1", "row 5, column 'setting': expected 0 to 59; got 60"),
+        ("about 0,1,2,3,1", "row 5, column 'setting': expected a number"),
         (",1,2,3,1", "row 5, column 'setting': expected a number"),
         ("0,1,2,3,0", "row 5, column 'seconds': expected a time above 0"),
         ("0,1,2,3,2", "row 5, column 'seconds': expected 1, as in row 2"),

@@ -39,8 +39,11 @@ def listed_numbers(cell: str) -> list[str]:
 
 
 @contextmanager
-def table_rows(path: Path) -> Iterator[tuple[str, Rows]]:
-    """Give a file's separator, and the cells of each row that is not empty, with its number in a spreadsheet."""
+def table_rows(path: Path, lists: bool = True) -> Iterator[tuple[str, Rows]]:
+    """Give a file's separator, and the cells of each row that is not empty, with its number in a spreadsheet.
+
+    `lists` says whether a cell may hold a list of numbers, which then counts for the separator around it.
+    """
     with reading(path, "a CSV file"), path.open(encoding="utf-8-sig", newline="") as file:
         lines = [_WRAPPING.sub("", line) for line in itertools.islice(filter(str.strip, file), HEAD_ROWS)]
 
@@ -48,7 +51,7 @@ def table_rows(path: Path) -> Iterator[tuple[str, Rows]]:
             """Count the numbers in cells of their own and in one list per row. A tie goes to the first kind."""
             rows = [line.split(separator) for line in lines]
             single = sum(map(count_numbers, rows))
-            return single + sum(count_numbers(listed_numbers(max(row, key=len))) for row in rows), single
+            return single + sum(count_numbers(listed_numbers(max(row, key=len))) for row in rows if lists), single
 
         separator = max(_SEPARATORS, key=numbers_found)
         file.seek(0)
