@@ -2,11 +2,12 @@
 
 fit     a whole step of `fit` on the CPU
 pass    forward and backward, from 4×4 to 28×28
-large   the same at 64×64 and 128×128
+large   the same from 48×48 to 128×128
 tiny    the same at batches of 1 to 4, with random stages
 gpu     a whole step of `fit` on a GPU, if there is one
 few     a whole step of the networks that need few settings, on the simulator and through the virtual chip
 tiles   a whole step of tiled networks, on the simulator and through the virtual chip
+clicks  a whole step of `fit` where a pool's clicks choose the mesh
 other   forward and backward at other batches, stages, gates and precision
 merlin  MerLin's forward and backward, if it is installed, beside ours. It takes minutes, so it runs only if named
 busy    two `train bas` commands at once, beside one alone. It too runs only if named
@@ -95,10 +96,15 @@ def pass_rows(options: argparse.Namespace) -> None:
 
 
 def large_rows(options: argparse.Namespace) -> None:
-    for side in (64, 128):
-        for pools, name in POOLS.items():
-            times = passes(pooled(side, pools), 32, seconds=2.5)
-            row(f"CPU, forward and backward, {side}×{side}, {name}, batch 32", 2, times)
+    for side, pools in ((48, 1), (64, 1), (64, 2), (80, 1), (96, 1), (112, 1), (128, 1), (128, 2)):
+        times = passes(pooled(side, pools), 32, seconds=2.5)
+        row(f"CPU, forward and backward, {side}×{side}, {POOLS[pools]}, batch 32", 2, times)
+
+
+def click_rows(options: argparse.Namespace) -> None:
+    for side, most in ((8, 4), (16, 8)):
+        model = QCNNClassifier((side, side), 10, [QConv(2, 2), QPool(2), QDense(per_click=True)])
+        row(f"CPU, a step of `fit`, {side}×{side}, `per_click`, batch 128", most, training_steps(model, 128))
 
 
 def tiny_rows(options: argparse.Namespace) -> None:
@@ -198,6 +204,7 @@ GROUPS: dict[str, Callable[[argparse.Namespace], None]] = {
     "gpu": gpu_rows,
     "few": few_rows,
     "tiles": tile_rows,
+    "clicks": click_rows,
     "other": other_rows,
     "merlin": merlin_rows,
     "busy": busy_rows,

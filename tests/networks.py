@@ -57,7 +57,8 @@ def random_click_model(seed, largest=8, convention=None):
             *((i, QMerge(front[i].kernel_size)) for i in (first, last)),
         ]
         if rng.random() < 0.5:
-            position, front[position] = rng.choice(changes)
+            position, stage = rng.choice(changes)
+            front[position] = stage
     stages = [QLoad(2)] * (rng.random() < 0.25) + front + [replace(dense, per_click=True, bunching=rng.random() < 0.7)]
     shape = (1, plain.input_shape[1]) if rng.random() < 0.15 and isinstance(dense.mesh, str) else plain.input_shape
     model = seeded(shape, 3, stages, plain.convention, seed=seed)

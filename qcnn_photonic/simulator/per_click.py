@@ -75,24 +75,20 @@ class PerClick:
         row_exits, column_exits = entered.split(list(self._shape), 2)
 
         (height, width), (row_windows, column_windows) = self._shape, self._windows
-        fresh_row = _fresh(row, row_exits[1:])
-        fresh_column = _fresh(column, column_exits[:, 1:].transpose(0, 1))
-        row_clicked = _survivor(amplitudes[:, height:], column, column_windows)
-        column_clicked = _survivor(amplitudes.mT[:, width:], row, row_windows)
-        both_clicked = _by_record(abs2(amplitudes[:, height:, width:]), row, row_windows)
-        terms = (
-            (_by_record(row_clicked, row, row_windows), fresh_row[:, 0], column_exits[1:, 0]),
-            (_by_record(column_clicked, column, column_windows), fresh_column[:, 0], row_exits[0, 1:]),
-            (
-                _by_record(both_clicked.mT, column, column_windows),
-                fresh_column[:, 1:],
-                fresh_row[:, 1:].transpose(0, 1),
-            ),
-        )
-        table = torch.cat([_table(pairs, fresh, other, v) for _, fresh, other in terms])
-        if weights is not None:
-            table = table @ like(weights, table).T
-        return (torch.cat([rho.flatten(1) for rho, _, _ in terms], 1) @ table).real
+        row_clicked = _by_record(_survivor(amplitudes[:, height:], column, column_windows), row, row_windows)
+        column_clicked = _by_record(_survivor(amplitudes.mT[:, width:], row, row_windows), column, column_windows)
+        by_row = _by_record(abs2(amplitudes[:, height:, width:]), row, row_windows)
+        both_clicked = _by_record(by_row.mT, column, column_windows)  # Here the row's record runs fastest.
+        states = torch.cat([rho.flatten(1) for rho in (row_clicked, column_clicked, both_clicked)], 1)
+
+        fresh_row, fresh_column = _fresh(row, row_exits[1:]), _fresh(column, column_exits[:, 1:].transpose(0, 1))
+        tables = [
+            _table(pairs, fresh_row[:, 0], column_exits[1:, 0], v),
+            _table(pairs, fresh_column[:, 0], row_exits[0, 1:], v),
+            _table(pairs, fresh_column[:, 1:], fresh_row[:, 1:].transpose(0, 1), v),
+        ]
+        table = torch.cat(tables)
+        return (states @ (table if weights is None else table @ like(weights, table).T)).real
 
 
 def _without_clicks(program: Program) -> Program:

@@ -11,8 +11,6 @@ from networks import as_function, gradients, images, random_click_model, random_
 from qcnn_photonic import QConv, QDense, QLoad, QPool
 from qcnn_photonic.backends import Simulator
 
-PER_CLICK = "QConv(2, 2), QPool(2), QDense(per_click=True)"
-
 
 def agrees_with_the_reference(model, visibility):
     model.backend = Simulator(visibility)
@@ -28,6 +26,30 @@ def agrees_with_the_reference(model, visibility):
 @pytest.mark.parametrize("seed", range(24))
 def test_per_click_agrees_with_the_model_of_branches(seed, visibility):
     agrees_with_the_reference(random_click_model(seed), visibility)
+
+
+@pytest.mark.parametrize(
+    ("shape", "stages"),
+    [
+        ((1, 8), "QConv(3, 1), QPool(2), QConv(2, 1), QPool(2)"),
+        ((8, 1), "QConv(3, 1), QPool(2)"),
+        ((8, 4), "QConv(3, 1), QPool(2), QConv(2, 1), QMerge(2)"),
+        ((8, 8), "QConv(3, 1), QPool(2), QConv(3, 1), QPool(2), QConv(2, 1), QPool(2)"),
+    ],
+)
+def test_per_click_with_a_signal_a_later_merge_or_three_pools(shape, stages):
+    model = seeded(shape, 3, f"{stages}, QDense(1, per_click=True)")
+    torch.nn.init.uniform_(model.layers.QDense.px, 0, 6)
+    agrees_with_the_reference(model, 0.8)
+
+
+def test_each_tile_has_its_own_record():
+    stages = "QConv(2, 1), QPool(2), QDense(per_click=True)"
+    tiled, single = seeded((4, 8), 2, f"QTile(4), {stages}"), seeded((4, 4), 2, stages)
+    torch.nn.init.uniform_(single.layers.QDense.px, 0, 6)
+    tiled.layers.QDense.load_state_dict(single.layers.QDense.state_dict())
+    x = images(single, 3)
+    assert torch.allclose(tiled.probabilities(x.repeat(1, 1, 1, 2)), single.probabilities(x).repeat(1, 2) / 2)
 
 
 def discarding(seed):
