@@ -90,7 +90,7 @@ class Reading:
     def load(self, source: str, model: "QCNNClassifier | None", labelled: bool = True) -> "Dataset":
         """The images, at the size and in the colour that `model` takes."""
         from ..data import load
-        from ..workflows.images import load_for
+        from ..workflows.reading import load_for
 
         size = cast("Size | None", None if self.size is None else parse_sides("--size", self.size))
         shape = None if self.shape is None else parse_sides("--shape", self.shape, 3)

@@ -22,7 +22,7 @@ from ..lowerings import LOWERINGS, fitted_circuit
 from ..model import QCNNClassifier
 from ..network.program import Shape
 from ..simulator import State
-from ..workflows.images import Selection, knows_its_images
+from ..workflows.images import Selection
 from ..workflows.outlook import default_samples
 from .contents import angle_table, json_bytes, npz_bytes, readout_arrays, setting_arrays
 from .lab_files import BYTES_PER_INTERFEROMETER, has_mesh, lab_files, with_inputs
@@ -154,7 +154,8 @@ def _selection(model: QCNNClassifier, x: Tensor | Dataset | Selection) -> Select
         pixels = x.detach().to("cpu", torch.promote_types(x.dtype, torch.float32)).squeeze(1)
         x = Dataset(pixels.numpy(), None, np.arange(len(x)).astype(str))
     if isinstance(x, Dataset):
-        x = Selection(x, held_out=False, left_out=0, checked=x.labels is None or knows_its_images(model))
+        known = x.labels is None or model.knows_its_images
+        x = Selection(x, held_out=False, left_out=0, checked=known, contaminated=not known)
     if not isinstance(x, Selection):
         raise InputTypeError(f"Expected a tensor, a Dataset or a Selection as `x`; got {type(x).__name__}.")
     return x

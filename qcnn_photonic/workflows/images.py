@@ -2,19 +2,15 @@
 
 import base64
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..data import Dataset, fingerprints, held_out, hold_out, recognised
-from ..data.assemble import Request
-from ..data.axes import Shape
 from ..data.identity import near
-from ..data.pixels import Size
-from ..data.sources import read
 from ..errors import InputError, brief
 from ..model import QCNNClassifier
+from .reading import reading_memo
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +67,7 @@ def split(
     earlier = {} if model is None else model.split or {}
     prints = np.union1d(fingerprints(test.images), _held_prints(earlier if earlier.get("unseen", True) else {}))
     memo["images"] = base64.b64encode(prints.astype("<u8").tobytes()).decode()
-    own_shape = None if data.row_shape in (None, data.size) else list(data.row_shape or ())  # `size` tells any other.
-    reading = {"row_shape": own_shape or earlier.get("row_shape"), "label": data.label_column or earlier.get("label")}
-    memo |= {key: value for key, value in reading.items() if value} | ({} if unseen else {"unseen": False})
+    memo |= reading_memo(data, earlier) | ({} if unseen else {"unseen": False})
     return Split(train, test, memo, unseen, aside)
 
 
@@ -161,23 +155,6 @@ def _verdict(model: QCNNClassifier, data: Dataset, test: Dataset) -> tuple[bool,
     return False, 0 < len(np.unique(prints[near(prints, model.seen)])) < len(model.seen)
 
 
-def load_for(
-    model: QCNNClassifier, source: str | Path, label: str | None, size: Size | None, shape: Shape | None, labelled: bool
-) -> Dataset:
-    """Read a source as the model's training data was read, except for those options of `data.load` that are given."""
-    memo, sides = model.split or {}, (model.input_shape[0], model.input_shape[1])
-    size = size or (sides if model.resample else None)
-    rows = shape or memo.get("row_shape", sides)
-    usual_label = str(memo.get("label", ""))
-    data = read(source, Request(label, size, rows, labelled, model.channels == 3, usual_label, shape is None))
-    if data.size != sides:
-        raise InputError(
-            f"The model takes {sides[0]}×{sides[1]} images, and {source} gives {data.size[0]}×{data.size[1]}. "
-            f"Pass `size={sides}`."
-        )
-    return data
-
-
 def fair_targets(model: QCNNClassifier, data: Dataset) -> np.ndarray | None:
     """(N,) class indices, if every image has one of the model's classes and none was trained on. Otherwise None."""
     try:
@@ -208,8 +185,3 @@ def _trained_on(model: QCNNClassifier, data: Dataset) -> np.ndarray:
     if model.seen is None or not len(model.seen):
         return np.zeros(len(data), bool)
     return near(model.fingerprints(data.batch()), model.seen)
-
-
-def knows_its_images(model: QCNNClassifier) -> bool:
-    """Give `model.knows_its_images`."""
-    return model.knows_its_images
