@@ -14,7 +14,7 @@ from ..model import QCNNClassifier
 
 def reading_memo(data: Dataset, earlier: dict[str, Any]) -> dict[str, Any]:
     """Note the shape of the flat rows and the label column of `data`, or else keep those of the `earlier` memo."""
-    memo = {key: earlier[key] for key in ("row_shape", "label") if key in earlier}
+    memo: dict[str, Any] = {key: earlier[key] for key in ("row_shape", "label") if key in earlier}
     if data.row_shape is not None and data.row_shape != data.size:  # The model's own size tells any other.
         memo["row_shape"] = list(data.row_shape)
     if data.label_column:
