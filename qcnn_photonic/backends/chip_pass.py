@@ -122,27 +122,31 @@ class ChipPass:
         """(rows, 2, modes): where each of those settings sends its two photons, at these angles of the model."""
         assert self.transfer is not None
         lowered = self.lowered
-        if lowered.records is not None:
-            # Row r starts r meshes further on, which puts record r's dense angles in the place of record 0's.
-            gates = lowered.state.program.dense.gates
-            matrices = self.transfer.matrices({}, angles.unfold(0, gates[-1].angle + 1, len(gates)))
-            records, pairs = lowered.records[rows].to(angles.device), zip(lowered.products, matrices, strict=True)
-            return torch.cat([loads[rows, None].to(each) @ each.index_select(0, records) for loads, each in pairs], 1)
-        if lowered.product_of is None or lowered.pattern_of is None:
-            pairs = zip(lowered.products, self.transfer.matrices({}, angles[None]), strict=True)
+        if lowered.product_of is not None and lowered.pattern_of is not None:
+            return self._combined_columns(lowered.product_of[rows], lowered.pattern_of[rows], angles)
+        loads = [each.index_select(0, rows.to(each.device)) for each in lowered.products]
+        if lowered.records is None:
+            pairs = zip(loads, self.transfer.matrices({}, angles[None]), strict=True)
             # The settings run fastest in memory, as the closed form wants them.
-            return torch.stack([matrix[0].T @ loads[rows].to(matrix).T for loads, matrix in pairs]).permute(2, 0, 1)
-        # Settings share their product states and their patterns, so the table of all combinations is quicker.
-        (products, product_of), (patterns, pattern_of) = (
-            np.unique(each[rows].cpu().numpy(), return_inverse=True)
-            for each in (lowered.product_of, lowered.pattern_of)
-        )
-        phases = {name: torch.from_numpy(values[patterns]) for name, values in lowered.patterns.items()}
-        pairs = zip(lowered.products, self.transfer.matrices(phases, angles[None]), strict=True)
-        table = torch.stack(
-            [torch.einsum("si,pim->msp", loads[products].to(matrix), matrix) for loads, matrix in pairs]
-        )
-        table, places = table.flatten(2), product_of * len(patterns) + pattern_of
+            return torch.stack([matrix[0].T @ load.to(matrix).T for load, matrix in pairs]).permute(2, 0, 1)
+        # Row r starts r meshes further on, which puts record r's dense angles in the place of record 0's.
+        gates, records = lowered.state.program.dense.gates, lowered.records[rows].to(angles.device)
+        pairs = zip(loads, self.transfer.matrices({}, angles.unfold(0, gates[-1].angle + 1, len(gates))), strict=True)
+        return torch.cat([load[:, None].to(matrix) @ matrix.index_select(0, records) for load, matrix in pairs], 1)
+
+    def _combined_columns(self, product_of: Tensor, pattern_of: Tensor, angles: Tensor) -> Tensor:
+        """Where settings share their product states and their patterns, a table of all combinations is quicker."""
+        assert self.transfer is not None
+        products, product_places = np.unique(product_of.cpu().numpy(), return_inverse=True)
+        patterns, pattern_places = np.unique(pattern_of.cpu().numpy(), return_inverse=True)
+        phases = {name: torch.from_numpy(values[patterns]) for name, values in self.lowered.patterns.items()}
+        loads = [each[products] for each in self.lowered.products]
+        if len(products) < loads[0].shape[1]:  # It is then less work to follow the states than all their modes.
+            photons = [each.permute(2, 1, 0) for each in self.transfer.matrices(phases, angles[None], loads)]
+        else:
+            pairs = zip(loads, self.transfer.matrices(phases, angles[None]), strict=True)
+            photons = [torch.einsum("si,pim->msp", load.to(matrix), matrix) for load, matrix in pairs]
+        table, places = torch.stack(photons).flatten(2), product_places * len(patterns) + pattern_places
         return (table if np.array_equal(places, np.arange(table.shape[2])) else table[..., places]).permute(2, 0, 1)
 
     def rates(self, columns: Tensor, noise: Noise, mesh_noise: Tensor | None = None) -> Tensor:
@@ -152,6 +156,7 @@ class ChipPass:
     def results(self, rates: Tensor) -> Tensor:
         """(..., outcomes): what unlimited samples at those (..., cells) rates would give."""
         if self.circuit.conditional and len(self.cells) == self.cells.outcomes:
-            return rates  # Each outcome is then one pair of detectors.
-        sums = self.cells.by_column(rates) * torch.from_numpy(self.circuit.multiplicity).to(rates)
-        return sums[..., :-1] if self.circuit.conditional else sums[..., :-1] / sums.sum(-1, keepdim=True)
+            return rates.contiguous()  # Each outcome is then one pair of detectors.
+        # With the outcomes in front, the gradient comes back with the settings last in memory, as the rates have them.
+        sums = (self.cells.by_column(rates) * torch.from_numpy(self.circuit.multiplicity).to(rates)).movedim(-1, 0)
+        return (sums[:-1] if self.circuit.conditional else sums[:-1] / sums.sum(0)).movedim(0, -1).contiguous()

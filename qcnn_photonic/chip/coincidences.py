@@ -72,9 +72,11 @@ class _GramSchmidt:
     def backward(self, d_result: np.ndarray, *kept: np.ndarray) -> np.ndarray:
         (d_a, d_b), ((a, b), a_scale, overlap, b_scale) = d_result, kept
         along_a, along_b = _inner(a, d_b), _inner(b, d_b).real
-        d_b = (d_b - along_a * a - along_b * b) * b_scale
-        d_a = d_a - overlap.conj() * d_b - along_a.conj() * b
-        return np.stack([(d_a - _inner(a, d_a).real * a) * a_scale, d_b])
+        d_first, d_second = d_columns = np.empty_like(d_result)
+        np.multiply(d_b - along_a * a - along_b * b, b_scale, out=d_second)
+        d_a = d_a - overlap.conj() * d_second - along_a.conj() * b
+        np.multiply(d_a - _inner(a, d_a).real * a, a_scale, out=d_first)
+        return d_columns
 
 
 def _inner(left: Array, right: Array) -> Array:

@@ -1,6 +1,6 @@
 """Carries the two photons' amplitudes from the loaders to the detectors, with gradients."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -33,14 +33,17 @@ class Transfer:
             else:
                 self._steps.append(torch.from_numpy(push(parts, np.eye(circuit.modes), {}).T.copy()))
 
-    def matrices(self, phases: Mapping[str, Tensor], angles: Tensor) -> tuple[Tensor, ...]:
+    def matrices(self, phases: Mapping[str, Tensor], angles: Tensor, loads: Sequence[Tensor] = ()) -> Sequence[Tensor]:
         """Return each photon's (patterns, modes of its register, modes) amplitudes to reach the detectors.
 
         Args:
             phases: (patterns,) radians, for each of the pools' phases. With no phases there is one pattern.
             angles: (1 or patterns, angles), in the order of `Program.angle_names`. They set the precision and device.
+            loads: Each photon's (states, modes of its register) amplitudes, to follow in place of the single modes.
         """
         light = self._inputs.to(angles.device, angles.dtype.to_complex())
+        if loads:
+            light = torch.block_diag(*loads).to(light) @ light
         for step in self._steps:
             if isinstance(step, list):
                 values = torch.stack([phases[phase.angle] for phase in step], 1).to(angles)
@@ -52,7 +55,7 @@ class Transfer:
                 light = light @ (found[0] if len(found) == 1 else torch.stack(list(found))).to(light)
             else:
                 light = light @ step.to(light)
-        return light.split(list(map(len, self.circuit.loaded)), 1)
+        return light.split(list(map(len, loads or self.circuit.loaded)), 1)
 
 
 def _kind(part: Component) -> type | None:
