@@ -38,6 +38,7 @@ nav:
       - studies.md
       - hardware.md
       - cloud.md
+      - lab.md
       - export.md
       - merlin.md
   - Background:

@@ -25,7 +25,8 @@ def regenerate(root: Path) -> None:
         for parameter in model.parameters():  # Untrained, and the same on every machine.
             parameter.data = (torch.arange(parameter.numel()).view_as(parameter) % 7 + 1) / 4
         bars = torch.tensor([1.0, 2.0, 1.0, 3.0, 1.0, 2.0])[: model.input_shape[1]]
-        export(model, bars + example_image(model.input_shape, model.channels), root / name, hardware, force=True)
+        image = bars + example_image(model.input_shape, model.channels)
+        export(model, image, root / name, hardware, samples=10_000 if hardware else None, force=True)
 
 
 if __name__ == "__main__":

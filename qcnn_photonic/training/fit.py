@@ -61,8 +61,9 @@ def fit(
         weights: (N,) factors on the images' losses, at any scale.
         freeze: "angles" or "readout" stay as they are in this run. With the angles frozen, a chip measures all the
             images once, the validation images too, and the readout is fitted to those counts.
-        checkpoint: A file that is written every two seconds. The same call carries on from it, with this model
-            or a new one that starts alike, and ends as it would have without the interruption.
+        checkpoint: A file that is written every two seconds, and after each step that costs settings. The same call
+            carries on from it, with this model or a new one that starts alike, and ends as it would have without
+            the interruption.
         progress: Called before each step with the number of steps done, those of the race included.
         callback: Called with the history so far, about 20 times in the run. The model is up to date then.
 
