@@ -7,9 +7,11 @@ from collections import defaultdict
 import flask
 import torch
 from networks import images, seeded
+from typer.testing import CliRunner
 
 from qcnn_photonic.backends import CloudBackend, Simulator
 from qcnn_photonic.chip.hardware import load_hardware
+from qcnn_photonic.cli import app
 from qcnn_photonic.cloud.emulator import Emulator
 
 
@@ -21,6 +23,16 @@ def recalibrated(hardware, **noise):
 PURE = recalibrated(load_hardware("ascella"), g2=0.0, mesh_error=0.0, output_efficiencies=None)
 UNEVEN = recalibrated(load_hardware("belenos"), g2=0.0, mesh_error=0.0)
 CUT_OFF = "Max duration reached (300.0 seconds)"
+
+
+def run(line, code=0, answer=None):
+    result = CliRunner().invoke(app, line.split(), input=answer, catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def data(line, code=0):
+    return json.loads(run(f"{line} --json", code).stdout)
 
 
 def dropped():

@@ -1,14 +1,10 @@
 """A chip that publishes normal figures and returns noise. Each test looks at what the server was asked to run."""
 
-import json
-
 import pytest
-from cloud_support import assert_agrees
+from cloud_support import assert_agrees, data, run
 from networks import images, seeded
-from typer.testing import CliRunner
 
 from qcnn_photonic import QConv, QDense, QLoad, QMerge
-from qcnn_photonic.cli import app
 from qcnn_photonic.cloud import jobs
 from qcnn_photonic.cloud.errors import BrokenChipError, StillRunning
 from qcnn_photonic.cloud.journal import Journal
@@ -103,14 +99,10 @@ def test_jobs_that_are_too_small_to_tell_are_judged_together(serve, broken):
 def test_one_option_accepts_the_counts_and_the_result_says_so(cloud):
     cloud.broken = True
     seeded((4, 4), 2).float().save("model.safetensors")
-    line = f"submit model.safetensors bas --platform qpu:ascella --url {cloud.url} --lowering probed --json --yes"
+    line = f"submit model.safetensors bas --platform qpu:ascella --url {cloud.url} --lowering probed --yes"
     line += " --credit-budget 9 --job-seconds 20 --samples 100000"
-
-    def run(line):
-        return CliRunner().invoke(app, line.split(), catch_exceptions=False).stdout
-
-    assert "--accept-broken" in json.loads(run(line))["error"]
-    assert "done, broken" in run("jobs")
-    assert "2 jobs from a broken chip" in " ".join(json.loads(run(f"{line} --accept-broken"))["notes"])
-    assert json.loads(run(line))["type"] == "BrokenChipError"
+    assert "--accept-broken" in data(line, 1)["error"]
+    assert "done, broken" in run("jobs").stdout
+    assert "2 jobs from a broken chip" in " ".join(data(f"{line} --accept-broken")["notes"])
+    assert data(line, 1)["type"] == "BrokenChipError"
     assert cloud.sizes() == [5, 5]

@@ -14,29 +14,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from cloud_support import dropped, recalibrated
+from cloud_support import data, dropped, recalibrated, run
 from networks import seeded
-from typer.testing import CliRunner
 
 from qcnn_photonic import QCNNClassifier
 from qcnn_photonic.backends import CloudBackend, Simulator
-from qcnn_photonic.cli import app, submit
+from qcnn_photonic.cli import submit
 from qcnn_photonic.cloud import dispatch
 from qcnn_photonic.data import fingerprints
 
 SUBMIT = "submit model.safetensors data.npz"
 TRAIN = "train data.npz --out trained.safetensors --gradient spsa"
 HOSTILE = "=1+1 [bold red]x[/] \x1b[2J"
-
-
-def run(line, code=0, answer=None):
-    result = CliRunner().invoke(app, line.split(), input=answer, catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
-
-
-def data(line, code=0):
-    return json.loads(run(f"{line} --json", code).stdout)
 
 
 @pytest.fixture
@@ -218,11 +207,11 @@ def test_evaluate_and_submit_share_their_samples(cloud, where):
     assert (scored["accuracy"], cloud.sizes()) == (np.mean(right), [10])
 
 
-def test_evaluate_says_who_evened_out_the_outputs(cloud, where):
+def test_evaluate_reports_the_fitted_efficiencies(cloud, where):
     cloud.hardware = recalibrated(cloud.hardware, output_efficiencies=(0.8, 1.2) * 6)
     scored = data(f"evaluate model.safetensors data.npz {where} --yes")
     assert len(scored["fits"]) == 1
-    assert "corrected here" in " ".join(scored["notes"])
+    assert "corrected for output efficiencies of 79% to 121%" in " ".join(scored["notes"])
 
 
 def test_train_quotes_the_whole_run_first_and_a_rerun_sends_nothing(cloud, where):

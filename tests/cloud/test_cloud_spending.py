@@ -1,6 +1,5 @@
 """Only what was agreed is bought. Each test looks at what the server was asked to run."""
 
-import json
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -8,13 +7,11 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 import torch
-from cloud_support import CUT_OFF, PURE, assert_agrees
+from cloud_support import CUT_OFF, PURE, assert_agrees, data, run
 from networks import images, seeded
-from typer.testing import CliRunner
 
 from qcnn_photonic import QCNNClassifier
 from qcnn_photonic.backends import Simulator
-from qcnn_photonic.cli import app
 from qcnn_photonic.cloud.errors import BudgetError, CloudError, JobError, StillRunning
 from qcnn_photonic.cloud.journal import Journal
 from qcnn_photonic.errors import InputError
@@ -23,16 +20,6 @@ from qcnn_photonic.workflows import outlook
 
 SUBMIT = "submit model.safetensors data.npz"
 FEW_SETTINGS = "QLoad(2), QConv(2, 2), QMerge(2), QDense(bunching=False)"
-
-
-def run(line, code=0, answer=None):
-    result = CliRunner().invoke(app, line.split(), input=answer, catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
-
-
-def data(line, code=0):
-    return json.loads(run(f"{line} --json", code).stdout)
 
 
 def change_jobs(assignment, journal="qcnn-journal.db"):
