@@ -1,4 +1,4 @@
-"""Writes the example exports beside this file, and the manual's picture. `make circuits` runs it."""
+"""Writes the example exports beside this file, and the manual's pictures. `make circuits` runs it."""
 
 import shutil
 from pathlib import Path
@@ -17,6 +17,7 @@ def regenerate(root: Path) -> None:
         "default-4x4": (QCNNClassifier((4, 4), 2), None),
         "default-4x4-ascella": (QCNNClassifier((4, 4), 2), "ascella"),
         "two-pools-4x4": (QCNNClassifier((4, 4), 2, two_pools), None),
+        "per-click-4x4": (QCNNClassifier((4, 4), 2, "QConv(2, 2), QPool(2), QDense(per_click=True)"), None),
         "paper-4x4": (preset("paper-4x4"), None),
         "two-settings-6x6-ascella": (QCNNClassifier((6, 6), 2, two_settings), "ascella"),
         "three-photons-4x4x2": (QCNNClassifier((4, 4), 2, channels=2), None),
@@ -33,3 +34,4 @@ if __name__ == "__main__":
     here = Path(__file__).parent
     regenerate(here)
     shutil.copy(here / "default-4x4/circuit.svg", here.parent / "docs/circuit.svg")
+    shutil.copy(here / "per-click-4x4/circuit.svg", here.parent / "docs/per-click.svg")
