@@ -9,6 +9,7 @@ python benchmarks/accuracy.py few SOURCE            in a few settings, on the vi
 import argparse
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -103,13 +104,12 @@ def trained_accuracy(model: QCNNClassifier, parts: workflows.Split, seed: int, *
 
 
 def classical(parts: workflows.Split, seed: int) -> dict[str, float]:
-    """The CNN gets the batches and the schedule of our default network."""
+    """The CNN gets the batches and the schedule of our default network. The ablation tunes both, and this does not."""
     recipe = Recipe.choose(workflows.new_model(parts.train), len(parts.train), seed)
-    task = baselines.Task(parts.train, parts.test, parts.train.classes(), recipe)
-    return {
-        "Logistic regression": baselines.linear(task).accuracy(task),
-        "Small CNN": baselines.cnn(task).accuracy(task),
-    }
+    train, test = (replace(part, images=part.images / parts.train.images.max()) for part in (parts.train, parts.test))
+    task = baselines.Task(train, test, train.classes(), recipe)
+    found = {"Logistic regression": baselines.regression(task, 1), "Small CNN": baselines.trained_cnn(task, 0.01)}
+    return {name: answers.accuracy(task) for name, answers in found.items()}
 
 
 def beside_baselines(source: str, best: str, seeds: int) -> None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 
 from .._support.seeding import seeded
@@ -51,9 +50,9 @@ def fresh_copy(like: QCNNClassifier, seed: int, frozen: bool = False) -> QCNNCla
     model = rebuilt(like, seed)
     model.backend = training_backend(model, seed=seed)
     if frozen:
-        rng = np.random.default_rng(seed)
+        generator = torch.Generator().manual_seed(seed)
         for angles in model.layers[:-1].parameters():
-            angles.requires_grad_(False).copy_(torch.from_numpy(rng.uniform(0, 2 * math.pi, angles.shape)))
+            angles.requires_grad_(False).copy_(torch.empty(angles.shape).uniform_(0, 2 * math.pi, generator=generator))
     return model
 
 
