@@ -92,9 +92,16 @@ def analyse(folder: str | Path, counts: str | Path) -> Analysis:
     """
     folder, about = Path(folder), _manifest(Path(folder))
     file, model = read_counts(Path(counts)), QCNNClassifier.load(folder / MODEL)
-    chip, lowering = hardware_from(about["hardware"], str(folder / MANIFEST)), about["lowering"]
-    cells = cells_of(fitted_circuit(model.program, chip, lowering))
-    data, settings = _images(folder), _settings(folder, about, cells.circuit.modes, model.program.tiles)
+    data = _images(folder)
+    try:
+        chip, lowering = hardware_from(about["hardware"], str(folder / MANIFEST)), about["lowering"]
+        cells = cells_of(fitted_circuit(model.program, chip, lowering))
+        selection = Selection(data, **about["selection"])
+        settings = _settings(folder, about, cells.circuit.modes, model.program.tiles)
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError):
+        raise InputError(f"{folder / MANIFEST} was changed. Restore it, or repeat the export.") from None
 
     readings, faults, mesh_error = _checked_readings(file, settings, cells, chip)
     kept, missing = _complete_images(data, settings, faults, file.path)
@@ -107,7 +114,7 @@ def analyse(folder: str | Path, counts: str | Path) -> Analysis:
     as_fitted = chip.model_copy(update={"noise": chip.noise.model_copy(update={"mesh_error": mesh_error})})
     backend = model.backend = _CountedChip(as_fitted, lowering, max(samples, fewest), settings, readings)
     plan = backend.plan(model, torch.from_numpy(data.batch()))
-    return Analysis(compare(model, data), Selection(data, **about["selection"]), missing, chip, samples, plan)
+    return Analysis(compare(model, data), replace(selection, data=data), missing, chip, samples, plan)
 
 
 def _manifest(folder: Path) -> dict[str, Any]:
@@ -126,8 +133,6 @@ def _manifest(folder: Path) -> dict[str, Any]:
     for name in (SETTINGS, IMAGES, MODEL):
         if not is_unchanged(folder / name, about):
             raise InputError(f"{folder / name} is missing or was changed. Restore it, or repeat the export.")
-    if not {"hardware", "lowering", "input_state", "selection"} <= about.keys():
-        raise InputError(f"{folder / MANIFEST} was changed. Restore it, or repeat the export.")
     return about
 
 
@@ -139,8 +144,8 @@ def _images(folder: Path) -> Dataset:
 
 def _settings(folder: Path, about: dict[str, Any], modes: int, tiles: int) -> _Settings:
     with np.load(folder / SETTINGS) as arrays:
-        unitaries, inputs = arrays["unitaries"], np.flatnonzero(about["input_state"])
-        columns = torch.from_numpy(unitaries[:, :modes, inputs]).mT
+        first, second = np.flatnonzero(about["input_state"])
+        columns = torch.from_numpy(arrays["unitaries"][:, :modes, [first, second]]).mT
         if "owners" not in arrays:
             return _Settings(columns, torch.from_numpy(arrays["weights"]), None, tiles)
         return _Settings(columns, torch.from_numpy(arrays["coefficients"]), torch.from_numpy(arrays["owners"]), tiles)
@@ -152,7 +157,10 @@ def _checked_readings(
     """Return every setting's counts, what is wrong with each that cannot be used, and the fitted mesh error."""
     total, misfit = len(settings.columns), f"The counts in {file.path} do not fit this export."
     if fault := slips.numbering_fault(file.counts, cells, lambda rows: settings.columns[rows], total, chip):
-        raise InputError(" ".join(filter(None, (file.first_outside(total, chip.modes), misfit, fault))))
+        if row := file.first_outside(total, chip.modes):
+            advice = "Correct the row, and check that the counts are this export's."
+            raise InputError(f"{row} {advice if fault == slips.UNEXPLAINED else f'{misfit} {fault}'}")
+        raise InputError(f"{misfit} {fault}")
     table, seconds = file.counts.table(cells, total), np.zeros(total)
     seconds[file.counts.setting] = file.seconds
     if not table.any():

@@ -85,7 +85,7 @@ def test_the_angles_alone_train_on_a_faulty_chip(method):
 
 
 def test_an_exception_in_measure_loses_no_finished_step(tmp_path):
-    bench, (x, y), calls = Bench(9, (2, 7)), bars(8), count()
+    bench, (x, y) = Bench(9, (2, 7)), bars(8)
 
     def measure(theta, phi, samples):
         if next(calls) == 7:  # Each step makes two calls, so this is the fourth step's second.
@@ -97,8 +97,12 @@ def test_an_exception_in_measure_loses_no_finished_step(tmp_path):
         fit(model, x, y, Recipe(seed=0, steps=5, batch=4, restarts=1), **options)
         return torch.nn.utils.parameters_to_vector(model.parameters())
 
-    with pytest.raises(ConnectionError, match="laser"):
-        train(seeded((2, 2), 2, RATES), checkpoint=tmp_path / "run")
+    stopped = [seeded((2, 2), 2, RATES) for _ in range(2)]
+    for model, checkpoint in zip(stopped, (None, tmp_path / "run"), strict=True):
+        calls = count()
+        with pytest.raises(ConnectionError, match="laser"):
+            train(model, checkpoint=checkpoint)
+    assert stopped[0].angles() == stopped[1].angles() != seeded((2, 2), 2, RATES).angles()
     resumed = train(seeded((2, 2), 2, RATES), checkpoint=tmp_path / "run")
     assert next(calls) == 8 + 2 * 2
     assert torch.equal(resumed, train(seeded((2, 2), 2, RATES)))

@@ -146,7 +146,7 @@ def test_an_untidy_file_gives_the_same_numbers(run, logits, tmp_path):
         ("0,1,2,,1", "row 5, column 'count': expected a number"),
         ("0,-1,2,3,1", "row 5, column 'first': expected a whole number"),
         ("0,1,12,3,1", "row 5, column 'second': expected 0 to 11; got 12"),
-        ("60,1,2,3,1", "row 5, column 'setting': expected 0 to 59; got 60"),
+        ("60,1,2,3,1", "row 5, column 'setting': expected 0 to 59; got 60. Correct the row"),
         ("about 0,1,2,3,1", "row 5, column 'setting': expected a number"),
         (",1,2,3,1", "row 5, column 'setting': expected a number"),
         ("0,1,2,3,0", "row 5, column 'seconds': expected a time above 0"),
@@ -234,6 +234,11 @@ def test_only_a_whole_export_for_a_lab_is_analysed(run, tmp_path):
         with pytest.raises(InputError, match=message):
             analyse(folder, counts)
     shutil.copytree(run[0], tmp_path / "run")
+    about = json.loads((run[0] / "export.json").read_text())
+    for edit in ({"hardware": None}, {"input_state": [1]}, {"selection": None}):
+        (tmp_path / "run/export.json").write_text(json.dumps(about | edit))
+        with pytest.raises(InputError, match=r"export\.json was changed"):
+            analyse(tmp_path / "run", counts)
     (tmp_path / "run/images.npz").write_bytes(b"")
     with pytest.raises(InputError, match=r"images\.npz is missing or was changed"):
         analyse(tmp_path / "run", counts)
