@@ -103,7 +103,7 @@ class ChipPass:
     def normalised(self, mixed: Tensor) -> Tensor:
         """Divide each image's or tile's mixed results by their sum, if they are conditional."""
         program = self.lowered.state.program
-        if program.lossy_steps:  # All that a chip counts for an image that is wholly dumped is noise.
+        if program.can_dump:  # All that a chip counts for an image that is wholly dumped is noise.
             mixed = mixed.masked_fill(self._dumped.to(mixed.device), 0)
         return divided(mixed, program) if program.conditional else mixed
 

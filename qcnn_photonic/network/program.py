@@ -197,6 +197,12 @@ class Program:
         return (*self.merges, *(pool for pool in self.pools if not pool.inject))
 
     @property
+    def can_dump(self) -> bool:
+        """Whether the lossy steps can take all of an image's light. One merge keeps half of any real photon's."""
+        real_products = self.rank is not None and self.convention == "ry"
+        return bool(self.lossy_steps) and not (real_products and len(self.lossy_steps) == len(self.merges) == 1)
+
+    @property
     def rank(self) -> int | None:
         """The most product states that an image enters as, or None if it enters whole."""
         return next((step.rank for step in self.front if isinstance(step, Load)), None)

@@ -96,6 +96,13 @@ def test_a_dark_tile_keeps_its_share():
     assert torch.allclose(model(x), model.readout(found))
 
 
+def test_one_merge_cannot_dump_real_product_states():
+    model = seeded((4, 4), 2, "QLoad(2), QConv(3, 1), QMerge(2), QDense()")
+    x = torch.cat([torch.eye(4)[None, None], images(model, 20)])
+    assert not model.program.can_dump
+    assert torch.allclose(model.final_state(x).probabilities().sum((1, 2)), torch.tensor(0.25).double())
+
+
 def test_many_merges_leave_little_light_but_no_dark_image():
     model = seeded((16, 16, 16, 16), 2, "QMerge(2), " * 4 + "QDense()")
     assert model.program.least_light < 1e-10
