@@ -60,7 +60,9 @@ def tuning(model: QCNNClassifier) -> Tuning:
     constants were chosen on full-length runs, so the short ones that pay for their settings do not take them.
     """
     if model.program.tiles > 1 and not model.backend.costly:
-        return Tuning(angle_rate=0.16, readout_rate=0.25, label_smoothing=0.003, noise=1.0)
+        if model.program.rank is None:
+            return Tuning(angle_rate=0.16, readout_rate=0.05, label_smoothing=LABEL_SMOOTHING, noise=1.0)
+        return Tuning(angle_rate=0.2, readout_rate=0.15, label_smoothing=0.003, noise=2.0)
     if model.program.rank is not None and not model.backend.costly:
         return Tuning(angle_rate=0.2, readout_rate=0.05, label_smoothing=0.003, noise=2.0)
     return Tuning(angle_rate=0.05, readout_rate=0.2, label_smoothing=LABEL_SMOOTHING, noise=1.0)
