@@ -131,7 +131,8 @@ def few_rows(options: argparse.Namespace) -> None:
         names = f"`QLoad({stages[0].rank})` and `{type(stages[2]).__name__}`"
         row(f"CPU, a step of `fit`, {side}×{side}, {names}, batch 128", 3, training_steps(model, 128))
         model.backend = backends.VirtualChip("belenos", lowering, seed=options.seed)
-        row(f"The same through the virtual Belenos, `{lowering}`", 6, training_steps(model, 128))
+        most = 12 if model.program.pools else 6
+        row(f"The same through the virtual Belenos, `{lowering}`", most, training_steps(model, 128))
 
 
 def tile_rows(options: argparse.Namespace) -> None:

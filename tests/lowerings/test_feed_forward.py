@@ -5,7 +5,7 @@ import perceval as pcvl
 import pytest
 import reference
 import torch
-from networks import gradients, images, seeded
+from networks import gradients, images, random_click_model, seeded
 from perceval.serialization import deserialize, serialize
 
 from qcnn_photonic.backends import PercevalBackend, Simulator, VirtualChip
@@ -56,6 +56,11 @@ def test_feed_forward_selects_the_mesh(shape, stages, convention, detectors):
     assert disagreement(network(shape, stages, convention), PercevalBackend(chip, "adaptive")) < 1e-5
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_feed_forward_selects_the_mesh_of_random_networks(seed):
+    assert disagreement(random_click_model(seed, largest=4), PercevalBackend(IDEAL)) < 1e-5
+
+
 def test_one_experiment_holds_every_mesh_after_a_round_trip():
     model = network((4, 4), "QConv(2, 2), QPool(2), QDense(per_click=True)")
     x = images(model, 1)
@@ -98,7 +103,7 @@ def test_the_drawing_has_one_mesh():
 )
 def test_the_shift_rule_gives_every_records_gradient(backend, stages):
     model = network((2, 2), stages)
-    x = images(model, 1)
+    x = images(model, 2)
     expected, model.backend = gradients(model, x), backend
     assert torch.allclose(gradients(model, x), expected, atol=1e-5 * expected.abs().max())
 
