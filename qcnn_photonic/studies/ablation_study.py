@@ -7,7 +7,7 @@ import numpy as np
 from .._support import limits
 from ..backends.config import HardwareSource
 from ..data import Dataset
-from ..errors import whole_number
+from ..errors import InputError, whole_number
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
 from ..training import Recipe, Scores, confusion, logits
@@ -98,7 +98,8 @@ def ablation(
     runs, seed = whole_number("runs", runs, 2, 1000), whole_number("seed", seed, 0, limits.SEED)
     steps = None if steps is None else whole_number("steps", steps, 1, 10**7)
     data, variants = own_classes(model, data), photonic_variants(model, hardware, lowering)
-    data.targets(model.class_names)
+    if len(set(data.targets(model.class_names))) < 2:
+        raise InputError(f"Expected images of two classes or more; the data has {len(data.classes())}.")
     networks = {name: variant for name, variant in variants.items() if not isinstance(variant, str)}
     like, indistinguishability, _ = networks["model"]
     chip = choose_chip(like)

@@ -1,6 +1,6 @@
 """The classical models that stand beside a network, in the ablation, in `design` and in the benchmarks.
 
-Each has one setting, which is tuned on a fifth of the training images. It is then trained on all of them.
+Each is tuned on a fifth of the training images, and then trained on all of them.
 """
 
 import warnings
@@ -60,16 +60,18 @@ class Answers(NamedTuple):
 
 def linear(task: Task) -> Answers:
     """Logistic regression, with its penalty tuned."""
-    return _tuned(regression, _standardised(task), (0.001, 0.01, 0.1, 1, 10))
+    return _tuned(regression, _standardised(task), [(0.001,), (0.01,), (0.1,), (1,), (10,)])
 
 
 def quadratic(task: Task) -> Answers:
     """A support vector machine with the kernel (x·y)² on images of unit norm, with its penalty tuned."""
-    return _tuned(_kernel_machine, task._replace(train=task.train.sample(MOST_FOR_KERNEL)), (1, 10, 100, 1000))
+    return _tuned(
+        _kernel_machine, task._replace(train=task.train.sample(MOST_FOR_KERNEL)), [(1,), (10,), (100,), (1000,)]
+    )
 
 
 def mlp(task: Task, parameters: int) -> Answers:
-    """A network with one hidden layer and about that many parameters, with its learning rate tuned."""
+    """A network with one hidden layer and about that many parameters, with its learning rate and noise tuned."""
     inputs, classes = task.train.images[0].size, len(task.class_names)
     hidden = max(round((parameters - classes) / (inputs + 1 + classes)), 1)
 
@@ -77,12 +79,12 @@ def mlp(task: Task, parameters: int) -> Answers:
         # So narrow a layer cannot afford the units that a ReLU would leave dead.
         return nn.Sequential(nn.Flatten(), nn.Linear(inputs, hidden), nn.ELU(), nn.Linear(hidden, classes))
 
-    return _tuned(partial(_network, build), _standardised(task), (0.001, 0.005, 0.025))
+    return _tuned(partial(_network, build), _standardised(task), [(0.025, 0.5), (0.005, 0.5), (0.025, 0), (0.005, 0)])
 
 
 def cnn(task: Task) -> Answers:
-    """The small CNN, with its learning rate tuned."""
-    return _tuned(trained_cnn, _standardised(task), (0.002, 0.02))
+    """The small CNN, with its learning rate and noise tuned."""
+    return _tuned(trained_cnn, _standardised(task), [(0.02, 0.5), (0.02, 0), (0.002, 0)])
 
 
 def regression(task: Task, inverse_penalty: float) -> Answers:
@@ -94,9 +96,9 @@ def regression(task: Task, inverse_penalty: float) -> Answers:
     return Answers(predicted, model.coef_.size + model.intercept_.size, len(task.train))
 
 
-def trained_cnn(task: Task, rate: float) -> Answers:
-    """The small CNN with a given learning rate, on the pixels as they are."""
-    return _network(partial(small_cnn, task.train.size, len(task.class_names), task.train.channels), task, rate)
+def trained_cnn(task: Task, rate: float, noise: float = 0) -> Answers:
+    """The small CNN with a given learning rate and noise, on the pixels as they are."""
+    return _network(partial(small_cnn, task.train.size, len(task.class_names), task.train.channels), task, rate, noise)
 
 
 def small_cnn(size: int | tuple[int, int], classes: int = 10, channels: int = 1) -> nn.Module:
@@ -112,17 +114,19 @@ def small_cnn(size: int | tuple[int, int], classes: int = 10, channels: int = 1)
     )
 
 
-def _tuned(learner: Callable[[Task, float], Answers], task: Task, settings: Sequence[float]) -> Answers:
+def _tuned(learner: Callable[..., Answers], task: Task, settings: Sequence[tuple[float, ...]]) -> Answers:
     """The answers with the setting that does best on validation images. A tie goes to the earlier setting."""
     train, validation, _ = hold_out(replace(task.train.sample(_MOST_FOR_TUNING), test=None), task.recipe.seed)
     recipe = replace(task.recipe, steps=min(task.recipe.steps, _MOST_TUNING_STEPS))
     trial, targets = task._replace(train=train, test=validation, recipe=recipe), validation.targets(task.class_names)
 
-    def accuracy(setting: float) -> float:
-        return float(np.average(learner(trial, setting).predicted == targets, weights=_weights(targets, task.balanced)))
+    def accuracy(setting: tuple[float, ...]) -> float:
+        return float(
+            np.average(learner(trial, *setting).predicted == targets, weights=_weights(targets, task.balanced))
+        )
 
     with useful_threads():
-        return learner(task, max(settings, key=accuracy))
+        return learner(task, *max(settings, key=accuracy))
 
 
 def _weights(targets: np.ndarray, balanced: bool) -> np.ndarray:
@@ -163,20 +167,28 @@ def _kernel_machine(task: Task, inverse_penalty: float) -> Answers:
     return Answers(predicted, int(np.count_nonzero(model.dual_coef_)) + model.intercept_.size, len(task.train))
 
 
-def _network(build: Callable[[], nn.Module], task: Task, rate: float) -> Answers:
-    """Train with Adam at that peak rate, on the recipe's batches and schedule."""
+def _network(build: Callable[[], nn.Module], task: Task, rate: float, noise: float = 0) -> Answers:
+    """Train with Adam at that peak rate, on the recipe's batches and schedule.
+
+    `noise` is the standard deviation that is added to each training pixel. The photonic networks are trained with
+    noise too, and without it a small classical one loses several points.
+    """
     recipe = replace(task.recipe, batch=min(task.recipe.batch, len(task.train)))
     targets = task.train.targets(task.class_names)
     x, test = torch.from_numpy(task.train.batch()), torch.from_numpy(task.test.batch())
     y, weights = torch.from_numpy(targets), torch.from_numpy(_weights(targets, task.balanced)).float()
     with seeded(recipe.seed):
         model = build()
+    generator = torch.Generator().manual_seed(recipe.seed)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
     with torch.enable_grad():
         for step, rows in enumerate(islice(recipe.batches(len(x)), recipe.steps)):
             optimizer.param_groups[0]["lr"] = rate * schedule(step, recipe.steps)
             optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(model(x[rows]), y[rows], reduction="none")
+            images = x[rows]
+            if noise:
+                images += noise * torch.randn(images.shape, generator=generator)
+            loss = nn.functional.cross_entropy(model(images), y[rows], reduction="none")
             (loss * weights[rows]).mean().backward()
             optimizer.step()
     with torch.no_grad():

@@ -74,6 +74,20 @@ def test_a_bad_calibration_is_told_first_and_changes_no_default(cloud, where):
     assert cloud.sizes() == [10]
 
 
+def test_submit_fits_a_terminal_and_its_figure_says_that_it_is_emulated(cloud, where):
+    model, names = QCNNClassifier.load("model.safetensors"), np.array(["a" * 40, "b" * 40])
+    model.class_names = names.tolist()
+    model.save("model.safetensors")
+    np.savez("a-long-name-for-data.npz", x=np.load("data.npz")["x"], y=names[np.arange(40) % 2])
+    shown = run(f"submit model.safetensors a-long-name-for-data.npz {where} --yes --figure figure.svg").stdout
+    table = [line for line in shown.splitlines() if "…" in line]
+    assert len(table) == 40
+    assert max(map(len, table)) <= 100
+    figure = Path("figure.svg").read_text()
+    assert "Emulated qpu:ascella, not hardware" in figure
+    assert cloud.url not in figure
+
+
 def test_submit_compares_the_chip_with_the_simulator(cloud, where):
     shown = run(f"{SUBMIT} {where} --yes --out table.csv --figure figure.pdf").stdout
     assert all(part in shown for part in ("logit_error", "Accuracy", "The simulator agrees on", "mesh_error ="))

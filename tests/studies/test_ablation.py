@@ -138,4 +138,5 @@ def test_the_command(tmp_path, monkeypatch):
     assert r"virtual my\_chip \textbackslash{}input\{x\} 5\%" in latex
     assert f"model & {table[0]['parameters']} & 1 & {100 * table[0]['accuracy']:.1f} &" in latex
     assert "already exists" in refused("study ablation m digits --out out")
+    assert "two classes or more" in refused("study ablation m digits --classes 7 --out other")
     assert "does not use --class-weight" in refused("study noise m digits --class-weight balanced --out out")
