@@ -72,7 +72,8 @@ def command(*words: object) -> str:
     process = subprocess.Popen([sys.executable, "-m", "qcnn_photonic", *map(str, words)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
-    return f"{words[0]} {time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 1e6:.2f} GB"
+    wall, processor = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+    return f"{words[0]} {wall:.1f} s ({processor:.1f} s of one core), {usage.ru_maxrss / 1e6:.2f} GB"
 
 
 def speed(folder: Path) -> None:
