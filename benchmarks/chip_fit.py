@@ -103,14 +103,14 @@ def published() -> None:
 
 def speed() -> None:
     """`estimate` on the virtual Belenos, which includes making the counts."""
-    header("Settings of 24 modes", "Seconds", "Peak memory, GB")
+    header("Settings of 24 modes", "Processor seconds", "Peak memory, GB")
     model = QCNNClassifier((12, 12), 10, "QLoad(2), QDense(bunching=False)")
     model.backend = VirtualChip("belenos", samples=25_000, seed=0)
     for images in (1000, 10_000):
-        x, start = torch.rand(images, 1, 12, 12), time.perf_counter()
+        x, start = torch.rand(images, 1, 12, 12), time.process_time()
         model.estimate(x)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        print(f"| {2 * images:,} | {time.perf_counter() - start:.1f} | {peak:.2f} |", flush=True)
+        print(f"| {2 * images:,} | {time.process_time() - start:.1f} | {peak:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
