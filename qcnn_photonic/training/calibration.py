@@ -1,11 +1,12 @@
 """Makes a model's confidence match its accuracy on images that it has not seen.
 
 A model that learns a small set of photos by heart is surer than it is right. Dividing its logits by a temperature
-mends that, and changes no answer. Validation images give the temperature. Without any, a second and shorter run on
-two thirds of the images is scored on the other third, so that the model itself still trains on all of them.
+mends that, and changes no answer. Validation images give the temperature. Without any, a rehearsal trains on each
+half of the images and scores the other half, so that the model itself still trains on all of them.
 """
 
 import copy
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -38,7 +39,8 @@ def calibrate_by_rehearsal(
     model: QCNNClassifier, start: Mapping[str, Tensor], recipe: Recipe, x: Tensor, images: LabelledImages
 ) -> float:
     """Calibrate a model that was trained from the state `start`, if it seems too sure, and return the temperature."""
-    few = _REHEARSED_IMAGES[0] <= len(x) <= _REHEARSED_IMAGES[1]
+    weights = torch.ones(len(x)) if images.weights is None else images.weights.flatten().cpu()
+    few = _REHEARSED_IMAGES[0] <= weights.count_nonzero() <= _REHEARSED_IMAGES[1]
     if not (few and recipe.steps * recipe.batch >= _FEWEST_EPOCHS * len(x) and _is_adjustable(model)):
         return 1.0
     labels = images.labels.cpu()
@@ -48,15 +50,16 @@ def calibrate_by_rehearsal(
     if confidence < neighbour_accuracy(marks, their_labels) + _SUSPECT_MARGIN:
         return 1.0
 
-    weights = torch.ones(len(x)) if images.weights is None else images.weights.flatten().cpu()
     order = np.random.default_rng(recipe.seed).permutation(np.flatnonzero(weights))
-    aside, rest = np.split(order, [len(order) // 3])
-    stand_in = copy.deepcopy(model)
-    stand_in.load_state_dict(start)
-    shorter = replace(recipe, steps=recipe.steps * 2 // 3, batch=min(recipe.batch, len(rest)), restarts=1)
-    part = LabelledImages(stand_in, x[rest], labels[rest], weights[rest], noisy=True)
-    Loop("rehearsal", [stand_in], [shorter], part, None, None, None, None).train()
-    return _divide_logits(model, _temperature(logits(stand_in, x[aside]), labels[aside], weights[aside]) ** _DAMPING)
+    halves, found = np.array_split(order, 2), []
+    shorter = replace(recipe, steps=math.ceil(recipe.steps / 2), batch=min(recipe.batch, len(halves[1])), restarts=1)
+    for aside, rest in (halves, halves[::-1]):
+        stand_in = copy.deepcopy(model)
+        stand_in.load_state_dict(start)
+        part = LabelledImages(stand_in, x[rest], labels[rest], weights[rest], noisy=True)
+        Loop("rehearsal", [stand_in], [shorter], part, None, None, None, None).train()
+        found.append(logits(stand_in, x[aside]))
+    return _divide_logits(model, _temperature(torch.cat(found), labels[order], weights[order]) ** _DAMPING)
 
 
 def _is_adjustable(model: QCNNClassifier) -> bool:

@@ -31,10 +31,10 @@ def test_confidence_comes_down_to_the_accuracy_on_new_images(shares, shape):
     model = new_model(len(shares), shape)
     history = fit(model, x[:450], y[:450], Recipe(seed=0, steps=400, batch=128, restarts=1))
     accuracy, confidence = accuracy_and_confidence(model, x[450:], y[450:])
-    error = np.sqrt(accuracy * (1 - accuracy) / 150)  # The temperature rests on a third of the images.
-    assert abs(confidence - accuracy) < 2 * error
+    error = np.sqrt(accuracy * (1 - accuracy) / 450)  # The temperature rests on the training images.
+    assert abs(confidence - accuracy) < 3 * error
     unscaled = (logits(model, x[450:]) * history.temperature).softmax(1).amax(1).mean()
-    assert unscaled - accuracy > 3 * error
+    assert unscaled - accuracy > 5 * error
     assert max(history.final) < 5
 
 
