@@ -26,7 +26,9 @@ Force = Annotated[bool, typer.Option("--force", help="Replace files that this co
 Stages = Annotated[str | None, typer.Option(help='The default is "QConv(2, 2), QPool(2), QDense()".')]
 Preset = Annotated[
     str | None,
-    typer.Option(help="belenos or ascella (2 settings per image), ascella-tiled (16), paper-4x4 or paper-8x8."),
+    typer.Option(
+        help="A ready-made network: ascella-tiled (best on a chip), belenos, ascella, paper-4x4 or paper-8x8."
+    ),
 ]
 ClassWeight = Annotated[
     str | None, typer.Option(metavar="balanced", help="Give every class the same weight, however few its images.")

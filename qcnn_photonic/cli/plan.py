@@ -10,6 +10,7 @@ import typer
 
 from ..errors import InputError, brief, counted
 from . import messages
+from .command import with_flags
 from .inputs import SOURCES, ModelPath, Reading, load_model
 from .output import Report
 from .target import Place
@@ -102,6 +103,7 @@ def _describe(
     quote: "Quote", model: "QCNNClassifier", selection: "Selection | None", budget: "Budget", trains: bool
 ) -> list[str]:
     from ..chip.cost import FREE_CREDITS
+    from ..cloud.budgets import cheaper_ways
     from ..lowerings import LOWERINGS
 
     backend, count = model.backend, quote.plan.images
@@ -120,8 +122,9 @@ def _describe(
             f"It does not fit the free plan's {FREE_CREDITS} credits per month. --credit-budget {FREE_CREDITS} shows "
             "what would."
         )
-    if not quote.fits_budget and LOWERINGS[backend.lowering].settings(model.program) > 2:
-        lines.append("A model trained with --preset belenos or --preset ascella takes 2 settings per image.")
+    if not quote.fits_budget:
+        ways = cheaper_ways(model.program, backend.hardware, LOWERINGS[backend.lowering], None)
+        lines += [with_flags(f"Cheaper: {way}.") for way in ways]
     return lines
 
 

@@ -16,16 +16,21 @@ if TYPE_CHECKING:
     from ..data import Dataset
     from ..model import QCNNClassifier
 
-HardwareName = Annotated[str | None, typer.Option(metavar="NAME", help="ideal, ascella, belenos, or a TOML file.")]
+HardwareName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A chip: ascella, belenos, ideal, or a TOML file.")
+]
 Lowering = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="adaptive, routed, probed or folded. By default the one that the model was trained for, or the chip's.",
+        help="How the network is put on the chip: routed (all of it), probed or folded (its dense stage only), or "
+        "adaptive (with feed-forward). The default is the model's, or else the chip's.",
     ),
 ]
 Samples = Annotated[int | None, typer.Option(help="Two-photon events per image (probed: in all).")]
-JournalPath = Annotated[Path, typer.Option(help="The record of what was bought on a platform.")]
+JournalPath = Annotated[
+    Path, typer.Option(help="The file that records every job bought, so that none is bought twice.")
+]
 JOURNAL = Path("qcnn-journal.db")
 
 
@@ -52,7 +57,9 @@ class Place:
     ] = None
     shot_budget: Annotated[
         float | None,
-        typer.Option(metavar="N", min=0, max=1e18, help="The most shots that the journal may ever buy."),
+        typer.Option(
+            metavar="N", min=0, max=1e18, help="The most shots (pulses with any click) that the journal may buy."
+        ),
     ] = None
     job_budget: Annotated[
         int | None,

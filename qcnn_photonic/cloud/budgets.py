@@ -6,9 +6,12 @@ from numbers import Real
 from ..chip.cost import Budget, Plan
 from ..chip.hardware import Hardware
 from ..errors import InputError, brief, counted, whole_number
-from ..lowerings import Lowering
+from ..lowerings import Lowering, fitted_circuit
 from ..lowerings.probed import PROBED
+from ..lowerings.routed import ROUTED
+from ..network.compiler import compile_stages
 from ..network.program import Program
+from ..network.stages import QConv, QLoad, QMerge, QPool, Stage
 from .journal import Journal
 
 _PRESETS = ("belenos", "ascella")
@@ -49,13 +52,38 @@ class Allowance:
         return budget_left(self._total, self._journal).covers(plan)
 
 
+def keeping_conv_and_pool(program: Program, hardware: Hardware, lowering: Lowering) -> str | None:
+    """The cheapest network that keeps these conv and pool stages on the chip, in words. None if there is no cheaper.
+
+    It loads one product state per image. Its weights are not the model's, so it must be trained anew.
+    """
+    if not any(isinstance(stage, QConv | QPool | QMerge) for stage in program.stages):
+        return None
+    stages: list[Stage] = [stage for stage in program.stages if not isinstance(stage, QLoad)]
+    stages.insert(program.tiling is not None, QLoad(1))
+    try:
+        loaded = compile_stages(program.input_shape, stages, program.convention, program.channels)
+        fitted_circuit(loaded, hardware, ROUTED.name)
+    except InputError:  # It has more than two photons, needs feed-forward, or is too wide for the chip.
+        return None
+    settings, text = ROUTED.settings(loaded), ", ".join(stage.short() for stage in stages)
+    if not lowering.front_on_host and settings >= lowering.settings(program):
+        return None
+    return (
+        f'a model trained with `stages="{text}"`, which keeps the conv and the pool on the chip in '
+        f'{counted(settings, "setting")} per image under "routed"'
+    )
+
+
 def cheaper_ways(program: Program, hardware: Hardware, lowering: Lowering, gradient: str | None) -> list[str]:
     """Changes to the run that would lower its cost, in words. `gradient` is None unless the run trains."""
     training, per_image, settings = gradient is not None, not lowering.shared, lowering.settings(program)
     chips = [chip for chip in _PRESETS if hardware.name.endswith(chip)] or _PRESETS
     presets = " or ".join(f'`preset="{chip}"`' for chip in chips)
+    whole = keeping_conv_and_pool(program, hardware, lowering) if per_image else None
     helps = {
-        f"a model trained with {presets}, which takes {counted(_PRESET_SETTINGS, 'setting')} per image": (
+        str(whole): whole is not None,
+        f"a model trained with {presets}, which has no conv or pool and takes {_PRESET_SETTINGS} settings per image": (
             not per_image or settings > _PRESET_SETTINGS
         ),
         'the "probed" lowering, whose settings serve any number of images but magnify the chip\'s errors': (
