@@ -28,28 +28,30 @@ plugins:
             inherited_members: true
 nav:
   - index.md
-  - tutorial.md
   - Guides:
-      - data.md
-      - models.md
-      - training.md
-      - tiles.md
-      - registers.md
-      - studies.md
-      - hardware.md
-      - cloud.md
+      - own-data.md
+      - paper-on-a-chip.md
+      - free-account.md
       - lab.md
-      - export.md
+      - fine-tuning.md
+      - studies.md
+      - torch.md
       - merlin.md
-  - Background:
-      - how-it-works.md
-      - lowerings.md
+  - Measurements:
       - results.md
       - speed.md
   - Reference:
-      - commands.md
-      - api.md
       - glossary.md
+      - commands.md
+      - networks.md
+      - data.md
+      - training.md
+      - hardware.md
+      - lowerings.md
+      - cloud.md
+      - export.md
+      - simulator.md
       - formats.md
       - limits.md
+      - api.md
       - code.md

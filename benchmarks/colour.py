@@ -1,4 +1,4 @@
-"""The figures of docs/registers.md: python benchmarks/colour.py --mnist PATH --fashion PATH --cifar PATH
+"""The figures of colour in the docs: python benchmarks/colour.py --mnist PATH --fashion PATH --cifar PATH
 
 It times three photons, and then scores each data set that it is given. A path is anything that `data.load` reads,
 with its own test part.

@@ -1,4 +1,4 @@
-"""Two-photon probabilities in closed form, in the symbols of docs/how-it-works.md.
+"""Two-photon probabilities in closed form, in the symbols of docs/simulator.md.
 
 Sizes: B images, M dense modes, O outcomes, F detectors in each register, and P = M + F places where a photon can
 first be found. One matrix product on each side of an image gives the amplitudes of every pair of places:

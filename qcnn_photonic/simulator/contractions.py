@@ -10,7 +10,7 @@ leaves by. An *edge* contracts a node with a table, and adds the result to anoth
    is another register's. A path through these edges is a permutation, and paths with the same photons left share a
    node. So N · 2^(N-1) edges sum the N! permutations, as Laplace's expansion sums a permanent.
 
-Images go forwards along the edges, and a readout's weights go backwards. docs/registers.md has the formula.
+Images go forwards along the edges, and a readout's weights go backwards. docs/simulator.md has the formula.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
