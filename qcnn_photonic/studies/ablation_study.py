@@ -112,8 +112,10 @@ def ablation(
     tested = [
         _Tested(test.origins, test.targets(model.class_names), len(train)) for train, test in map(_Trial.parts, trials)
     ]
-    jobs: list[Run] = [(_photonic, name, network, trial) for trial in trials for name, network in networks.items()]
-    jobs += [(_classical, name, like, trial) for trial in trials for name in _CLASSICAL]
+    jobs: list[Run] = []
+    for trial in trials:
+        jobs += [(_photonic, name, network, trial) for name, network in networks.items()]
+        jobs += [(_classical, name, like, trial) for name in _CLASSICAL]
     answers: dict[str, list[Answers]] = {}
     for found in spread(jobs, keep, progress):
         for name, fields in found.items():
