@@ -1,4 +1,4 @@
-"""Accuracy against settings per image, on both virtual chips: python benchmarks/settings.py docs/settings.png"""
+"""Accuracy against settings per image, on both virtual chips: python benchmarks/settings.py settings.png"""
 
 import argparse
 import statistics
