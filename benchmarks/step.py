@@ -160,14 +160,14 @@ def merlin_rows(options: argparse.Namespace) -> None:
         return
     from merlin.models import QCNNClassifier as Merlin
 
-    seconds: dict[str, list[float]] = {"MerLin": [], "qcnn_photonic": [], "small CNN": []}
+    seconds: dict[str, list[float]] = {"MerLin": [], "qcnn_photonic": []}
     own = [passes(pooled(side), 32) for side in SIDES]  # First, since MerLin's largest run slows what follows it.
-    for side, (ours, cnn) in zip(SIDES, own, strict=True):
+    for side, (ours, _) in zip(SIDES, own, strict=True):
         timer = step_timer(Merlin((side, side), 10), side, 32)
         theirs = statistics.median(timer() for _ in range(7 if side <= 8 else 3 if side <= 16 else 1))
         print(f"| Beside MerLin, {side}×{side}, batch 32 | {ours * 1e3:.2f} | {theirs * 1e3:,.0f} ", end="")
         print(f"| 1 / {theirs / ours:,.0f} | |", flush=True)
-        for times, time_taken in zip(seconds.values(), (theirs, ours, cnn), strict=True):
+        for times, time_taken in zip(seconds.values(), (theirs, ours), strict=True):
             times.append(time_taken)
     if options.plot:
         Path(options.plot).write_bytes(file_bytes(draw_times(seconds), Path(options.plot).suffix[1:]))
@@ -177,9 +177,9 @@ def merlin_rows(options: argparse.Namespace) -> None:
 def draw_times(seconds: dict[str, list[float]]) -> Figure:
     figure = new_figure(COLUMN, 2.6)
     axes = figure.add_subplot(xlabel="side of the image, pixels", ylabel="seconds per step, batch 32", xticks=SIDES)
-    for (label, times), marker in zip(seconds.items(), "os^", strict=True):
+    for (label, times), marker in zip(seconds.items(), "os", strict=True):
         axes.semilogy(SIDES, times, marker=marker, label=label)
-    figure.legend(loc="outside upper center", ncols=3)
+    figure.legend(loc="outside upper center", ncols=2)
     return figure
 
 
