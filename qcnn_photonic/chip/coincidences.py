@@ -104,15 +104,20 @@ class _PairRates:
         return xp.concatenate(rows), columns, partners
 
     def backward(self, d_result: np.ndarray, *kept: np.ndarray) -> np.ndarray:
-        (a, b), partners = kept
+        columns, partners = kept
+        a, b = columns
         d_terms = np.empty_like(partners)
         for m, pairs in enumerate(_pairs_with(len(a), self.bunched)):
-            d_row = d_result[pairs]
+            d_row = d_result.take(pairs, 0)
             d_row[m] *= self.bunched
             np.einsum("ns,kns->ks", d_row, partners, out=d_terms[:, m])
         d_c = np.empty_like(a)
         d_c.real, d_c.imag = d_terms[2:]
-        return np.stack([2 * d_terms[0] * a + d_c * b, 2 * d_terms[1] * b + d_c.conj() * a])
+        d_terms[:2] *= 2
+        d_columns = columns * d_terms[:2]
+        d_columns[0] += d_c * b
+        d_columns[1] += d_c.conj() * a
+        return d_columns
 
 
 @cache
