@@ -1,8 +1,8 @@
 """Makes a model's confidence match its accuracy on images that it has not seen.
 
 A model that learns a small set of photos by heart is surer than it is right. Dividing its logits by a temperature
-mends that, and changes no answer. Validation images give the temperature. Without any, a rehearsal trains on each
-half of the images and scores the other half, so that the model itself still trains on all of them.
+mends that, and changes no answer. To find it, a rehearsal trains on each half of the images and scores the other half,
+so the model itself still trains on all of them. Validation images would not do: the best model was picked on them.
 """
 
 import copy
@@ -30,12 +30,7 @@ _TOLERATED_GAP = 0.02
 _DAMPING = 0.75  # With fewer images the rehearsal overfits more. This power of its temperature makes up for that.
 
 
-def calibrate(model: QCNNClassifier, x: Tensor, labels: Tensor, weights: Tensor) -> float:
-    """Lower the model's confidence to its accuracy on these validation images, and return the temperature."""
-    return _divide_logits(model, _temperature(logits(model, x), labels, weights)) if _is_adjustable(model) else 1.0
-
-
-def calibrate_by_rehearsal(
+def calibrate(
     model: QCNNClassifier, start: Mapping[str, Tensor], recipe: Recipe, x: Tensor, images: LabelledImages
 ) -> float:
     """Calibrate a model that was trained from the state `start`, if it seems too sure, and return the temperature."""
@@ -59,7 +54,10 @@ def calibrate_by_rehearsal(
         part = LabelledImages(stand_in, x[rest], labels[rest], weights[rest], noisy=True)
         Loop("rehearsal", [stand_in], [shorter], part, None, None, None, None).train()
         found.append(logits(stand_in, x[aside]))
-    return _divide_logits(model, _temperature(torch.cat(found), labels[order], weights[order]) ** _DAMPING)
+    temperature = _temperature(torch.cat(found), labels[order], weights[order]) ** _DAMPING
+    for parameter in model.layers[-1].parameters():
+        parameter.detach().div_(temperature)
+    return temperature
 
 
 def _is_adjustable(model: QCNNClassifier) -> bool:
@@ -80,9 +78,3 @@ def _temperature(found: Tensor, labels: Tensor, weights: Tensor) -> float:
     if excess(1) < _TOLERATED_GAP:
         return 1.0
     return next((float(each) for each in np.geomspace(1, 30, 200) if excess(each) <= 0), 30.0)
-
-
-def _divide_logits(model: QCNNClassifier, temperature: float) -> float:
-    for parameter in model.layers[-1].parameters():
-        parameter.detach().div_(temperature)
-    return temperature

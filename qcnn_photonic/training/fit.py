@@ -19,7 +19,7 @@ from ..model import QCNNClassifier
 from . import devices
 from .background import choose_background
 from .batches import LabelledImages, as_tensor
-from .calibration import calibrate, calibrate_by_rehearsal
+from .calibration import calibrate
 from .checkpoint import Checkpoint, digest
 from .freezing import fitted_to, frozen, measures_once
 from .gradients import trainable
@@ -216,10 +216,8 @@ def _fit(
             loop = Loop(name, models, recipes, images, held_out, checkpoint, progress, report, merits)
             _train(loop, starts[0])
             for each, own, start, history in zip(models, recipes, starts, loop.histories, strict=True):
-                if held_out and merits is not None:
-                    history.temperature = calibrate(each, pixels[1], held_out.labels.cpu(), merits)
-                else:
-                    history.temperature = calibrate_by_rehearsal(each, start, own, x, images)
+                steps = own.steps if merits is None else history.validation[history.kept].step
+                history.temperature = calibrate(each, start, replace(own, steps=steps), x, images)
     loop.histories[0].measured = None if held_out is None else held_out.measured
     return loop.histories
 
