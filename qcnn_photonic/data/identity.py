@@ -30,6 +30,7 @@ _DECODERS = np.frombuffer(
 _PERIOD = 256
 _NEXT_CELL, _WIDEST = 1.4, 20.0  # The widest radius allows for changes of about 1%.
 _GAP_SAMPLE = 1000
+_PAIRS_WORTH_A_TREE = 2**22
 
 
 def fingerprints(images: ArrayLike) -> np.ndarray:
@@ -78,15 +79,31 @@ def near(prints: np.ndarray, seen: ArrayLike) -> np.ndarray:
     The radius is a third of the distance within which one in a hundred of `seen` has a neighbour. So it shrinks where
     different images are much alike, down to the next cell.
     """
-    from scipy.spatial import KDTree
-
     seen = np.unique(np.asarray(seen, np.uint64))
     if not len(seen):
         return np.zeros(len(prints), bool)
-    tree = KDTree(_positions(seen), boxsize=_PERIOD)
-    gaps = tree.query(tree.data[:_GAP_SAMPLE], k=[2], distance_upper_bound=3 * _WIDEST)[0]
+    known = _positions(seen)
+    gaps = _neighbour_distances(known[:_GAP_SAMPLE], known, 2, 3 * _WIDEST)
     radius = np.clip(np.quantile(gaps, 0.01, method="lower") / 3, _NEXT_CELL, _WIDEST)
-    return np.isfinite(tree.query(_positions(prints), distance_upper_bound=radius)[0])
+    return np.isfinite(_neighbour_distances(_positions(prints), known, 1, radius))
+
+
+def _neighbour_distances(points: np.ndarray, known: np.ndarray, rank: int, reach: float) -> np.ndarray:
+    """Give each point's distance to the nearest of `known`, or the second nearest, or infinity if that is out of reach.
+
+    Small sets compare every pair, which is quicker than importing scipy's tree.
+    """
+    if len(points) * len(known) > _PAIRS_WORTH_A_TREE:
+        from scipy.spatial import KDTree
+
+        return KDTree(known, boxsize=_PERIOD).query(points, k=[rank], distance_upper_bound=reach)[0][:, 0]
+    squares = np.zeros((len(points), len(known)), np.float32)
+    for own, others in zip(points.T.astype(np.float32), known.T.astype(np.float32), strict=True):
+        apart = np.abs(own[:, None] - others)
+        squares += np.minimum(apart, _PERIOD - apart) ** 2
+    squares = np.pad(squares, ((0, 0), (0, 1)), constant_values=np.inf)  # A lone image has no second neighbour.
+    distances = np.sqrt(np.partition(squares, rank - 1, axis=1)[:, rank - 1])
+    return np.where(distances < reach, distances, np.inf)
 
 
 def _positions(prints: np.ndarray) -> np.ndarray:

@@ -35,7 +35,8 @@ class FineTuning:
         before: The start's accuracy on the held-out training images.
         after: The trained model's accuracy on them.
         images: How many those are.
-        on_counts: Whether both were scored on the counts of the training run. If not, it was on the virtual chip.
+        on_counts: Whether both were scored on the counts of the training run. If not, it was on the virtual chip,
+            without shot noise, which would hide a small change.
         history: The course of the training.
     """
 
@@ -109,7 +110,7 @@ def fine_tune(
     """
     parts = with_validation(parts, recipe.seed if recipe else 0, any_scale=model.backend.replays)
     start = copy.deepcopy(model)
-    held_out, virtual = parts.validation, _virtual_twin(model.backend, gradient=None)
+    held_out, virtual = parts.validation, _virtual_twin(model.backend)
     if held_out is None or not len(held_out):
         raise InputError("Expected at least two training images of some class, so that one can be held out.")
     with frozen(model, freeze):
@@ -132,24 +133,26 @@ def rehearse(model: QCNNClassifier, parts: Split, recipe: Recipe | None = None, 
         **options: Passed on to `fine_tune`.
     """
     backend, twin = model.backend, copy.deepcopy(model)
-    twin.backend = _virtual_twin(backend, backend.gradient if isinstance(backend, ChipBackend) else None)
+    twin.backend = _virtual_twin(
+        backend, backend.samples, backend.gradient if isinstance(backend, ChipBackend) else None
+    )
     return fine_tune(twin, parts, recipe, **options)
 
 
-def _virtual_twin(backend: Backend, gradient: str | None) -> Backend:
-    """A free back end with the same chip, lowering and samples. The simulator stands in for feed-forward."""
+def _virtual_twin(backend: Backend, samples: int | None = None, gradient: str | None = None) -> Backend:
+    """A free back end with the same chip and lowering. The simulator stands in for feed-forward."""
     if backend.hardware is None:
         raise InputError("Expected a model on a chip's back end; got the simulator. Set model.backend, or use `train`.")
     if LOWERINGS[backend.lowering].feed_forward:
-        return Simulator(backend.indistinguishability, backend.samples, seed=0)
-    return VirtualChip(backend.hardware, backend.lowering, backend.samples, gradient, seed=0)
+        return Simulator(backend.indistinguishability, samples, seed=0)
+    return VirtualChip(backend.hardware, backend.lowering, samples, gradient, seed=0)
 
 
 @torch.no_grad()
 def _accuracy(model: QCNNClassifier, images: Dataset, measured: torch.Tensor | None, virtual: Backend) -> float:
-    """Score the model on the images' `measured` probabilities if there are any, and else on a copy of `virtual`."""
+    """Score the model on the images' `measured` probabilities if there are any, and else on `virtual`."""
     if measured is None:
-        with running_on(model, copy.deepcopy(virtual)):
+        with running_on(model, virtual):
             return score(model, images).accuracy
     predicted = model.readout(measured).argmax(1).cpu().numpy()
     return Scores.of(confusion(images.targets(model.class_names), predicted, model.num_classes)).accuracy

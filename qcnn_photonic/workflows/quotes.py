@@ -74,7 +74,7 @@ def quote(
         >>> model.backend = VirtualChip("belenos", "routed", samples=100_000)
         >>> offer = quote(model, None, Budget(jobs=100), images=10_000)
         >>> offer.plan.settings, offer.fits_budget, offer.images_in_budget
-        (14410000, False, 2)
+        (14410000, False, 1)
     """
     backend = model.backend
     if not isinstance(backend, ChipBackend):

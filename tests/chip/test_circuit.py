@@ -39,7 +39,7 @@ def by_perceval(experiment, model):
 def test_perceval_agrees_after_a_round_trip(shape, stages, convention):
     model = seeded(shape, 2, stages, convention)
     x = images(model, 1)
-    experiment = deserialize(serialize(network_experiment(model.final_state(x), model.angles())))
+    experiment = deserialize(serialize(network_experiment(model.final_state(x), 0, model.angles())))
     assert by_perceval(experiment, model) == pytest.approx(model.probabilities(x)[0].tolist(), abs=1e-5)
 
 

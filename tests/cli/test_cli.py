@@ -71,7 +71,10 @@ def test_any_form_of_the_data_gives_the_same_model():
     models = []
     for source in ("set.npz", "set.csv --shape 4x6", "set"):
         assert run(f"train {source} --out model {QUICK}")["class_names"] == ["Bär", "chat", "dog"]
-        models.append(Path("model").read_bytes())
+        model = QCNNClassifier.load("model")
+        assert model.split.pop("label", None) == ("Class" if "csv" in source else None)
+        model.save("without-its-label-column")
+        models.append(Path("without-its-label-column").read_bytes())
     assert len(set(models)) == 1
     assert run("evaluate model set.csv")["held_out"]
     from_table, from_file = (

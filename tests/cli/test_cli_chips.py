@@ -79,7 +79,7 @@ def test_plan_says_what_a_budget_buys():
 def test_plan_answers_for_any_number_of_images():
     QCNNClassifier((8, 8), 10).save("model")
     found = run("plan model --hardware belenos --limit 1000000 --job-budget 100")
-    assert (found["settings"], found["images_in_budget"]) == (1441 * 10**6, 2)
+    assert (found["settings"], found["images_in_budget"]) == (1441 * 10**6, 1)  # A job holds 21 settings.
     assert run("plan model --hardware belenos --lowering probed --limit 1000000")["images_in_budget"] is None
 
 

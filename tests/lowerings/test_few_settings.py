@@ -87,7 +87,7 @@ def test_a_model_takes_factors_in_place_of_images():
     assert torch.allclose(model(factor(x[:, 0], 2)), model(x))
     with pytest.raises(QCNNError, match="factors of rank 2"):
         model(factor(x[:, 0], 3))
-    with pytest.raises(QCNNError, match="first stage is QLoad"):
+    with pytest.raises(QCNNError, match="a model with QLoad"):
         seeded((4, 6), 2)(factor(x[:, 0], 2))
 
 
