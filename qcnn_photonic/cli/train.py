@@ -1,7 +1,7 @@
 """`train`."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -89,7 +89,9 @@ def train(
         typer.Option(metavar="PART", help="angles or readout. With frozen angles, a chip runs each setting once."),
     ] = None,
     class_weight: ClassWeight = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Train on a fair sample of this many images.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="Use a fair sample of this many images, those for validation included.")
+    ] = None,
     device: Device = "cpu",
     force: Force = False,
 ) -> Report:
@@ -118,8 +120,7 @@ def train(
     for picture in (*curves, *confusion):
         check_output(picture, replace=force or (picture.is_file() and is_our_chart(picture)))
     model, data = start.begin(source, reading, seed)
-    parts = workflows.split(data, seed, model, validation, any_scale=target.platform is not None)
-    parts = parts if limit is None else replace(parts, train=parts.train.sample(limit))
+    parts = workflows.split(data, seed, model, validation, limit=limit, any_scale=target.platform is not None)
     choose_background(model, parts.train.batch(), parts.train.targets(model.class_names))  # It changes the quote.
     first, aside = copy.deepcopy(model), out.with_suffix(f".tuned{out.suffix}")
     cloud = _aim(model.to(where), target, gradient, seed, parts.train if start.init else None)

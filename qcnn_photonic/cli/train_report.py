@@ -86,15 +86,17 @@ def test_scores(
 
 
 def rehearsed(run: "FineTuning") -> str:
+    figure = "a balanced accuracy of " if run.balanced else ""
     return (
-        f"Rehearsed on the virtual chip: expect {run.before:.1%} before and {run.after:.1%} after, "
+        f"Rehearsed on the virtual chip: expect {figure}{run.before:.1%} before and {run.after:.1%} after, "
         f"on {counted(run.images, 'held-out training image')}."
     )
 
 
 def compared(run: "FineTuning") -> str:
     where = "the counts of this run" if run.on_counts else "the virtual chip"
+    figure = "Balanced accuracy" if run.balanced else "Accuracy"
     return (
-        f"Accuracy {run.before:.2%} at the start and {run.after:.2%} after training, "
+        f"{figure} {run.before:.2%} at the start and {run.after:.2%} after training, "
         f"on {counted(run.images, 'held-out training image')} and {where}."
     )

@@ -20,7 +20,7 @@ from ..training import History, Recipe, Scores, confusion, frozen
 from ..training.freezing import measures_once
 from .images import Split
 from .quotes import training_cost
-from .scoring import score
+from .scoring import Score, score
 from .training import train
 
 _HELD_OUT = 0.2
@@ -38,6 +38,7 @@ class FineTuning:
         on_counts: Whether both were scored on the counts of the training run. If not, it was on the virtual chip,
             without shot noise, which would hide a small change.
         history: The course of the training.
+        balanced: Whether `before` and `after` are balanced accuracies, which is what `class_weight` trains for.
     """
 
     start: QCNNClassifier
@@ -46,6 +47,7 @@ class FineTuning:
     images: int
     on_counts: bool
     history: History
+    balanced: bool = False
 
     @property
     def worse(self) -> bool:
@@ -54,7 +56,7 @@ class FineTuning:
 
     def as_dict(self) -> dict[str, Any]:
         """The figures as plain data."""
-        return {"before": self.before, "after": self.after, "images": self.images, "on_counts": self.on_counts}
+        return {name: getattr(self, name) for name in ("before", "after", "images", "on_counts", "balanced")}
 
 
 def with_validation(parts: Split, seed: int = 0, *, any_scale: bool = False) -> Split:
@@ -97,7 +99,7 @@ def fine_tune(
         freeze: As for `fit`. "angles" refits only the readout, and buys each setting once.
         checkpoint: As for `fit`.
         progress: Called with the number of steps done.
-        **options: Passed on to `train`.
+        **options: Passed on to `train`. With `class_weight`, the comparison is of balanced accuracy.
 
     Examples:
         >>> from qcnn_photonic import data, workflows
@@ -109,18 +111,10 @@ def fine_tune(
         (True, False)
     """
     parts = with_validation(parts, recipe.seed if recipe else 0, any_scale=model.backend.replays)
-    start = copy.deepcopy(model)
-    held_out, virtual = parts.validation, _virtual_twin(model.backend)
-    if held_out is None or not len(held_out):
-        raise InputError("Expected at least two training images of some class, so that one can be held out.")
-    with frozen(model, freeze):
-        recipe = recipe or Recipe.choose(model, len(parts.train), fine_tune=True)
-        recipe = replace(recipe, batch=min(recipe.batch, len(parts.train)))
-        # Unless its images are measured, `fit` would judge them on the simulator, which is not what is trained for.
-        parts = parts if measures_once(model) else replace(parts, validation=None)
-        history = train(model, parts, recipe, keep_best=False, checkpoint=checkpoint, progress=progress, **options)
-    before, after = (_accuracy(each, held_out, history.measured, virtual) for each in (start, model))
-    return FineTuning(start, before, after, len(held_out), history.measured is not None, history)
+    virtual = _virtual_twin(model.backend)
+    return _train_and_compare(
+        model, parts, recipe, virtual, freeze, checkpoint=checkpoint, progress=progress, **options
+    )
 
 
 def rehearse(model: QCNNClassifier, parts: Split, recipe: Recipe | None = None, **options: Any) -> FineTuning:
@@ -130,13 +124,38 @@ def rehearse(model: QCNNClassifier, parts: Split, recipe: Recipe | None = None, 
         model: With a chip's back end.
         parts: As for `fine_tune`.
         recipe: As for `fine_tune`.
-        **options: Passed on to `fine_tune`.
+        **options: As for `fine_tune`.
     """
     backend, twin = model.backend, copy.deepcopy(model)
     twin.backend = _virtual_twin(
         backend, backend.samples, backend.gradient if isinstance(backend, ChipBackend) else None
     )
-    return fine_tune(twin, parts, recipe, **options)
+    parts = with_validation(parts, recipe.seed if recipe else 0, any_scale=backend.replays)
+    return _train_and_compare(twin, parts, recipe, _virtual_twin(backend), **options)
+
+
+def _train_and_compare(
+    model: QCNNClassifier,
+    parts: Split,
+    recipe: Recipe | None,
+    virtual: Backend,
+    freeze: str | None = None,
+    **options: Any,
+) -> FineTuning:
+    """Train `model`, and compare it with its start on the validation images: on their counts, or else on `virtual`."""
+    start, held_out = copy.deepcopy(model), parts.validation
+    if held_out is None or not len(held_out):
+        raise InputError("Expected at least two training images of some class, so that one can be held out.")
+    with frozen(model, freeze):
+        recipe = recipe or Recipe.choose(model, len(parts.train), fine_tune=True)
+        recipe = replace(recipe, batch=min(recipe.batch, len(parts.train)))
+        # Unless its images are measured, `fit` would judge them on the simulator, which is not what is trained for.
+        parts = parts if measures_once(model) else replace(parts, validation=None)
+        history = train(model, parts, recipe, keep_best=False, **options)
+    balanced = options.get("class_weight") is not None
+    scores = (_scores(each, held_out, history.measured, virtual) for each in (start, model))
+    before, after = (each.balanced_accuracy if balanced else each.accuracy for each in scores)
+    return FineTuning(start, before, after, len(held_out), history.measured is not None, history, balanced)
 
 
 def _virtual_twin(backend: Backend, samples: int | None = None, gradient: str | None = None) -> Backend:
@@ -149,10 +168,10 @@ def _virtual_twin(backend: Backend, samples: int | None = None, gradient: str | 
 
 
 @torch.no_grad()
-def _accuracy(model: QCNNClassifier, images: Dataset, measured: torch.Tensor | None, virtual: Backend) -> float:
+def _scores(model: QCNNClassifier, images: Dataset, measured: torch.Tensor | None, virtual: Backend) -> Score | Scores:
     """Score the model on the images' `measured` probabilities if there are any, and else on `virtual`."""
     if measured is None:
         with running_on(model, virtual):
-            return score(model, images).accuracy
+            return score(model, images)
     predicted = model.readout(measured).argmax(1).cpu().numpy()
-    return Scores.of(confusion(images.targets(model.class_names), predicted, model.num_classes)).accuracy
+    return Scores.of(confusion(images.targets(model.class_names), predicted, model.num_classes))

@@ -33,7 +33,13 @@ class Split:
 
 
 def split(
-    data: Dataset, seed: int = 0, model: QCNNClassifier | None = None, validation: float = 0, *, any_scale: bool = False
+    data: Dataset,
+    seed: int = 0,
+    model: QCNNClassifier | None = None,
+    validation: float = 0,
+    *,
+    limit: int | None = None,
+    any_scale: bool = False,
 ) -> Split:
     """Hold out a fifth of each class, or the source's own test part.
 
@@ -43,6 +49,7 @@ def split(
         model: The model to train, if it was trained before. It keeps its classes, the images that it held out
             stay in the test part, and no image that it has seen is there.
         validation: The share of the training part to set aside for validation.
+        limit: Cut the training part to a fair sample of this many images, the validation images included.
         any_scale: As for `hold_out`. Paid training needs it, or a rescaled copy of the data would be bought again.
 
     Examples:
@@ -60,7 +67,7 @@ def split(
     if model is not None:
         test = test.subset(~_trained_on(model, test))
         unseen = not _verdict(model, data, test)[1]
-    aside = None
+    train, aside = train.sample(limit), None
     if validation:
         train, aside, _ = hold_out(replace(train, test=None), seed, validation, any_scale=any_scale)
 

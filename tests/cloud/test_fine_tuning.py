@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -94,6 +95,42 @@ def test_a_worse_result_is_saved_beside_the_start(cloud, monkeypatch):
     start, kept, tuned = (QCNNClassifier.load(f"{name}.safetensors").angles() for name in ("start", "out", "out.tuned"))
     assert kept == start != tuned
     assert len(cloud.bodies) == 2
+
+
+@pytest.mark.parametrize("part", ["--gradient simulator", "--freeze angles"])
+def test_a_platform_trains_with_feed_forward(serve, part):
+    cloud = serve(load_hardware("ideal"))
+    run("train bas --steps 10 --restarts 1 --out start.safetensors")
+    chip = f"--platform {cloud.platform} --url {cloud.url} --lowering adaptive --samples 2000 --credit-budget 500 --yes"
+    found = run(f"train bas --init start.safetensors --steps 1 --batch 2 --limit 6 {part} --out out.safetensors {chip}")
+    assert found["lowering"] == "adaptive"
+    assert cloud.bodies
+
+
+def test_class_weights_are_judged_by_balanced_accuracy():
+    random = np.random.default_rng(0)
+    labels = (random.random(1500) < 0.08).astype(int)
+    images = random.random((1500, 4, 4)) + 0.1
+    images[labels == 1, :2, :2] += 0.18
+    np.savez("rare.npz", images=images.astype("f4"), labels=labels)
+    run("train rare.npz --steps 100 --restarts 1 --out start.safetensors")
+    chip = "--hardware ascella --lowering probed --samples 1000000"
+    refit = f"train rare.npz --init start.safetensors --freeze angles --steps 400 --class-weight balanced {chip}"
+    said = invoke(f"{refit} --out out.safetensors").stdout
+    assert re.search(r"Balanced accuracy \S+ at the start", said)
+    assert "That is worse" not in said
+    start, kept = (run(f"evaluate {name}.safetensors rare.npz {chip}") for name in ("start", "out"))
+    assert kept["accuracy"] < start["accuracy"]
+    assert kept["balanced_accuracy"] > start["balanced_accuracy"]
+
+
+def test_the_limit_bounds_the_purchase_with_validation_images(cloud):
+    run("train bas --stages 'QLoad(2), QDense(bunching=False)' --steps 10 --restarts 1 --out start.safetensors")
+    chip = f"--platform {cloud.platform} --url {cloud.url} --lowering routed --samples 2000 --credit-budget 99 --yes"
+    refit = "train bas --init start.safetensors --freeze angles --steps 5 --out out.safetensors"
+    found = run(f"{refit} --limit 10 --validation 0.3 {chip}")
+    assert found["train_images"] + found["fine_tuning"]["images"] == 10
+    assert sum(cloud.sizes()) == 2 * 10
 
 
 def test_a_score_under_probed_is_the_mean_over_chips(paper):
