@@ -13,6 +13,7 @@ from .labels import check_trained_on, label_text
 from .pixels import Size, check_room, check_sides, prepare
 
 _LABEL_CHARACTERS = 255
+_STRIP_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -73,10 +74,16 @@ def assemble(
         images if request.colour else images[:, 0],
         np.array(texts) if any(texts) else None,
         np.array(origins, dtype=object),
-        greyed=stack.shape[1] > request.channels and any((image != image[0]).any() for image in stack),
+        greyed=stack.shape[1] > request.channels and _has_colour(stack),
         row_shape=row_shape(what, pixels.shape[1], hint) if flat else None,
         stored_size=(stack.shape[2], stack.shape[3]),
     )
+
+
+def _has_colour(stack: np.ndarray) -> bool:
+    """Whether the channels of (N, C, H, W) images differ anywhere. A photo's first strip of rows usually settles it."""
+    strips = (image[:, top : top + _STRIP_ROWS] for image in stack for top in range(0, stack.shape[2], _STRIP_ROWS))
+    return any((strip != strip[0]).any() for strip in strips)
 
 
 def check_same_size(first: Dataset, other: Dataset) -> None:
