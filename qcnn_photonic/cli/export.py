@@ -25,7 +25,10 @@ def export(
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where to write.")],
     reading: Reading,
     data: Annotated[str | None, typer.Option(help=f"Where the images are: {SOURCES}")] = None,
-    index: Annotated[list[int] | None, typer.Option(min=0, help="Which image, from 0. Repeat it for more.")] = None,
+    index: Annotated[
+        list[int] | None,
+        typer.Option(min=0, help="Which image, from 0. Repeat it for more. By default only the first is exported."),
+    ] = None,
     limit: Annotated[
         int | None, typer.Option(min=1, help="Export this many of the images that `evaluate` would score.")
     ] = None,
@@ -46,6 +49,7 @@ def export(
 
     model = load_model(path)
     x: Tensor | Dataset | Selection
+    notes = []
     if index and limit:
         raise InputError("--index and --limit both pick images. Give only one of them.")
     if data is None:
@@ -62,6 +66,10 @@ def export(
             raise InputError(f"--index must be from 0 to {len(found) - 1} for {data}; got {max(index)}.")
         x = found.subset(index or [0])
         images = x.origins.tolist()
+        if not index and len(found) > 1:
+            notes.append(
+                f"That is only the first of {len(found):,} images. For more, pass --limit N or repeat --index."
+            )
     about = exporter.export(
         model, x, out, hardware, lowering, samples, force=force, pdf=pdf, symbols=symbols, bare=bare
     )
@@ -75,7 +83,7 @@ def export(
         lines += [f"Image: {image}. The model's class for it: {name}." for image, name in pairs]
     else:
         lines.append(f"They are for {len(images):,} images, whose classes are in export.json.")
-    lines.append(f"Wrote {', '.join(files)} in {out}.")
+    lines += [*notes, f"Wrote {', '.join(files)} in {out}."]
     if "phases.csv" in files:
         lines.append(
             f"To run it on your own chip at {messages.samples(about['samples'], about['lowering'])}, "

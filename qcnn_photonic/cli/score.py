@@ -112,7 +112,10 @@ def predict(
     force: Force = False,
     device: Device = "cpu",
 ) -> Report:
-    """Give each image's class on the simulator, and every class's probability. One output gives its value."""
+    """Give each image's class on the simulator, and every class's probability.
+
+    A model with a single output, as for regression, has no classes, so that output's value is given instead.
+    """
     from ..training import logits
 
     if out is not None:
