@@ -43,6 +43,7 @@ def plan(
     from ..cloud.budgets import budget_left, total_budget
     from ..cloud.journal import Journal
     from ..workflows.chips import local_chip
+    from ..workflows.images import training_images
     from ..workflows.outlook import default_samples
 
     if gradient is not None and gradient not in CHIP_GRADIENTS:
@@ -53,16 +54,20 @@ def plan(
         reading.refuse("DATA")
     total, warnings = total_budget(*place.budgets), []
     automatic = place.samples is None and gradient is None
+    images = None  # Those that decide the back end's samples. In training they are the whole training part.
+    if source is not None and gradient is not None and place.samples is None:
+        images = training_images(model, reading.load(source, model, labelled=False))
     with TemporaryDirectory() as folder:
         # A plan starts no journal, but it reads one that exists.
         journal = Journal(place.journal if place.journal.exists() else Path(folder, "unused.db"))
         budget, (shots, jobs), credits = budget_left(total, journal), journal.spent(), journal.credits()
         if place.platform is None:
             config = resolve(model, place.hardware, place.lowering, place.samples, gradient)
-            backend = local_chip(replace(config, samples=config.samples or default_samples(model, None, config)), 0)
+            backend = local_chip(replace(config, samples=config.samples or default_samples(model, images, config)), 0)
             backend.job_seconds = place.job_seconds
         else:
-            images = selection.data.sample(limit) if selection is not None and automatic and jobs else None
+            if selection is not None and automatic and jobs:
+                images = selection.data.sample(limit)
             reader = replace(place, journal=journal.path if jobs else Path(folder, "unused.db"))
             backend = cloud = reader.connect(model, images, gradient)
             config, automatic = cloud.usual_config, automatic and not cloud.samples_from_journal

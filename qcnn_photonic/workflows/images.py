@@ -78,6 +78,11 @@ def split(
     return Split(train, test, memo, unseen, aside)
 
 
+def training_images(model: QCNNClassifier, data: Dataset) -> Dataset:
+    """The images that `model` would go on training on, on a platform. Without labels, that is all of `data`."""
+    return data if data.labels is None else split(data, model=model, any_scale=True).train
+
+
 def _test_part(model: QCNNClassifier, data: Dataset) -> np.ndarray | None:
     """Mark the test images for further training of `model`. None leaves them to be drawn."""
     numbered = replace(data, origins=np.arange(len(data)))

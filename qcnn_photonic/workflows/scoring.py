@@ -37,6 +37,7 @@ class Score:
         confusion_matrix: Counts by true class (row) and predicted class (column).
         chips: The virtual chips that the figures are the mean of. It is 1 for the answers of one run.
         fitted_elsewhere: The chip whose counts the readout was fitted to, if this score is not on those counts.
+        fitted_draw: Whether this is the one draw of a virtual chip that the readout was fitted to. Others score less.
     """
 
     accuracy: float
@@ -49,12 +50,13 @@ class Score:
     confusion_matrix: np.ndarray
     chips: int = 1
     fitted_elsewhere: str | None = None
+    fitted_draw: bool = False
 
     @classmethod
     def of(cls, model: QCNNClassifier, data: Dataset, predicted: np.ndarray) -> Self:
         """The score of the (N,) class indices `predicted`, which the back end of `model` gave for `data`."""
         matrix = confusion(data.targets(model.class_names), predicted, model.num_classes)
-        spread = _on_virtual_chips(model, data)[1] if _shares_settings(model) else 0.0
+        spread = _on_virtual_chips(model, data)[1] if _varies_with_the_draw(model) else 0.0
         return cls._from(model, data, matrix, spread, chips=1)
 
     @classmethod
@@ -78,6 +80,7 @@ class Score:
             confusion_matrix=mean,
             chips=chips,
             fitted_elsewhere=fitted_elsewhere(model),
+            fitted_draw=_on_its_own_counts(model) and not model.backend.costly,
         )
 
     def as_dict(self) -> dict[str, Any]:
@@ -90,6 +93,7 @@ def score(model: QCNNClassifier, data: Dataset) -> Score:
     """Score `model` on its back end.
 
     Under "probed", one draw of a virtual chip's errors moves every image, so the score is the mean over 32 draws.
+    A readout that was fitted to the back end's own draw is scored on that draw alone.
 
     Args:
         model: Its `class_names` must cover the labels.
@@ -98,8 +102,7 @@ def score(model: QCNNClassifier, data: Dataset) -> Score:
     if not len(data):
         raise InputError("Expected at least one image to score; got none.")
     data.targets(model.class_names)  # An unknown label must fail before anything is bought.
-    on_its_own_counts = model.fitted_to is not None and not fitted_elsewhere(model)
-    if isinstance(model.backend, VirtualChip) and _shares_settings(model) and not on_its_own_counts:
+    if isinstance(model.backend, VirtualChip) and _varies_with_the_draw(model):
         return Score._from(model, data, *_on_virtual_chips(model, data), chips=_VIRTUAL_CHIPS)
     return Score.of(model, data, logits(model, data.batch()).argmax(1).numpy())
 
@@ -109,6 +112,15 @@ def fitted_elsewhere(model: QCNNClassifier) -> str | None:
     if model.fitted_to is None or (_shares_settings(model) and model.fitted_to == fitted_to(model.backend)):
         return None
     return model.fitted_to.chip
+
+
+def _on_its_own_counts(model: QCNNClassifier) -> bool:
+    return model.fitted_to is not None and not fitted_elsewhere(model)
+
+
+def _varies_with_the_draw(model: QCNNClassifier) -> bool:
+    """Whether one draw of the chip's errors moves every image, and the readout is not tied to the present draw."""
+    return _shares_settings(model) and not _on_its_own_counts(model)
 
 
 def _shares_settings(model: QCNNClassifier) -> bool:

@@ -11,6 +11,7 @@ import torch
 from running import invoke, refused, run
 
 from qcnn_photonic import QCNNClassifier, data, workflows
+from qcnn_photonic._support.intervals import wilson_interval
 from qcnn_photonic.backends import VirtualChip, load_hardware
 from qcnn_photonic.training import Recipe, fit, logits
 
@@ -42,7 +43,8 @@ def test_the_readout_is_refitted_to_counts_that_were_bought_before(belenos):
     assert tuned["fine_tuning"]["on_counts"]
     assert tuned["measured_accuracy"] == after["accuracy"] > before["accuracy"] + 0.02
     assert QCNNClassifier.load("tuned.safetensors").angles() == QCNNClassifier.load("paper.safetensors").angles()
-    assert after["fitted_elsewhere"] is None
+    assert (after["fitted_elsewhere"], after["fitted_draw"]) == (None, False)
+    assert after["interval"] == pytest.approx(wilson_interval(after["accuracy"], after["images"]))
 
 
 def test_a_score_on_other_counts_says_so(cloud):
@@ -131,6 +133,27 @@ def test_the_limit_bounds_the_purchase_with_validation_images(cloud):
     found = run(f"{refit} --limit 10 --validation 0.3 {chip}")
     assert found["train_images"] + found["fine_tuning"]["images"] == 10
     assert sum(cloud.sizes()) == 2 * 10
+
+
+def test_plan_prices_the_samples_that_training_quotes(belenos):
+    chip, step = belenos[1].removesuffix(" --yes"), "--gradient simulator"
+    plan = run(f"plan paper.safetensors digits {step} {chip}")
+    local = run(f"plan paper.safetensors digits {step} --hardware belenos --lowering probed")
+    said = invoke(f"train digits --init paper.safetensors --steps 1 {step} --out out.safetensors {chip}").output
+    assert f"{plan['sample_count']:,} samples in all" in said
+    assert local["sample_count"] == plan["sample_count"]
+
+
+def test_a_score_on_the_fitted_draw_says_so_and_has_no_spread_over_chips(paper):
+    model, parts = copy.deepcopy(paper[0]), paper[1]
+    model.backend = VirtualChip("belenos", "probed", 630_000, seed=0)
+    workflows.fine_tune(model, parts, Recipe(0, 50, 64, 1), freeze="angles")
+    own = workflows.score(model, parts.test)
+    assert (own.fitted_draw, own.chips) == (True, 1)
+    assert own.interval == pytest.approx(wilson_interval(own.accuracy, own.images))
+    model.backend = VirtualChip("belenos", "probed", 630_000, seed=1)
+    other = workflows.score(model, parts.test.sample(20))
+    assert (other.fitted_draw, other.chips) == (False, 32)
 
 
 def test_a_score_under_probed_is_the_mean_over_chips(paper):
