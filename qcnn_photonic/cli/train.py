@@ -73,7 +73,9 @@ def train(
         int | None, typer.Option(help="The default grows with the data. To train angles on a platform, it is required.")
     ] = None,
     batch: Annotated[int | None, typer.Option(help="Images in each step.")] = None,
-    restarts: Annotated[int | None, typer.Option(help="Random starts that race. The best one finishes.")] = None,
+    restarts: Annotated[
+        int | None, typer.Option(help="Train briefly from this many random starting points, and go on with the best.")
+    ] = None,
     gradient: Annotated[
         str | None,
         typer.Option(help="On a chip: shift, spsa or simulator. A virtual chip also has backprop, its default."),

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
     from ..data import Dataset
     from ..model import QCNNClassifier
-    from ..workflows import FineTuning, Split
+    from ..workflows import FineTuning, Score, Split
+
+_USEFUL_GAIN = 0.1  # In balanced accuracy, over chance.
 
 
 def announce(model: "QCNNClassifier", parts: "Split", target: Target) -> None:
@@ -64,6 +66,7 @@ def test_scores(
     lines = [
         f"Test accuracy {messages.accuracy(ideal)} on {counted(len(test), 'held-out image')}, on the ideal simulator.",
         messages.balance(ideal),
+        *collapse_warning(ideal),
     ]
     if model.trained_for is not None:
         with progress("Scoring for the chip", None):
@@ -83,6 +86,17 @@ def test_scores(
         result |= {"measured_accuracy": measured.accuracy, "measured_interval": measured.interval}
         lines.append(f"Test accuracy {messages.accuracy(measured)} on those counts themselves ({backend.lowering}).")
     return result, lines, ideal.confusion_matrix
+
+
+def collapse_warning(score: "Score") -> list[str]:
+    """Warn of a model that is no better than a constant answer, unless it gave up accuracy to find rare classes."""
+    classes = score.confusion_matrix.any(1).sum()
+    if classes < 2 or score.accuracy > score.majority_share or score.balanced_accuracy > 1 / classes + _USEFUL_GAIN:
+        return []
+    return [
+        "The model does no better than always answering the commonest class: try more --steps, a larger image size, "
+        "or, for photos, evenly lit ones with bold marks on a plain background."
+    ]
 
 
 def rehearsed(run: "FineTuning") -> str:

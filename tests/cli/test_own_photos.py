@@ -1,11 +1,14 @@
 """What a first run on a folder of photos says."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from PIL import Image
 from running import invoke, run
 
 from qcnn_photonic import QCNNClassifier, data
+from qcnn_photonic.cli.train_report import collapse_warning
 
 
 @pytest.fixture(autouse=True)
@@ -29,3 +32,33 @@ def test_colour_in_the_last_pixel_is_noticed(red):
     pixels[-1, -1, 0] = red
     Image.fromarray(pixels).save("tall.png")
     assert data.load("tall.png", labelled=False).greyed == (red != 100)
+
+
+def test_train_warns_of_a_model_that_learnt_nothing():
+    noise = np.random.default_rng(0).uniform(1, 2, (100, 4, 4))
+    np.savez("noise.npz", x=noise, y=np.arange(100) < 10)
+    shown = invoke("train noise.npz --out model --steps 5 --restarts 1").output
+    assert "no better than always answering the commonest class" in shown
+
+
+@pytest.mark.parametrize(
+    ("counts", "warned"),
+    [
+        ([[16, 0], [4, 0]], True),
+        ([[0, 16], [0, 4]], True),
+        ([[16, 0], [3, 1]], False),
+        ([[12, 4], [0, 4]], False),
+        ([[16, 0], [0, 0]], False),
+    ],
+    ids=["commonest class", "rare class", "better", "finds the rare class", "one class to test"],
+)
+def test_which_scores_count_as_collapsed(counts, warned):
+    matrix = np.array(counts)
+    totals = matrix.sum(1)
+    score = SimpleNamespace(
+        confusion_matrix=matrix,
+        accuracy=matrix.trace() / totals.sum(),
+        majority_share=totals.max() / totals.sum(),
+        balanced_accuracy=(matrix.diagonal()[totals > 0] / totals[totals > 0]).mean(),
+    )
+    assert bool(collapse_warning(score)) == warned
