@@ -21,7 +21,6 @@ from ..cloud.budgets import Allowance, budget_left, cheaper_ways, total_budget
 from ..cloud.connection import Connection
 from ..cloud.dispatch import Dispatcher
 from ..cloud.errors import BudgetError
-from ..cloud.health import check_new_jobs
 from ..cloud.journal import Journal
 from ..cloud.keys import server_name
 from ..cloud.platform import Platform
@@ -248,7 +247,7 @@ class CloudBackend(ChipBackend):
         return self._account.key(circuit, self.seed, draw)
 
     def _purchases(self, sweeps: Sequence[Sweep], draw: int) -> Purchases:
-        return self._account.purchases(self._key(sweeps[0].circuit, draw), sweeps, self.accept_broken)
+        return self._account.purchases(sweeps, self.seed, draw, self.accept_broken)
 
     def _price(self, to_buy: Sequence[MissingSettings], images: int = 0) -> Plan:
         sweeps = [Sweep(circuit, order.angles, None, order.samples, together) for circuit, order, together in to_buy]
@@ -320,10 +319,9 @@ class CloudBackend(ChipBackend):
         orders = [
             (part.circuit, job) for part in shortfall.to_buy for job in part.jobs(self._pricing(part.circuit).packing)
         ]
-        key = self._key(chip_pass.circuit, chip_pass.draw)
 
         def found_broken() -> bool:
-            return check_new_jobs(self.journal, key, chip_pass.circuit, self.hardware) and not self.accept_broken
+            return self._account.check_new_jobs(chip_pass.circuit, self.seed, chip_pass.draw) and not self.accept_broken
 
         dispatcher = Dispatcher(
             self.journal, self._connection, self._refresh, self.hardware, found_broken, self.wait, self._report

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import numpy as np
 
@@ -36,12 +37,17 @@ class Account:
     def key(self, circuit: Circuit, seed: int, draw: int) -> str:
         return purchase_key(self.connection.url, self.connection.platform, seed, draw, circuit)
 
-    def purchases(self, key: str, sweeps: Sequence[Sweep], accept_broken: bool) -> Purchases:
-        """The purchases under `key` that serve `sweeps`. Counts are checked before they serve anything."""
-        health.check_new_jobs(self.journal, key, sweeps[0].circuit, self.platform.hardware)
+    def check_new_jobs(self, circuit: Circuit, seed: int, draw: int) -> bool:
+        """Check the counts that have arrived for that draw, and return whether they show a broken chip."""
+        key_of = partial(self.key, circuit, seed)
+        return health.check_new_jobs(self.journal, key_of, draw, circuit, self.platform.hardware)
+
+    def purchases(self, sweeps: Sequence[Sweep], seed: int, draw: int, accept_broken: bool) -> Purchases:
+        """The purchases of that draw that serve `sweeps`. Counts are checked before they serve anything."""
+        self.check_new_jobs(sweeps[0].circuit, seed, draw)
         most_samples = max(int(np.asarray(sweep.samples).max()) for sweep in sweeps)
         tolerance = angle_tolerance(self.platform.hardware.noise.mesh_error, most_samples)
-        return Purchases(self.journal, key, sweeps, tolerance, accept_broken)
+        return Purchases(self.journal, self.key(sweeps[0].circuit, seed, draw), sweeps, tolerance, accept_broken)
 
     def shortfall(self, purchases: Purchases) -> Shortfall:
         """Give the settings that `purchases` lack, or raise the error of a job that stands in their way."""

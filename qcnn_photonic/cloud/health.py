@@ -1,5 +1,7 @@
 """Checks each job's counts for a broken chip, since a platform can publish normal figures and return noise."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..chip.circuit import Circuit
@@ -13,16 +15,20 @@ _MOST_POOLED = 8
 """A job with too few counts to show a broken chip is judged together with at most this many like it."""
 
 
-def check_new_jobs(journal: Journal, key: str, circuit: Circuit, hardware: Hardware) -> bool:
-    """Fit the mesh error of each job under `key` that has unchecked counts. Return whether one of them is broken.
+def check_new_jobs(
+    journal: Journal, key_of: Callable[[int], str], draw: int, circuit: Circuit, hardware: Hardware
+) -> bool:
+    """Fit the mesh error of each job of `draw` that has unchecked counts. Return whether one of them is broken.
 
     The journal keeps each verdict. It does not keep circuits, so a job is checked by the first run that uses `circuit`.
+    Each training step is a draw with a key of its own, which `key_of` gives, so small jobs are pooled across keys.
     """
     if not circuit.passive:  # Only a passive circuit has a closed form to compare its counts with.
         return False
     broken = False
-    for name in journal.unchecked(key):
-        names, earlier = [name], journal.inconclusive(key)[-_MOST_POOLED:]
+    for name in journal.unchecked(key_of(draw)):
+        keys = [key_of(step) for step in range(max(draw - _MOST_POOLED, 0), draw + 1)]
+        names, earlier = [name], journal.inconclusive(keys)[-_MOST_POOLED:]
         while not (fit := _judge(journal, names, circuit, hardware)).conclusive and earlier:
             names.append(earlier.pop())
         for judged in names if fit.conclusive else [name]:

@@ -178,13 +178,14 @@ class Journal:
             )
             return [name for (name,) in rows]
 
-    def inconclusive(self, key: str) -> list[str]:
-        """The names of the checked jobs under `key` whose counts were too few to judge the chip by, oldest first."""
+    def inconclusive(self, keys: Sequence[str]) -> list[str]:
+        """The names of the checked jobs under `keys` whose counts were too few to judge the chip by, oldest first."""
         with self._open() as db:
             rows = db.execute(
                 "SELECT name FROM settings JOIN jobs ON settings.job = name "
-                "WHERE key = ? AND broken = 0 AND mesh_error IS NULL ORDER BY jobs.rowid",
-                [key],
+                "WHERE settings.key IN (SELECT value FROM json_each(?)) AND broken = 0 AND mesh_error IS NULL "
+                "ORDER BY jobs.rowid",
+                [json.dumps(keys)],
             )
             return [name for (name,) in rows]
 

@@ -1,10 +1,13 @@
 """A chip that publishes normal figures and returns noise. Each test looks at what the server was asked to run."""
 
+from contextlib import nullcontext
+
 import pytest
 from cloud_support import assert_agrees, data, run
 from networks import images, seeded
 
 from qcnn_photonic import QConv, QDense, QLoad, QMerge
+from qcnn_photonic.chip.hardware import load_hardware
 from qcnn_photonic.cloud import jobs
 from qcnn_photonic.cloud.errors import BrokenChipError, StillRunning
 from qcnn_photonic.cloud.journal import Journal
@@ -94,6 +97,18 @@ def test_jobs_that_are_too_small_to_tell_are_judged_together(serve, broken):
     verdicts = [job.broken for job in model.backend.journal.jobs()]
     assert verdicts[:2] == [True, True]
     assert sum(cloud.sizes()) < 119
+
+
+@pytest.mark.parametrize("broken", [False, True])
+def test_training_steps_that_are_too_small_to_tell_are_judged_together(serve, broken):
+    cloud = serve(load_hardware("ascella"), broken=broken)
+    model = seeded((4, 4), 2, [QLoad(1), QDense(bunching=False)])
+    model.backend = cloud.backend(lowering="routed", samples=100, gradient="simulator")
+    with pytest.raises(BrokenChipError) if broken else nullcontext():
+        for image in images(model, 8):
+            model.backend.anchor("run", list(model.parameters()))
+            model(image[None]).sum().backward()
+    assert len(cloud.jobs) <= 4 if broken else len(cloud.jobs) == 8
 
 
 def test_one_option_accepts_the_counts_and_the_result_says_so(cloud):
