@@ -112,6 +112,7 @@ class CloudBackend(ChipBackend):
         self.fits: tuple[ChipFit, ...] = ()
         self.wait, self.accept_broken = wait, accept_broken
         self.jobs_used: list[Job] = []
+        self._names_used: set[str] = set()
         self.approve: Callable[[Plan], None] | None = None
         self.progress: Callable[[int, int, float], None] | None = None
         self._jobs_ended = 0
@@ -155,6 +156,10 @@ class CloudBackend(ChipBackend):
     @property
     def counted_at(self) -> datetime | None:
         return datetime.fromisoformat(self.jobs_used[0].sent) if self.jobs_used else None
+
+    def all_jobs_used(self) -> list[Job]:
+        """The jobs whose counts any pass has used since this back end was made, forward or backward, oldest first."""
+        return [job for job in self.journal.jobs() if job.name in self._names_used]
 
     def with_default_samples(self, state: State, candidates: Sequence[int]) -> Self:
         """A back end like this one, with the sample count for a run that names none.
@@ -306,6 +311,7 @@ class CloudBackend(ChipBackend):
                 # A later round buys the rest of a job that was cut off, or packs the rest by what was learned.
                 while shortfall := self._account.shortfall(purchases := self._purchases(sweeps, draw)):
                     self._buy(chip_pass, shortfall)
+        self._names_used.update(job.name for job in purchases.jobs)
         if not shifted:
             self.jobs_used = purchases.jobs
         return purchases.readings(self.hardware.noise.mesh_error)

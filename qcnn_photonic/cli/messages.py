@@ -136,12 +136,13 @@ def spending(backend: "CloudBackend") -> str:
 
 def counts(backend: "CloudBackend") -> list[str]:
     """What a reader of a platform's result should know about its counts: their age, and any from a broken chip."""
-    if backend.counted_at is None:
+    if not (jobs := backend.all_jobs_used()):
         return []
-    hours = (datetime.now(UTC) - backend.counted_at) // timedelta(hours=1)
+    oldest = datetime.fromisoformat(jobs[0].sent)
+    hours = (datetime.now(UTC) - oldest) // timedelta(hours=1)
     age = "under an hour" if hours < 1 else counted(hours, "hour") if hours < 48 else counted(hours // 24, "day")
-    lines = [f"The oldest counts were ordered {age} ago, on {backend.counted_at:%Y-%m-%d at %H:%M} UTC."]
-    if broken := sum(bool(job.broken) for job in backend.jobs_used):
+    lines = [f"The oldest counts were ordered {age} ago, on {oldest:%Y-%m-%d at %H:%M} UTC."]
+    if broken := sum(bool(job.broken) for job in jobs):
         lines.append(f"Warning: this uses the counts of {counted(broken, 'job')} from a broken chip, as was asked.")
     return lines
 

@@ -1,6 +1,7 @@
 """A chip that publishes normal figures and returns noise. Each test looks at what the server was asked to run."""
 
-from contextlib import nullcontext
+import sqlite3
+from contextlib import closing, nullcontext
 
 import pytest
 from cloud_support import assert_agrees, data, run
@@ -121,3 +122,18 @@ def test_one_option_accepts_the_counts_and_the_result_says_so(cloud):
     assert "2 jobs from a broken chip" in " ".join(data(f"{line} --accept-broken")["notes"])
     assert data(line, 1)["type"] == "BrokenChipError"
     assert cloud.sizes() == [5, 5]
+
+
+def test_training_reports_on_the_counts_of_all_its_steps(cloud):
+    seeded((4, 4), 2).float().save("model.safetensors")
+    line = f"train bas --init model.safetensors --out tuned.safetensors --platform qpu:ascella --url {cloud.url} --yes"
+    line += " --credit-budget 99 --lowering probed --gradient simulator --samples 100000 --limit 20 --steps 2"
+    cloud.broken = True
+    run(line, 1)
+    with closing(sqlite3.connect("qcnn-journal.db")) as db, db:
+        db.execute("UPDATE jobs SET sent = '2020-02-03T04:05:00+00:00'")
+    cloud.broken = False
+    said = " ".join(run(f"{line} --accept-broken").stdout.split())
+    assert [job.broken for job in Journal("qcnn-journal.db").jobs()] == [True, False]
+    assert "1 job from a broken chip" in said
+    assert "on 2020-02-03 at 04:05 UTC" in said
