@@ -83,7 +83,9 @@ class Place:
         """The arguments of a `CloudBackend` that concern spending. One that only prices may spend nothing."""
         return {"credit_budget": 0}
 
-    def connect(self, model: "QCNNClassifier", data: "Dataset | None", gradient: str | None = None) -> "CloudBackend":
+    def connect(
+        self, model: "QCNNClassifier", data: "Dataset | None", gradient: str | None = None, in_batches: bool = False
+    ) -> "CloudBackend":
         """The platform's back end for `model`, with the default samples for `data`. This buys nothing."""
         from ..backends import CloudBackend
         from ..workflows.outlook import with_default_samples
@@ -102,7 +104,7 @@ class Place:
         )
         backend.serve(model)
         if self.samples is None:  # They depend on the lowering, which is known only once the platform is.
-            return with_default_samples(model, data, backend)
+            return with_default_samples(model, data, backend, in_batches)
         return backend
 
 

@@ -23,6 +23,9 @@ _NEAR = 4
 A lower one was chosen for a few easy images, which are cheap to top up, and would cost the others their accuracy.
 """
 
+_BATCH = 8
+"""The images that are looked up in a journal for a run that trains the angles. Only its first step can top any up."""
+
 
 def foresee(
     model: QCNNClassifier,
@@ -53,12 +56,18 @@ def default_samples(model: QCNNClassifier, data: Dataset | None, config: RunConf
 
 
 @torch.no_grad()
-def with_default_samples(model: QCNNClassifier, data: Dataset | None, backend: "CloudBackend") -> "CloudBackend":
-    """`backend` with the `default_samples` for `data`, unless its journal holds settings of this model at fewer."""
+def with_default_samples(
+    model: QCNNClassifier, data: Dataset | None, backend: "CloudBackend", in_batches: bool = False
+) -> "CloudBackend":
+    """`backend` with the `default_samples` for `data`, unless its journal holds settings of this model at fewer.
+
+    A run that trains the angles takes `data` `in_batches`, and never needs the settings of all the images at once.
+    """
     proposed = default_samples(model, data, backend.usual_config)
     if data is None:
         return backend.with_samples(proposed)
     fewest = max(proposed / _NEAR, FEWEST_SAMPLES * LOWERINGS[backend.lowering].settings(model.program))
     lower = [count for count in reversed(SAMPLE_LADDER) if fewest <= count < proposed]
-    x = torch.from_numpy(data.batch()).to(next(model.parameters()).device)
+    looked_up = data.sample(_BATCH) if in_batches else data
+    x = torch.from_numpy(looked_up.batch()).to(next(model.parameters()).device)
     return backend.with_default_samples(model.final_state(x), [proposed, *lower])
