@@ -125,7 +125,7 @@ def train(
     parts = workflows.split(data, seed, model, validation, limit=limit, any_scale=target.platform is not None)
     choose_background(model, parts.train.batch(), parts.train.targets(model.class_names))  # It changes the quote.
     first, aside = copy.deepcopy(model), out.with_suffix(f".tuned{out.suffix}")
-    cloud = _aim(model.to(where), target, gradient, seed, parts.train if start.init else None)
+    cloud = _aim(model.to(where), target, gradient, seed, parts.train if start.init else None, freeze)
     backend = model.backend
     # On a platform the journal is the checkpoint: it replays every step that was paid for.
     checkpoint = None if target.platform else out.with_name(f"{out.name}.checkpoint")
@@ -227,7 +227,7 @@ def _quote_first(
 
 
 def _aim(
-    model: "QCNNClassifier", target: Target, gradient: str | None, seed: int, data: "Dataset | None"
+    model: "QCNNClassifier", target: Target, gradient: str | None, seed: int, data: "Dataset | None", freeze: str | None
 ) -> "CloudBackend | None":
     """Set the chip that the model is trained for, and its back end. Gives that back end if it is a platform's.
 
@@ -237,7 +237,7 @@ def _aim(
     from ..model import TrainedFor
 
     if target.platform is not None:
-        cloud = model.backend = target.connect(model, data, gradient)
+        cloud = model.backend = target.connect(model, data, gradient, in_batches=freeze != "angles")
         model.trained_for = TrainedFor(cloud.usual_config.hardware, cloud.lowering)
         return cloud
     if target.names_chip:
