@@ -76,6 +76,8 @@ def score_notes(score: "Score") -> list[str]:
     notes = []
     if score.chips > 1:
         notes.append(f"That is the mean of {score.chips} virtual chips. One run can lie anywhere in the interval.")
+    if score.fitted_draw:
+        notes.append("That is the one virtual draw that the readout was fitted to. Other draws may score far lower.")
     return notes + ([] if score.fitted_elsewhere is None else [other_counts(score.fitted_elsewhere)])
 
 

@@ -13,6 +13,7 @@ from running import invoke, refused, run
 from qcnn_photonic import QCNNClassifier, data, workflows
 from qcnn_photonic._support.intervals import wilson_interval
 from qcnn_photonic.backends import VirtualChip, load_hardware
+from qcnn_photonic.cli.messages import score_notes
 from qcnn_photonic.training import Recipe, fit, logits
 
 
@@ -150,6 +151,7 @@ def test_a_score_on_the_fitted_draw_says_so_and_has_no_spread_over_chips(paper):
     workflows.fine_tune(model, parts, Recipe(0, 50, 64, 1), freeze="angles")
     own = workflows.score(model, parts.test)
     assert (own.fitted_draw, own.chips) == (True, 1)
+    assert "the one virtual draw that the readout was fitted to" in score_notes(own)[0]
     assert own.interval == pytest.approx(wilson_interval(own.accuracy, own.images))
     model.backend = VirtualChip("belenos", "probed", 630_000, seed=1)
     other = workflows.score(model, parts.test.sample(20))
