@@ -20,6 +20,8 @@ __all__ = ["LOWERINGS", "ROUNDING", "Lowered", "Lowering", "check_settings", "ch
 LOWERINGS: dict[str, Lowering] = {each.name: each for each in (ADAPTIVE, ROUTED, PROBED, FOLDED)}
 """The lowerings by name. A chip's default is the first with `by_default` that it can run."""
 
+_PRESET_MODES = {"belenos": 24, "ascella": 12}
+
 
 def choose_lowering(hardware: Hardware, name: str | None, program: Program | None = None) -> str:
     """Check that the hardware can run the lowering `name`. Without a name, give the hardware's default.
@@ -66,13 +68,15 @@ def fitted_circuit(program: Program, hardware: Hardware, name: str) -> Circuit:
         return circuit
     ways = _other_lowerings(program, hardware)
     if shape := _largest_shape(program, hardware, lowering):
-        option = f" (`size={shape}`)" if len(shape) == 2 else ""
+        stages = ", ".join(stage.short() for stage in program.stages)
+        option = f' (`stages="{stages}"` `size={shape}`, in place of any preset)' if len(shape) == 2 else ""
         ways.insert(0, f"these stages on {'×'.join(map(str, shape))} images{option}")
     smaller = "images" if program.tiling is None else "tiles"
-    presets = '`preset="belenos"` (24 modes) and `preset="ascella"` (12 modes) fit any images.'
+    presets = [f'`preset="{each}"` ({modes} modes)' for each, modes in _PRESET_MODES.items() if modes <= hardware.modes]
     raise HardwareError(
         f"The {name} circuit needs {circuit.modes} modes, and {hardware.name} has {hardware.modes}. "
-        f"What would fit: {' or '.join(ways) or f'a model with smaller {smaller} or fewer empty modes'}. {presets}"
+        f"What would fit: {' or '.join(ways) or f'a model with smaller {smaller} or fewer empty modes'}."
+        + (f" Any images fit with {' or '.join(presets)}." if presets else "")
     )
 
 

@@ -100,7 +100,7 @@ def test_too_big_is_refused_before_anything_runs(monkeypatch):
 
 
 def test_a_signal_that_is_too_long_is_told_a_length_that_fits():
-    with pytest.raises(HardwareError, match=r"1×6 images \(`size=\(1, 6\)`\)"):
+    with pytest.raises(HardwareError, match=r"1×6 images .* `size=\(1, 6\)`"):
         fitted_circuit(seeded((1, 64), 2).program, load_hardware("ascella"), "routed")
 
 
