@@ -63,6 +63,8 @@ class ResultFiles:
             files[figure] = found.figure(title, figure.suffix[1:].lower())
         write_files(files)
         notes = messages.caveats(selection) + notes + ([] if found.score is None else messages.score_notes(found.score))
+        shown = records if out is None else records[:_ROWS_BESIDE_FILE]
+        part = f" The table above shows the first {len(shown)}." if len(shown) < len(records) else ""
         return Report(
             {"status": "done"} | found.as_dict() | selection.as_dict() | run | {"notes": notes, "predictions": records},
             [
@@ -70,10 +72,10 @@ class ResultFiles:
                 *_findings(found),
                 *notes,
                 "flip_chance is the chance that the chip's errors and shot noise have changed a class.",
-                *([] if out is None else [f"Wrote {counted(len(records), 'row')} to {out}."]),
+                *([] if out is None else [f"Wrote {counted(len(records), 'row')} to {out}.{part}"]),
                 *([] if figure is None else [f"Wrote {figure}."]),
             ],
-            *_table(records if out is None else records[:_ROWS_BESIDE_FILE]),
+            *_table(shown),
         )
 
 

@@ -99,7 +99,10 @@ class Comparison:
 
         arrays = self.simulated_probabilities, self.measured.probabilities, self.measured.probability_errors
         simulated, measured, errors = (each.cpu().numpy() for each in arrays)
-        title = f"{place}\n{self.measured.lowering}, mean distance {self.distances.mean():.3f}"
+        title = (
+            f"{place}, {self.measured.lowering} lowering\n"
+            f"Mean total variation distance from the simulator: {self.distances.mean():.3f}"
+        )
         return file_bytes(agreement(simulated, measured, errors, title), kind)
 
 

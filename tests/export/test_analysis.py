@@ -9,7 +9,7 @@ import pytest
 import torch
 from lab_bench import Bench, save
 from networks import images, seeded
-from running import refused
+from running import invoke, refused
 from running import run as result
 
 from qcnn_photonic import workflows
@@ -124,6 +124,25 @@ def test_the_fit_starts_from_the_labs_own_efficiencies(digits, tmp_path):
         [chip] = analyse(tmp_path, save(tmp_path / "c.csv", Bench.of(tmp_path).run(tmp_path))).comparison.measured.fits
         errors.append(np.std(np.log(chip.output_efficiencies / truth)))
     assert errors[1] < errors[0]
+
+
+def test_the_report_questions_the_indistinguishability_only_if_the_mesh_error_is_large(digits, run, tmp_path):
+    folder, rows = run
+    notes = " ".join(result(f"analyse {folder} {save(tmp_path / 'good.csv', rows)}")["notes"])
+    assert "taken to be 1," in notes
+    assert "Hong-Ou-Mandel" not in notes
+    # This bench's photons interfere fully, and the config says that they hardly do.
+    wrong = LAB.model_copy(update={"noise": Noise(indistinguishability=0.05)})
+    export(digits[0], digits[1].sample(30), other := tmp_path / "other", wrong, samples=5000)
+    notes = " ".join(result(f"analyse {other} {save(tmp_path / 'bad.csv', Bench.of(other).run(other))}")["notes"])
+    assert "taken to be 0.05," in notes
+    assert "Hong-Ou-Mandel" in notes
+
+
+def test_a_shortened_table_says_so(run, tmp_path):
+    line = f"analyse {run[0]} {save(tmp_path / 'counts.csv', run[1])}"
+    assert "shows the first 10." in invoke(f"{line} --out {tmp_path / 'answers.csv'}").output
+    assert "shows the first" not in invoke(line).output
 
 
 def test_an_untidy_file_gives_the_same_numbers(run, logits, tmp_path):
@@ -259,7 +278,7 @@ def test_the_commands_pick_and_report_what_submit_does(tmp_path, monkeypatch):
     assert found["held_out"]
     ours, theirs = ([(row["image"], row["label"], *row) for row in each["predictions"]] for each in (found, submitted))
     assert ours == theirs[:5]
-    assert found["notes"] == [f"Left out {theirs[5][0]}: setting 11 has no counts."]
+    assert found["notes"][1:] == [f"Left out {theirs[5][0]}: setting 11 has no counts."]
     assert len(Path("answers.csv").read_text().splitlines()) == 6
     assert Path("chip.svg").exists()
     assert "different files" in refused("analyse run counts.csv --out counts.csv --force")
