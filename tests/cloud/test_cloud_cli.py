@@ -225,7 +225,7 @@ def test_evaluate_reports_the_fitted_efficiencies(cloud, where):
     cloud.hardware = recalibrated(cloud.hardware, output_efficiencies=(0.8, 1.2) * 6)
     scored = data(f"evaluate model.safetensors data.npz {where} --yes")
     assert len(scored["fits"]) == 1
-    assert "corrected for output efficiencies of 79% to 121%" in " ".join(scored["notes"])
+    assert "corrected for output efficiencies of 79% to 121% of the mean" in " ".join(scored["notes"])
 
 
 def test_train_quotes_the_whole_run_first_and_a_rerun_sends_nothing(cloud, where):
