@@ -41,7 +41,7 @@ class QCNNEstimator(ClassifierMixin, BaseEstimator):
         stages: A list of stages, or its text. The default is the model's, or `[QDense()]` for a line of pixels.
         image_shape: The shape of one flat row, such as (6, 10), (32, 32, 3) or (8, 8, 8).
         steps: Training steps. The default grows with the data.
-        restarts: Random starts that race, of which the best one finishes.
+        restarts: Random starting points, each trained briefly. The best one goes on.
         indistinguishability: Of the photons, from 0 to 1.
         class_weight: A factor on the loss for each label, or "balanced" to weigh all classes alike.
         device: Where to fit and predict: "cpu", "cuda" or "cuda:N".

@@ -76,7 +76,7 @@ class Recipe:
         seed: Decides the batches, the noise on the images and the restarts' angles.
         steps: Steps of Adam, not counting the race.
         batch: Images in each step.
-        restarts: Random starts that race before those steps. The one with the lowest training loss goes on.
+        restarts: Random starting points, each trained briefly. The one with the lowest training loss goes on.
         pace: A factor on the learning rates.
     """
 
