@@ -10,9 +10,8 @@ import torch
 from cloud_support import CUT_OFF, PURE, assert_agrees, data, run
 from networks import images, seeded
 
-from qcnn_photonic import QCNNClassifier, QDense, QLoad
-from qcnn_photonic._support import limits
-from qcnn_photonic.backends import Simulator
+from qcnn_photonic import QCNNClassifier
+from qcnn_photonic.backends import CloudBackend, Simulator
 from qcnn_photonic.cloud.errors import BudgetError, CloudError, JobError, StillRunning
 from qcnn_photonic.cloud.journal import Journal
 from qcnn_photonic.errors import InputError
@@ -236,8 +235,15 @@ def test_a_server_before_perceval_1_3_is_refused(cloud, version, refused):
 
 def test_an_earlier_job_does_not_make_training_lower_all_its_images(cloud, monkeypatch):
     cloud.classify(journal="qcnn-journal.db")
-    seeded((4, 4), 2, [QLoad(1), QDense(bunching=False)]).float().save("model.safetensors")
-    monkeypatch.setattr(limits, "SETTINGS", 100)  # Each image is one setting, and there are hundreds to train on.
+    seeded((4, 4), 2).float().save("model.safetensors")
+    batches, prepare = [], CloudBackend.prepare
+
+    def recorded(backend, state, gradient=False):
+        batches.append(state.batch)
+        return prepare(backend, state, gradient)
+
+    monkeypatch.setattr(CloudBackend, "prepare", recorded)
     line = f"train bas --init model.safetensors --out tuned.safetensors --platform qpu:ascella --url {cloud.url} --yes"
-    run(f"{line} --credit-budget 99 --lowering routed --gradient simulator --steps 1 --batch 1")
-    assert cloud.sizes() == [10, 1]
+    line += " --credit-budget 0 --lowering routed --gradient simulator --steps 1 --batch 1"
+    assert data(line, 1)["type"] == "BudgetError"  # It got as far as its quote.
+    assert max(batches) < 20  # There are 400 to train on.
