@@ -198,6 +198,9 @@ DEEP = {
     "signed 16-bit.tif": (tiff(GREY - 500, ">i2"), GREY - 500),
     "unsigned 32-bit.tif": (tiff(GREY * 2**22, "<u4"), GREY * 2**22),
     "float.tif": (tiff(GREY / 8, ">f4"), GREY / 8),
+    "deflated big-endian float.tif": (tiff(GREY / 8, ">f4", deflate=True), GREY / 8),
+    "deflated big-endian signed 16-bit.tif": (tiff(GREY - 500, ">i2", deflate=True), GREY - 500),
+    "deflated big-endian signed 32-bit.tif": (tiff(GREY - 500, ">i4", deflate=True), GREY - 500),
 }
 UNREADABLE = {
     "grey and alpha.png": png(TEN_BITS[..., :2]),
@@ -205,7 +208,6 @@ UNREADABLE = {
     "planes.tif": tiff(TEN_BITS, photometric=2, planar=2),
     "deflated planes.tif": tiff(TEN_BITS, photometric=2, planar=2, deflate=True),
     "white is zero float.tif": tiff(GREY, "<f4", 0),
-    "deflated big-endian float.tif": tiff(GREY, ">f4", deflate=True),
 }
 
 

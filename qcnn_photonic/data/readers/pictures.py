@@ -26,7 +26,6 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _SUFFIXES = ".png .jpg .jpeg .jfif .bmp .gif .tif .tiff .webp .pbm .pgm .ppm .pnm .avif .heic .heif"
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _PLANES, _SAMPLE_FORMAT = 258, 262, 284, 339  # TIFF tags
 _WHITE_IS_ZERO, _SEPARATE, _SIGNED = 0, 2, (2,)
-_STRETCHES = {"L;2": 85, "L;4": 17}  # Pillow stretches these levels to 8 bits, but not the transparent one.
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
@@ -63,7 +62,7 @@ def _decode(path: Path, request: Request) -> np.ndarray:
         check_sides(path, request.size or (image.height, image.width))
         if image.format != "MPO" and getattr(image, "is_animated", False):  # MPO is a camera's JPEG
             raise InputError(f"{path} holds several frames. Save each image as a file of its own.")
-        transparent = _transparent_level(image)
+        transparent = image.info.get("transparency") if image.mode in ("L", "I", "I;16", "RGB") else None
         if image.mode.startswith(("I", "F")) or _tag(image, _SAMPLE_FORMAT) == _SIGNED:
             levels = _deep_grey(path, image)
         elif _has_deep_channels(image):
@@ -71,12 +70,6 @@ def _decode(path: Path, request: Request) -> np.ndarray:
         else:
             levels = _upright(image, None if image.mode in ("L", "RGB") else "RGBA")
         return _on_a_page(np.atleast_3d(levels), transparent)
-
-
-def _transparent_level(image: "ImageFile") -> Any:
-    """The grey level or colour that a file marks as transparent, on the scale of its decoded pixels, or None."""
-    level = image.info.get("transparency") if image.mode in ("L", "I", "I;16", "RGB") else None
-    return level and level * _STRETCHES.get(_decoder_arguments(image.tile[0])[0], 1)
 
 
 def _upright(image: "ImageFile", mode: str | None = None) -> np.ndarray:
@@ -111,9 +104,6 @@ def _deep_grey(path: Path, image: "ImageFile") -> np.ndarray:
     signed = _tag(image, _SAMPLE_FORMAT) == _SIGNED
     if inverted and image.mode == "F":
         raise InputError(f"{path} says that zero is white, but not which value is black. Save it with zero as black.")
-    if any(tile.codec_name == "libtiff" and _decoder_arguments(tile)[0][-2:] in ("BS", "BF") for tile in image.tile):
-        # libtiff puts the bytes in this machine's order, and Pillow would swap them again.
-        raise InputError(f"Cannot read {path}: it is a compressed big-endian TIFF. Save it without compression.")
     levels = _upright(image)
     if image.format == "TIFF" and image.mode in ("L", "I"):
         levels = levels.view(f"{'i' if signed else 'u'}{levels.itemsize}")
