@@ -19,14 +19,14 @@ def agreement(simulated: np.ndarray, measured: np.ndarray, errors: np.ndarray, t
     x, y, errors = (each.ravel()[drawn] for each in (simulated, measured, errors))
     # The choice depends on the simulated values alone, so it favours neither good dots nor bad ones.
     barred = np.unique(np.abs(x - np.linspace(x.min(), x.max(), _MOST_BARS)[:, None]).argmin(1))
-    figure = new_figure(COLUMN, COLUMN + 0.3)
+    figure = new_figure(COLUMN, COLUMN + 0.45)
     axes = figure.add_subplot(xlabel="simulated probability", ylabel="measured probability", aspect="equal")
     lines, lettering = legible(title.split("\n"), 56)
     figure.suptitle("\n".join(lines), size="medium", **lettering)
     axes.axline((0, 0), slope=1, color="black", linewidth=0.6)
     dots = "one outcome of one image"
     axes.plot(x, y, ".", color="0.55", alpha=0.6, markeredgewidth=0, rasterized=True, label=dots)
-    bars = f"± standard error, for {len(barred)} of them"
+    bars = f"{len(barred)} such dots, ± one standard error"
     axes.errorbar(x[barred], y[barred], errors[barred], fmt="o", markersize=2, elinewidth=0.6, capsize=0, label=bars)
     ends = min(axes.get_xlim()[0], axes.get_ylim()[0]), max(axes.get_xlim()[1], axes.get_ylim()[1])
     axes.set(xlim=ends, ylim=ends)

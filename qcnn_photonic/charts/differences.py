@@ -5,12 +5,8 @@ from matplotlib.figure import Figure
 from .lettering import legible
 from .style import COLUMN, Rows, new_figure, styled
 
-_MARKS = {
-    "helps": ("worse", "C0", "o"),
-    "cannot tell": ("cannot tell", "0.45", "s"),
-    "hurts": ("better", "C1", "D"),
-}
-"""For each verdict on what the variant lacks: how the variant compares with the model, and its colour and marker."""
+_MARKS = {"worse": ("C0", "o"), "cannot tell": ("0.45", "s"), "better": ("C1", "D")}
+"""The colour and the marker of each verdict."""
 
 
 @styled
@@ -21,7 +17,8 @@ def differences(table: Rows) -> Figure:
     figure = new_figure(COLUMN, 1.45 + 0.18 * len(rows))
     axes = figure.add_subplot(xlabel="variant minus model, points of accuracy\n(95% intervals)")
     axes.axvline(0, color="black", linewidth=0.6)
-    for verdict, (label, colour, marker) in _MARKS.items():
+    for verdict, (colour, marker) in _MARKS.items():
+        label = verdict
         for place, row in enumerate(rows):
             if row["verdict"] == verdict:
                 difference, low, high = (100 * row[name] for name in ("difference", "low", "high"))
@@ -32,7 +29,9 @@ def differences(table: Rows) -> Figure:
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.grid(axis="y", color="0.92", linewidth=0.5)
     [where], lettering = legible([model["scored_on"]], 44)
-    title = f"Model: {model['accuracy']:.1%}, the mean of {model['runs']} runs\non the {where}"
+    title = (
+        f"Model: {model['accuracy']:.1%}, the mean of {model['runs']} runs of {model['steps']:,} steps\non the {where}"
+    )
     figure.suptitle(title, size="medium", **lettering)
     figure.legend(loc="outside lower center", ncols=3)
     return figure

@@ -114,7 +114,10 @@ def _describe(
     backend, count = model.backend, quote.plan.images
     assert backend.hardware is not None
     assert quote.samples is not None
-    images = f"{counted(count, 'image')} of full rank" if selection is None else messages.images(selection, count)
+    if selection is None:
+        images = f"{counted(count, 'image')} of full rank"
+    else:
+        images = counted(count, "image") if trains else messages.images(selection, count)
     task = "one training step on" if trains else "classifying"
     lines = [f"{quote.plan}.", f"That is for {task} {images}, on {backend.hardware.name}."]
     if quote.outlook is None or selection is None:

@@ -207,7 +207,7 @@ def study(
     figure = studies.figure(kind, table)
     contents = {form: file_bytes(figure, form) for form in ("pdf", "png")}
     if kind == "ablation":
-        contents["tex"] = studies.latex(table).encode()
+        contents["tex"] = studies.latex(table, Path(source).name).encode()
     contents["csv"] = csv_bytes(columns, [list(row.values()) for row in table])
     write_files({files[form]: content for form, content in contents.items()})
     keep.unlink(missing_ok=True)
@@ -238,6 +238,7 @@ def _ablation_report(facts: dict[str, Any]) -> Report:
         cells.append([row["variant"], f"{row['parameters']:,}", f"{row['settings']:,}", *scores, change])
     lines = [
         f"Means of {model['runs']} runs on the {model['scored_on']}, which test {counted(model['images'], 'image')}.",
+        *([model["note"]] if model["note"] else []),
         *answers,
         f"Wrote {', '.join(facts['files'])}.",
     ]

@@ -4,20 +4,25 @@ from typing import Any
 
 from .runs import Table
 
-_SUBJECTS = {
-    "distinguishable": ("two-photon interference", "with distinguishable photons"),
-    "frozen": ("training the optics", "with random angles"),
-    "no conv": ("the conv", "without it"),
-    "no pool": ("pooling", "without it"),
-    "no injection": ("reinjection", "without it"),
-    "one mesh": ("a mesh per click", "with one mesh"),
-    "host only": ("the chip", "with logistic regression on what the host computes"),
-    "linear": ("the network, in place of logistic regression,", "with logistic regression"),
-    "mlp": ("the network, in place of a classical one of its size,", "with the classical one"),
-    "quadratic": ("the network, in place of a quadratic kernel machine,", "with the kernel machine"),
-    "cnn": ("the network, in place of a small CNN,", "with the CNN"),
+_LACKS = {
+    "distinguishable": ("two-photon interference", "distinguishable photons"),
+    "frozen": ("training the optics", "random, untrained angles"),
+    "no conv": ("the conv", "no convolution"),
+    "no pool": ("pooling", "no pooling"),
+    "no injection": ("reinjection", "a pool that injects no photon"),
+    "one mesh": ("a mesh per click", "one dense mesh for all clicks"),
+    "host only": ("the photonic circuit", "logistic regression on the amplitudes that the host loads"),
 }
-"""For each variant, what it takes away from the model, and what it has instead."""
+"""For each variant that lacks a part of the model: that part, and what the variant has instead."""
+
+_RIVALS = {
+    "linear": "logistic regression on the pixels",
+    "mlp": "a classical network of about the model's size",
+    "quadratic": "a quadratic kernel machine",
+    "cnn": "a small CNN",
+}
+
+_MEANINGS = {name: instead for name, (_, instead) in _LACKS.items()} | _RIVALS
 
 _LATEX = {c: f"\\{c}" for c in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
@@ -26,6 +31,7 @@ _LATEX = {c: f"\\{c}" for c in "#$%&_{}"} | {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "×": r"$\times$",
 }
 
 
@@ -41,35 +47,48 @@ def sentences(table: Table) -> list[str]:
 def _sentence(row: dict[str, Any]) -> str:
     if row["difference"] is None:
         return f'There is no "{row["variant"]}" variant. {row["note"]}'
-    subject, instead = _SUBJECTS[row["variant"]]
-    if row["verdict"] == "cannot tell":
-        claim = f"These runs cannot tell whether {subject} helps"
+    name, verdict = row["variant"], row["verdict"]
+    if name in _RIVALS:
+        subject, wins, loses = "the model", f"beats {_RIVALS[name]}", f"loses to {_RIVALS[name]}"
     else:
-        claim = f"{subject[0].upper()}{subject[1:]} {row['verdict']}"
-    difference, low, high = (_points(row[name]) for name in ("difference", "low", "high"))
-    change = f"{instead}, accuracy changes by {difference} points (95% interval {low} to {high})"
-    return f"{claim}: {change}. {row['note']}".rstrip()
+        subject, wins, loses = _LACKS[name][0], "helps", "hurts"
+    if verdict == "cannot tell":
+        claim = f"These runs cannot tell whether {subject} {wins}"
+    else:
+        claim = f"{subject.capitalize()} {wins if verdict == 'worse' else loses}"
+    difference, low, high = (_points(row[column]) for column in ("difference", "low", "high"))
+    change = f"{difference} points from the model, with a 95% interval of {low} to {high}"
+    return f'{claim}: "{name}" scores {row["accuracy"]:.1%}, which is {change}. {row["note"]}'.rstrip()
 
 
-def latex(table: Table) -> str:
-    """The table of an ablation for a paper. It needs the booktabs package.
+def _caption(table: Table, data_name: str) -> str:
+    """All that a reader needs in order to understand the table without the paper's text."""
+    model, *variants = table
+    parts = [
+        f"Ablation of {model['network']}{f', for {data_name},' if data_name else ''} on the {model['scored_on']}, "
+        f"not on hardware. Each row is the mean of {model['runs']} runs on the same splits and seeds, which test "
+        f"{model['images']:,} different images. The photonic networks take {model['steps']:,} training steps. "
+        "Settings are the most that one image needs. Scores are in percent, and differences from the model in points.",
+        model["note"],
+    ]
+    for row in variants:
+        meaning = "left out" if row["accuracy"] is None else _MEANINGS[row["variant"]]
+        parts += [f"{row['variant'].capitalize()}: {meaning}.", row["note"]]
+    return " ".join(filter(None, parts))
+
+
+def latex(table: Table, data_name: str = "") -> str:
+    """The table of an ablation for a paper, with the label `tab:ablation`. It needs the booktabs package.
 
     Args:
         table: What `ablation` returned.
+        data_name: What the caption calls the data.
     """
-    model = table[0]
-    caption = (
-        f"Ablation on the {model['scored_on']}, not on hardware. Each row is the mean of {model['runs']} runs on the "
-        f"same splits and seeds, which test {model['images']:,} different images. Scores are in percent, and "
-        "differences from the model in points."
-    )
-    notes = [
-        f"{row['variant'].capitalize()}: {row['note']}" for row in table if row["note"] and row["accuracy"] is not None
-    ]
     lines = [
         r"\begin{table*}",
         r"\centering",
-        rf"\caption{{{_escaped(' '.join([caption, *notes]))}}}",
+        rf"\caption{{{_escaped(_caption(table, data_name))}}}",
+        r"\label{tab:ablation}",
         r"\begin{tabular}{lrrrrrrc}",
         r"\toprule",
         r"Variant & Parameters & Settings & Accuracy & Balanced & Macro-F1 & Difference & 95\% interval \\",
@@ -78,7 +97,6 @@ def latex(table: Table) -> str:
         r"\bottomrule",
         r"\end{tabular}",
         r"\end{table*}",
-        *(f"% {row['variant']}: {_escaped(row['note'])}" for row in table if row["accuracy"] is None),
     ]
     return "\n".join(lines) + "\n"
 

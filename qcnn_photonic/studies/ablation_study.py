@@ -16,15 +16,16 @@ from ..workflows.chips import SETTINGS_FOR_A_SCORE
 from ..workflows.images import own_classes
 from . import baselines
 from .baselines import Answers, Task
-from .folds import fold, has_test_part
+from .folds import FOLDS, fold, has_test_part
 from .host import host_only
 from .paired import paired_interval
-from .retraining import check_rebuildable, is_balanced, retrained
+from .retraining import check_rebuildable, fresh_copy, is_balanced, retrained
 from .runs import Keep, Progress, Run, Table, spread
 from .variants import Variant, photonic_variants
 
 _CLASSICAL = ("linear", "mlp", "quadratic", "cnn")
 _FIGURES = ("parameters", "settings", "accuracy", "balanced_accuracy", "macro_f1", "difference", "low", "high")
+_METHOD = ("verdict", "runs", "steps", "images", "scored_on", "network")
 
 
 class _Trial(NamedTuple):
@@ -90,9 +91,10 @@ def ablation(
     Returns:
         A row for each `variant`, the model first. It has the means over the runs of `parameters`, `accuracy`,
         `balanced_accuracy` and `macro_f1`, and the most `settings` per image. `difference` is the variant's accuracy
-        minus the model's, with the `low` and `high` ends of its 95% interval. `verdict` says of what the variant
-        lacks that it "helps" or "hurts", or "cannot tell". `runs`, the different test `images` and `scored_on` say
-        what was measured. A variant that cannot apply has None for these, and its `note` gives the reason.
+        minus the model's, with the `low` and `high` ends of its 95% interval. `verdict` says that the variant is
+        "better" or "worse" than the model, or "cannot tell". `runs`, `steps`, the different test `images`, `scored_on`
+        and `network` say what was measured. A variant that cannot apply has None for these, and its `note` gives the
+        reason. The model's `note` says what its host computes, and whether the study was cut short.
     """
     check_rebuildable(model)
     runs, seed = whole_number("runs", runs, 2, 1000), whole_number("seed", seed, 0, limits.SEED)
@@ -124,17 +126,20 @@ def ablation(
     overlap = 0 if has_test_part(data) else len(data) / np.mean([run.trained_on for run in tested]) - 1
     images = len(np.unique(np.concatenate([run.origins for run in tested])))
     simulator = "simulator" + (f" at indistinguishability {indistinguishability:g}" if indistinguishability < 1 else "")
-    place = simulator if like.trained_for is None else f"virtual {chip.hardware.name}"
+    place = simulator if like.trained_for is None else f"virtual {chip.hardware.name} ({chip.lowering})"
+    usual_steps = Recipe.choose(fresh_copy(like, seed), tested[0].trained_on).steps
     table = []
     for name in (*variants, "host only", *_CLASSICAL):
-        row: dict[str, Any] = {"variant": name} | dict.fromkeys((*_FIGURES, "verdict", "runs", "images", "scored_on"))
+        row: dict[str, Any] = {"variant": name} | dict.fromkeys((*_FIGURES, *_METHOD))
         if name in answers:
             row |= _scores(answers[name], tested, model.num_classes)
-            row |= {"settings": settings.get(name, 0), "runs": runs, "images": images}
-            row["scored_on"] = place if name in networks else "host"
+            row |= {"settings": settings.get(name, 0), "runs": runs, "images": images, "scored_on": "host"}
+            if name in networks:
+                row |= {"steps": steps or usual_steps, "scored_on": place, "network": _written(networks[name].model)}
             if name != "model":
                 row |= _difference(answers[name], answers["model"], tested, overlap)
         table.append(row | {"note": _subsample(answers[name], tested) if name in answers else variants[name]})
+    table[0]["note"] = _caveats(like, runs, steps or usual_steps, usual_steps)
     return table
 
 
@@ -172,13 +177,13 @@ def _scores(answers: list[Answers], tested: list[_Tested], classes: int) -> dict
 
 
 def _difference(answers: list[Answers], model: list[Answers], tested: list[_Tested], overlap: float) -> dict[str, Any]:
-    """A variant's accuracy minus the model's, and what that says of the thing that the variant lacks."""
+    """A variant's accuracy minus the model's, with its interval and its verdict."""
     gains = [
         np.equal(own.predicted, run.targets).astype(int) - np.equal(ours.predicted, run.targets)
         for own, ours, run in zip(answers, model, tested, strict=True)
     ]
     difference, low, high = paired_interval(gains, [run.origins for run in tested], overlap)
-    verdict = "helps" if high < 0 else "hurts" if low > 0 else "cannot tell"
+    verdict = "worse" if high < 0 else "better" if low > 0 else "cannot tell"
     return {"difference": difference, "low": low, "high": high, "verdict": verdict}
 
 
@@ -186,3 +191,20 @@ def _subsample(answers: list[Answers], tested: list[_Tested]) -> str:
     """A note if a baseline did not take all the training images."""
     used, given = answers[0].trained_on, tested[0].trained_on
     return f"It was trained on {used:,} of the {given:,} training images." if used < given else ""
+
+
+def _written(model: QCNNClassifier) -> str:
+    stages = ", ".join(stage.short() for stage in model.program.stages)
+    return f"{stages} at {'×'.join(map(str, model.input_shape))}"
+
+
+def _caveats(model: QCNNClassifier, runs: int, steps: int, usual_steps: int) -> str:
+    """What a reader must know before trusting any verdict of the study."""
+    notes = []
+    if model.trained_for is not None and LOWERINGS[model.trained_for.lowering].front_on_host:
+        notes.append("The host computes every stage before the dense one.")
+    if steps < usual_steps:
+        notes.append(f"Training took {steps:,} of the usual {usual_steps:,} steps, so longer training may differ.")
+    if runs < FOLDS:
+        notes.append(f"With fewer than {FOLDS} runs, the widths of the intervals are erratic.")
+    return " ".join(notes)

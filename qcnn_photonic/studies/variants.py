@@ -48,7 +48,8 @@ def photonic_variants(
         except InputError as error:
             return f"Its stages cannot be built. {error}"
         reason = misfit(variant.model, *chip) if virtual else None
-        return variant if reason is None else f"It does not fit the chip. {reason}"
+        # The advice that follows the reason is for a network that the user chose.
+        return variant if reason is None else f"It does not fit the chip. {reason.partition(' What would')[0]}"
 
     # Without a pool, or without injection, there is only one record of clicks, and so one mesh.
     one_mesh = [replace(stage, per_click=False) if isinstance(stage, QDense) else stage for stage in stages]

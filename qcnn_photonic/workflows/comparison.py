@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..backends import Simulator
 from ..data import Dataset
+from ..errors import counted
 from ..model import Estimate, QCNNClassifier
 from ..model.optics import running_on
 from ..training.devices import device_of, images_at_once
@@ -99,8 +100,11 @@ class Comparison:
 
         arrays = self.simulated_probabilities, self.measured.probabilities, self.measured.probability_errors
         simulated, measured, errors = (each.cpu().numpy() for each in arrays)
+        images = counted(len(self.data), "image")
+        if self.score is not None and self.simulated_score is not None:
+            images += f": {self.score.accuracy:.1%} right, and {self.simulated_score.accuracy:.1%} on the simulator"
         title = (
-            f"{place}, {self.measured.lowering} lowering\n"
+            f"{place}, {self.measured.lowering} lowering\n{images}\n"
             f"Mean total variation distance from the simulator: {self.distances.mean():.3f}"
         )
         return file_bytes(agreement(simulated, measured, errors, title), kind)

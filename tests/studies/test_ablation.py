@@ -55,7 +55,8 @@ def test_a_variant_that_cannot_apply_has_its_reason():
     assert "nothing would be left to train" in paper["frozen"]
     assert "written for the modes" in paper["no pool"]
     folded = seeded((12, 12), 2, "QLoad(1), QMerge(2), QDense(bunching=False)")
-    assert "does not fit the chip" in photonic_variants(folded, "ascella", "folded")["no pool"]
+    too_wide = "It does not fit the chip. The folded circuit needs 24 modes, and ascella has 12."
+    assert photonic_variants(folded, "ascella", "folded")["no pool"] == too_wide
     with pytest.raises(QCNNError, match="modes"):
         photonic_variants(folded, "ascella", "routed")
 
@@ -116,11 +117,19 @@ def test_it_finds_what_the_photons_cannot_see():
     images = data.Dataset(x.astype(np.float32), y.astype(str), np.arange(120).astype(str))
     table = studies.ablation(seeded((2, 2), 2, "QDense()"), images, steps=3)
     rows = {row["variant"]: row for row in table}
-    assert [rows[name]["verdict"] for name in ("linear", "host only")] == ["hurts", "cannot tell"]
+    assert [rows[name]["verdict"] for name in ("linear", "host only")] == ["better", "cannot tell"]
     said = dict(zip(list(rows)[1:], studies.sentences(table), strict=True))
-    assert said["linear"].startswith("The network, in place of logistic regression, hurts")
-    assert said["host only"].startswith("These runs cannot tell whether the chip helps")
+    assert said["linear"].startswith('The model loses to logistic regression on the pixels: "linear" scores 100.0%')
+    assert said["host only"].startswith("These runs cannot tell whether the photonic circuit helps")
     assert said["no conv"] == 'There is no "no conv" variant. The model has no QConv.'
+
+
+def test_the_model_row_says_what_the_host_computes_and_whether_the_study_was_cut_short():
+    table = studies.ablation(workflows.new_model(DIGITS), DIGITS, "belenos", "probed", runs=2, steps=2)
+    assert table[0]["note"] == (
+        "The host computes every stage before the dense one. Training took 2 of the usual 1,000 steps, so longer "
+        "training may differ. With fewer than 5 runs, the widths of the intervals are erratic."
+    )
 
 
 def test_the_command(tmp_path, monkeypatch):
@@ -131,11 +140,15 @@ def test_the_command(tmp_path, monkeypatch):
     model.save("m")
     table = run("study ablation m digits --runs 2 --steps 2 --limit 20 --workers 1 --out out")["table"]
     assert sorted(path.suffix for path in Path("out").iterdir()) == [".csv", ".pdf", ".png", ".tex"]
-    assert (table[0]["scored_on"], table[0]["images"], table[0]["settings"]) == (f"virtual {chip.name}", 40, 1)
+    method = [table[0][name] for name in ("scored_on", "images", "settings", "steps")]
+    assert method == [f"virtual {chip.name} (routed)", 40, 1, 2]
     with Path("out/ablation.csv").open() as file:
         assert [row["variant"] for row in csv.DictReader(file)] == [row["variant"] for row in table]
     latex = Path("out/ablation.tex").read_text()
     assert r"virtual my\_chip \textbackslash{}input\{x\} 5\%" in latex
+    assert r"QLoad(1), QDense(bunching=False) at 4$\times$4, for digits," in latex
+    assert "Training took 2 of the usual" in latex
+    assert "No pool: left out. The model has no QPool or QMerge." in latex
     assert f"model & {table[0]['parameters']} & 1 & {100 * table[0]['accuracy']:.1f} &" in latex
     assert "already exists" in refused("study ablation m digits --out out")
     assert "two classes or more" in refused("study ablation m digits --classes 7 --out other")
