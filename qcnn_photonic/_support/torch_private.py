@@ -23,6 +23,11 @@ def transformed() -> bool:
         return _refuses(_Identity.apply, one) or not _refuses(forward_ad.make_dual, one, one)
 
 
+def exporting() -> bool:
+    """Whether `torch.export` is tracing, in its default mode. Under `torch.compile`, torch 2.8 claims to export too."""
+    return torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling()
+
+
 class _Identity(torch.autograd.Function):
     """`torch.func` refuses this function, since it has no `setup_context`."""
 

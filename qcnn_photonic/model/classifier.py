@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .._support import limits
-from .._support.torch_private import has_hooks, is_watched
+from .._support.torch_private import exporting, has_hooks, is_watched
 from ..data import fingerprints
 from ..errors import InputError, brief, whole_number
 from ..network import stages as stage_kinds
@@ -169,7 +169,7 @@ class QCNNClassifier(Optics):
         Args:
             x: (batch, channels, *input_shape) pixels. A model with `QLoad` also takes their `Factors`.
         """
-        if (torch.compiler.is_compiling() and not torch.compiler.is_exporting()) or not self.plain:
+        if (torch.compiler.is_compiling() and not exporting()) or not self.plain:
             self._check_layers()
             return self.layers(x)
         # Nobody is looking at the probabilities, so the back end may go straight to their weighted sums.

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._support.torch_private import transformed
+from .._support.torch_private import exporting, transformed
 from ..errors import InputError, InputTypeError
 from ..network.program import Program, Shape
 from .factors import Factors
@@ -38,7 +38,7 @@ def encode(x: Tensor, shape: Shape, dtype: torch.dtype, channels: int = 1, backg
     # Dividing by the peak first keeps the squares in range. It also turns every unusable image into NaN.
     x = x / torch.linalg.vector_norm(x.detach(), torch.inf, axes, keepdim=True)
     norms = torch.linalg.vector_norm(x, dim=axes, keepdim=True)
-    return x / (norms if captured or torch.compiler.is_exporting() else norms + _checked_zeros(norms.detach()))
+    return x / (norms if captured or exporting() else norms + _checked_zeros(norms.detach()))
 
 
 def border(x: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._support.torch_private import transformed
+from .._support.torch_private import exporting, transformed
 from ..errors import InputError
 from ..network.program import Program
 from .factors import Factors
@@ -56,7 +56,7 @@ class Engine:
     def project(self, images: Tensor | Factors, angles: Sequence[Tensor], weights: Tensor, v: float = 1.0) -> Tensor:
         """Compute `probabilities(...) @ weights.T`, more cheaply if the batch has more rows than the weights."""
         batch = (images.rows if isinstance(images, Factors) else images).shape[0]
-        if not torch.compiler.is_exporting() and batch < weights.shape[0]:  # An exported program takes any batch.
+        if not exporting() and batch < weights.shape[0]:  # An exported program takes any batch.
             return torch.nn.functional.linear(self.probabilities(images, angles, v), weights)
         if not self._conditional:
             return self._run(images, angles, weights, v)

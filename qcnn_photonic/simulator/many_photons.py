@@ -84,7 +84,7 @@ class ManyPhotons:
         *convs, dense = stages
         front, identity, outcome_of = self._constants.beside(dense.real)
         registers = registers_after(front, convs, like(identity, dense), self.program.registers, self._shape)
-        tables = {replacement(r): register.replaced.flatten(1) for r, register in enumerate(registers)}
+        tables = {replacement(r): register.replaced().flatten(1) for r, register in enumerate(registers)}
         exits = like(dense[self._entrance], registers[0].entering).split(list(self._shape))
         for r, own in enumerate(exits):
             alone = own[:, None]

@@ -114,7 +114,7 @@ def _survivor(amplitudes: Tensor, register: Register, windows: int) -> Tensor:
     if not earlier:
         return rho
     before_last = Register(register.entering, register.injected[:earlier], register.chains[:earlier, :earlier])
-    return rho + like(abs2(amplitudes[:, :, modes : modes + earlier]), rho) @ before_last.replaced.flatten(1)
+    return rho + like(abs2(amplitudes[:, :, modes : modes + earlier]), rho) @ before_last.replaced().flatten(1)
 
 
 def _by_record(by_first_click: Tensor, register: Register, windows: int) -> Tensor:

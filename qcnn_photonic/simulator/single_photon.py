@@ -69,7 +69,6 @@ class Register(NamedTuple):
     chains: Tensor
     """(F, F): see `click_chains`."""
 
-    @property
     def replaced(self) -> Tensor:
         """The (F, K, K) density matrix of the photon that is there in the end, after a first click at each detector."""
         pure = self.injected[:, :, None] * self.injected[:, None].conj()

@@ -102,13 +102,13 @@ class State:
         # For einsum: the batch, the term of the mixture, and each register's mode, conjugate mode and detector.
         batch, term, kets, bras, detectors = 0, 1, *(list(range(2 + i * n, 2 + (i + 1) * n)) for i in range(3))
         total = None
-        for clicked in product(*([False, True] if len(register.replaced) else [False] for register in registers)):
+        for clicked in product(*([False, True] if len(register.replaced()) else [False] for register in registers)):
             places = [slice(size, None) if own else slice(size) for size, own in zip(self.shape, clicked, strict=True)]
             part = amplitudes[(slice(None), slice(None), *places)]
             left, right = ([detectors[r] if clicked[r] else modes[r] for r in range(n)] for modes in (kets, bras))
             operands = [part, [batch, term, *left], part.conj(), [batch, term, *right]]
             for r in (r for r in range(n) if clicked[r]):
-                operands += [registers[r].replaced, [detectors[r], kets[r], bras[r]]]
+                operands += [registers[r].replaced(), [detectors[r], kets[r], bras[r]]]
             rho = torch.einsum(*operands, [batch, *kets, *bras])
             total = rho if total is None else total + rho
         assert total is not None
@@ -120,7 +120,7 @@ class State:
         chances = abs2(self._amplitudes(registers)).sum(1)
         for register, size in zip(registers, self.shape, strict=True):
             stays = torch.eye(size, dtype=chances.dtype, device=chances.device)
-            chances = chances.movedim(1, -1) @ torch.cat([stays, register.replaced.diagonal(dim1=1, dim2=2).real])
+            chances = chances.movedim(1, -1) @ torch.cat([stays, register.replaced().diagonal(dim1=1, dim2=2).real])
         return chances
 
     def _registers(self) -> list[Register]:
