@@ -110,7 +110,8 @@ def test_a_platform_trains_with_feed_forward(serve, part):
     assert cloud.bodies
 
 
-def test_class_weights_are_judged_by_balanced_accuracy():
+def test_class_weights_are_judged_by_balanced_accuracy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     random = np.random.default_rng(0)
     labels = (random.random(1500) < 0.08).astype(int)
     images = random.random((1500, 4, 4)) + 0.1
