@@ -57,7 +57,7 @@ class TwoPhotons:
         if not isinstance(images, Factors):
             return self._whole(images, angles, weights, v)
         if self._as_products:
-            left, right = self._products(images, angles, v)
+            left, right = (part.permute(2, 0, 1).contiguous() for part in self._products(images, angles, v))
             pairs, ordered = self.layouts.beside(left).pairs, (left.mT @ right).flatten(1)
             if weights is None:
                 return closed_form.sum_orders(TORCH, pairs, ordered)
@@ -75,19 +75,26 @@ class TwoPhotons:
         if not isinstance(tiles, Factors):
             scaled = tiles * shares.clamp(min=1e-20).sqrt().view(-1, 1, 1)  # At 0 the root has no derivative.
             return self._whole(scaled, angles, weights.flatten(1), v)
-        left, right = self._products(tiles, angles, v)
-        totals = (left.sum(2) * right.sum(2)).sum(1)
+        # From here on the last axis holds tile 0 of every image, then tile 1, and so on.
+        by_tile = Factors(*(part.unflatten(0, shares.shape).transpose(0, 1).flatten(0, 1) for part in tiles))
+        left, right = self._products(by_tile, angles, v)
+        totals = (left.sum(1) * right.sum(1)).sum(0)
         if not self.program.dense.bunching:
-            totals = totals - (left * right).sum((1, 2))
-        least = self.program.least_light
+            totals = totals - (left * right).sum((0, 1))
+        least, shares = self.program.least_light, shares.T
         dark_shares = shares * (totals < least).view_as(shares)
-        left = left * ((shares - dark_shares).flatten() / totals.clamp(min=least))[:, None, None]
-        on_pairs = weights.flatten(0, 1).index_select(1, self.layouts.beside(left).pairs.outcome_of)
-        sums = (left.mT @ right).view(-1, on_pairs.numel() // len(weights)) @ on_pairs.view(len(weights), -1).T
-        return sums.addmm(dark_shares, weights.sum(2).T, alpha=1 / self.program.dense.outcome_count)
+        left = left * ((shares - dark_shares).flatten() / totals.clamp(min=least))
+        # A matrix product for each tile would take half as long again, since these matrices are so small.
+        first, *others = zip(left[:, :, None].unbind(), right.unbind(), strict=True)
+        ordered = first[0] * first[1]
+        for term in others:
+            ordered = ordered.addcmul(*term)
+        on_pairs = weights.mT.index_select(1, self.layouts.beside(left).pairs.outcome_of).flatten(1)
+        sums = on_pairs @ ordered.view(-1, shares.shape[1])
+        return sums.addmm(weights.sum(2), dark_shares, alpha=1 / self.program.dense.outcome_count).T
 
     def _products(self, factors: Factors, angles: Sequence[Tensor], v: float) -> tuple[Tensor, Tensor]:
-        """For product states and no injection, (B, terms, M) arrays whose product leftᵀ right has each order's chance.
+        """For product states and no injection, two (terms, M, B) arrays. Σ left[m] right[n] is the order's chance.
 
         Each photon stays pure, so psi[m, n] is a[m] b[n].
         """
@@ -95,12 +102,11 @@ class TwoPhotons:
         layout = self.layouts.beside(angles[-1])
         *convs, dense = matrices(self.meshes, angles, self.program.convention)
         paths = follow(TORCH, layout.front, convs, dense[layout.entrance], 2).entering.split(list(layout.shape))
-        a, b = (like(part, path) @ path for part, path in zip((rows, columns), paths, strict=True))
+        loaded = zip((rows, columns), paths, strict=True)
+        a, b = (TORCH.bmm(path.T, like(part, path).permute(1, 2, 0)) for part, path in loaded)
         crossed = a * b.conj()
         parts = [crossed.real, crossed.imag] if crossed.is_complex() else [crossed]
-        if a.shape[1] == len(parts) == 1:  # At 12 modes, torch hands a product to BLAS only from three terms on.
-            parts.append(torch.zeros_like(crossed))
-        return torch.cat([abs2(a), *(part * v for part in parts)], 1), torch.cat([abs2(b), *parts], 1)
+        return torch.cat([abs2(a), *(part * v for part in parts)]), torch.cat([abs2(b), *parts])
 
     def _whole(self, images: Tensor, angles: Sequence[Tensor], weights: Tensor | None, v: float) -> Tensor:
         if transformed():
