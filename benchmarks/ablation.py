@@ -19,20 +19,20 @@ from qcnn_photonic.studies.retraining import retrained
 from qcnn_photonic.training import logits
 
 NETWORKS = {
-    "paper": (8, "QConv(2, 2), QPool(2), QDense()", None, None),
-    "tiled": (18, "QTile(6, 4), QLoad(1), QDense(bunching=False)", "ascella", 1000),
-    "per_click": (8, "QConv(8, 8, False), QPool(2), QDense(per_click=True)", None, 1000),
+    "paper": (8, "QConv(2, 2), QPool(2), QDense()", None),
+    "tiled": (18, "QTile(6, 4), QLoad(1), QDense(bunching=False)", "ascella"),
+    "per_click": (8, "QConv(8, 8, False), QPool(2), QDense(per_click=True)", None),
 }
-"""The side, the stages, the chip and the steps."""
+"""The side, the stages and the chip."""
 
 IMAGES, EFFECT = 1800, 0.03
 
 
 def tables(names: list[str]) -> None:
     for name in names or NETWORKS:
-        side, stages, chip, steps = NETWORKS[name]
+        side, stages, chip = NETWORKS[name]
         images, start = data.load("digits", size=(side, side)), time.perf_counter()
-        table = studies.ablation(workflows.new_model(images, stages), images, chip, steps=steps)
+        table = studies.ablation(workflows.new_model(images, stages), images, chip)
         print(f"\n`{stages}` on the {table[0]['scored_on']}, in {time.perf_counter() - start:.0f} s\n")
         header("Variant", "Parameters", "Settings", "Accuracy", "Balanced", "Macro-F1", "Difference", "95% interval")
         for own in (own for own in table if own["accuracy"] is not None):

@@ -100,7 +100,7 @@ def _draw(labels: np.ndarray, seed: int, fraction: float) -> np.ndarray:
         test[by_class[start : start + min(max(round(fraction * count), 1), count - 1)]] = True
     if not test.any():
         raise InputError(
-            f"Nothing can be held out for testing: that takes a class with two images, and there are "
-            f"{len(labels):,} images in {len(counts):,} classes. Add images, or check the labels."
+            f"Nothing can be held out to score on: that takes a class with two images, and there are "
+            f"{len(labels):,} images in {len(counts):,} classes. Use more images, or check the labels."
         )
     return test
