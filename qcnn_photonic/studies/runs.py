@@ -5,6 +5,7 @@ The results are kept as JSON. joblib.Memory would keep pickles, and loading a pi
 
 import hashlib
 import json
+import warnings
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from os import PathLike
@@ -48,7 +49,9 @@ def spread(runs: Sequence[Run], keep: Keep, progress: Progress) -> list[Any]:
             progress(sum(name in found for name in names), len(names))
 
     report()
-    with joblib.Parallel(return_as="generator_unordered", batch_size=1) as parallel:
+    with warnings.catch_warnings(), joblib.Parallel(return_as="generator_unordered", batch_size=1) as parallel:
+        # Between two runs joblib replaces a worker whose memory has grown, as it does on large data. Nothing is lost.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs")
         for name, result in parallel(joblib.delayed(_named)(*each) for each in missing.items()):
             found[name] = json.loads(result)
             if path is not None:
