@@ -90,8 +90,8 @@ class TwoPhotons:
         for term in others:
             ordered = ordered.addcmul(*term)
         on_pairs = weights.mT.index_select(1, self.layouts.beside(left).pairs.outcome_of).flatten(1)
-        sums = on_pairs @ ordered.view(-1, shares.shape[1])
-        return sums.addmm(weights.sum(2), dark_shares, alpha=1 / self.program.dense.outcome_count).T
+        sums = on_pairs @ ordered.view(on_pairs.shape[1], shares.shape[1])
+        return sums.addmm(weights.sum(2), dark_shares, alpha=1 / self.program.dense.outcome_count).T.contiguous()
 
     def _products(self, factors: Factors, angles: Sequence[Tensor], v: float) -> tuple[Tensor, Tensor]:
         """For product states and no injection, two (terms, M, B) arrays. Σ left[m] right[n] is the order's chance.

@@ -147,3 +147,10 @@ def test_a_saved_model_keeps_its_tiles(tmp_path):
 def test_tiles_that_do_not_fit_are_refused_with_what_would(shape, stages, message):
     with pytest.raises(QCNNError, match=message):
         QCNNClassifier(shape, 2, stages)
+
+
+@pytest.mark.parametrize("batch", [0, 1, 5])
+@pytest.mark.parametrize("stages", ["QTile(4), QLoad(1), QDense(bunching=False)", "QTile(4), QPool(2), QDense()"])
+def test_tiled_logits_are_an_ordinary_tensor_for_any_batch(stages, batch):
+    logits = seeded((8, 8), 3, stages)(torch.ones(batch, 1, 8, 8))
+    assert logits.view(-1).shape == (3 * batch,)
