@@ -102,7 +102,7 @@ class State:
         # For einsum: the batch, the term of the mixture, and each register's mode, conjugate mode and detector.
         batch, term, kets, bras, detectors = 0, 1, *(list(range(2 + i * n, 2 + (i + 1) * n)) for i in range(3))
         total = None
-        for clicked in product(*([False, True] if len(register.replaced()) else [False] for register in registers)):
+        for clicked in product(*([False, True] if len(register.injected) else [False] for register in registers)):
             places = [slice(size, None) if own else slice(size) for size, own in zip(self.shape, clicked, strict=True)]
             part = amplitudes[(slice(None), slice(None), *places)]
             left, right = ([detectors[r] if clicked[r] else modes[r] for r in range(n)] for modes in (kets, bras))
