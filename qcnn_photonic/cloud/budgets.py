@@ -11,7 +11,7 @@ from ..lowerings.probed import PROBED
 from ..lowerings.routed import ROUTED
 from ..network.compiler import compile_stages
 from ..network.program import Program
-from ..network.stages import QConv, QLoad, QMerge, QPool, Stage
+from ..network.stages import QConv, QLoad, QMerge, QPool, Stage, stages_text
 from .journal import Journal
 
 _PRESETS = ("belenos", "ascella")
@@ -66,7 +66,7 @@ def keeping_conv_and_pool(program: Program, hardware: Hardware, lowering: Loweri
         fitted_circuit(loaded, hardware, ROUTED.name)
     except InputError:  # It has more than two photons, needs feed-forward, or is too wide for the chip.
         return None
-    settings, text = ROUTED.settings(loaded), ", ".join(stage.short() for stage in stages)
+    settings, text = ROUTED.settings(loaded), stages_text(stages)
     if not lowering.front_on_host and settings >= lowering.settings(program):
         return None
     return (

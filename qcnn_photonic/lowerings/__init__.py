@@ -8,6 +8,7 @@ from ..chip.hardware import Hardware
 from ..errors import HardwareError, InputError, brief
 from ..network.compiler import compile_stages
 from ..network.program import Program, Shape
+from ..network.stages import stages_text
 from .adaptive import ADAPTIVE, source_obstacle
 from .folded import FOLDED
 from .lowered import ROUNDING, Lowered, check_settings
@@ -68,7 +69,7 @@ def fitted_circuit(program: Program, hardware: Hardware, name: str) -> Circuit:
         return circuit
     ways = _other_lowerings(program, hardware)
     if shape := _largest_shape(program, hardware, lowering):
-        stages = ", ".join(stage.short() for stage in program.stages)
+        stages = stages_text(program.stages)
         option = f' (`stages="{stages}"` `size={shape}`, in place of any preset)' if len(shape) == 2 else ""
         ways.insert(0, f"these stages on {'×'.join(map(str, shape))} images{option}")
     smaller = "images" if program.tiling is None else "tiles"

@@ -173,6 +173,11 @@ def stage_from_config(config: object) -> Stage:
     return _make(config["type"], [], {key: value for key, value in config.items() if key != "type"})
 
 
+def stages_text(stages: Sequence[Stage]) -> str:
+    """The stages as text that `parse_stages` reads."""
+    return ", ".join(stage.short() for stage in stages)
+
+
 def parse_stages(text: str) -> list[Stage]:
     """Read stages as they are written in Python, in any letter case. The text is parsed, never run.
 

@@ -10,6 +10,7 @@ from ..data import Dataset
 from ..errors import InputError, whole_number
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
+from ..network.stages import stages_text
 from ..training import Recipe, Scores, confusion, logits
 from ..workflows import chip_backend, choose_chip
 from ..workflows.chips import SETTINGS_FOR_A_SCORE
@@ -194,8 +195,7 @@ def _subsample(answers: list[Answers], tested: list[_Tested]) -> str:
 
 
 def _written(model: QCNNClassifier) -> str:
-    stages = ", ".join(stage.short() for stage in model.program.stages)
-    return f"{stages} at {'×'.join(map(str, model.input_shape))}"
+    return f"{stages_text(model.program.stages)} at {'×'.join(map(str, model.input_shape))}"
 
 
 def _caveats(model: QCNNClassifier, runs: int, steps: int, usual_steps: int) -> str:

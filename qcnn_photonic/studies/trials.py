@@ -13,6 +13,7 @@ from ..chip.hardware import Hardware
 from ..data import Dataset
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier, TrainedFor
+from ..network.stages import stages_text
 from ..training import Recipe, Scores, confusion, logits
 from ..workflows import chip_backend, new_model, running_on, score, score_for_chip
 from . import baselines
@@ -63,7 +64,7 @@ def validated(attempt: Attempt, held: Dataset) -> dict[str, Any]:
     scores = Scores.of(confusion(targets, found.argmax(1).numpy(), model.num_classes))
     return {
         "size": "×".join(map(str, candidate.size)),
-        "stages": ", ".join(stage.short() for stage in candidate.stages),
+        "stages": stages_text(candidate.stages),
         "lowering": candidate.lowering or "simulator",
         "modes": modes,
         "settings": settings,
