@@ -199,19 +199,43 @@ class Optics(nn.Module):
         return views.network_svg(self.program, self.angles())
 
 
+def photonic_layers(model: nn.Module) -> list[DenseLayer]:
+    """The dense layer of each photonic network in `model`. It has that network's program, chip and back end."""
+    if not isinstance(model, nn.Module):
+        raise InputTypeError(f"Expected a torch module that holds photonic layers; got {type(model).__name__}.")
+    if not (layers := [module for module in model.modules() if isinstance(module, DenseLayer)]):
+        raise InputTypeError(f"Expected a QCNNClassifier or a QCNNLayer in the model; {type(model).__name__} has none.")
+    return layers
+
+
 @contextmanager
-def running_on(model: Optics, backend: Backend) -> Iterator[None]:
-    """Run `model` on `backend` inside this context, and give it its own back end afterwards.
+def running_on(model: nn.Module, backend: Backend) -> Iterator[None]:
+    """Run every photonic layer of `model` on `backend` inside this context, and give each its own back afterwards.
 
     Args:
-        model: A `QCNNClassifier` or a `QCNNLayer`.
+        model: A `QCNNClassifier`, a `QCNNLayer`, or any torch module that holds them.
         backend: The one that stands in.
     """
-    own, model.backend = model.backend, backend
+    own = {layer: layer.backend for layer in photonic_layers(model)}
+    try:
+        for layer in own:
+            layer.backend = backend
+        yield
+    finally:
+        for layer, earlier in own.items():
+            layer.backend = earlier
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put the model in evaluation mode, for dropout or batch norm, and give each module its own mode back after."""
+    before = {module: module.training for module in model.modules()}
+    model.eval()
     try:
         yield
     finally:
-        model.backend = own
+        for module, was_training in before.items():
+            module.training = was_training
 
 
 class QCNNLayer(Optics):
