@@ -172,8 +172,6 @@ def train(
         lines += messages.counts(cloud)
     if history.validation:
         result["validation_accuracy"] = history.validation[history.kept].accuracy
-    if history.temperature > 1:
-        lines.append(f"It was surer than it was right, so its logits were divided by {history.temperature:.2f}.")
     return Report(
         result
         | ({} if cost is None else {"cost": cost.as_dict()})
@@ -185,7 +183,6 @@ def train(
             "class_names": model.class_names,
             "greyed": data.greyed,
             "subtracts_background": model.subtracts_background,
-            "temperature": history.temperature,
             "steps": recipe.steps,
             "restarts": recipe.restarts,
             "resumed_at": history.resumed_at,

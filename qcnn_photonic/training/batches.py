@@ -35,7 +35,6 @@ class LabelledImages:
     `x` is (N, C, *input_shape), and the classes `y` and the `weights` are (N,).
 
     Attributes:
-        spread: The root-mean-square distance between two of the images, each scaled to a norm of 1.
         noise: The norm of the noise that a batch adds to each image. It is zero unless `noisy` is set.
         measured: Their (N, outcomes) probabilities on a chip, where only the readout is trained. Otherwise None.
     """
@@ -55,7 +54,7 @@ class LabelledImages:
         self._factored = None if model.program.rank is None else _Factored(model)
         pixels = images.movedim(-1, 1) if model.channels > 1 else images
         self._table = self._factored.table(images) if self._factored else pixels.flatten(1)
-        gap, self.spread = _distances(images, self.labels, self.sample(len(self)))
+        gap = _class_gap(images, self.labels, self.sample(len(self)))
         self.noise = self._tuning.noise * min(recipe.PIXEL_NOISE, recipe.NOISE_PER_GAP * gap) if noisy else 0.0
 
         # Drawing noise at each step would take a tenth of the step, and another device would draw other numbers.
@@ -159,8 +158,8 @@ def _weights(weights: Any, images: int) -> Tensor:
     return weights / weights.mean()
 
 
-def _distances(images: Tensor, labels: Tensor, order: Tensor) -> tuple[float, float]:
-    """Estimate the median distance to the nearest image of another class, and the rms distance of two images.
+def _class_gap(images: Tensor, labels: Tensor, order: Tensor) -> float:
+    """Estimate the median distance to the nearest image of another class.
 
     `images` is (N, ...), each of unit norm, and `order` shuffles them. An image and its negative are at no distance.
     """
@@ -173,4 +172,4 @@ def _distances(images: Tensor, labels: Tensor, order: Tensor) -> tuple[float, fl
     sample = normalize(images[rows].flatten(1).double())
     squares = (2 - 2 * (sample @ sample.T).abs()).clamp(min=0)
     to_others = squares.masked_fill(labels[rows, None] == labels[rows], math.inf)
-    return to_others.amin(1).median().sqrt().item(), squares.mean().sqrt().item()
+    return to_others.amin(1).median().sqrt().item()

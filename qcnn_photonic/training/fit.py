@@ -19,7 +19,6 @@ from ..model import QCNNClassifier
 from . import devices
 from .background import choose_background
 from .batches import LabelledImages, as_tensor
-from .calibration import calibrate
 from .checkpoint import Checkpoint, digest
 from .freezing import fitted_to, frozen, measures_once
 from .gradients import trainable
@@ -47,7 +46,7 @@ def fit(
 
     Every argument is checked before the first step. Frozen parameters stay as they are, and the model's own angles
     are the first restart. The images are added to `model.seen`. A new model subtracts backgrounds if theirs are flat
-    and bright, and one that ends too sure of itself has its logits scaled down.
+    and bright.
 
     Args:
         model: The model to train.
@@ -211,13 +210,10 @@ def _fit(
         merits = _merits(images, held_out) if held_out and keep_best and not model.backend.costly else None
         if merits is not None:
             prints = np.concatenate([prints, model.fingerprints(pixels[1])])
-        starts = [copy.deepcopy(each.state_dict()) for each in models]
+        start = copy.deepcopy(model.state_dict())
         with _recording(models, prints, callback) as report:
             loop = Loop(name, models, recipes, images, held_out, checkpoint, progress, report, merits)
-            _train(loop, starts[0])
-            for each, own, start, history in zip(models, recipes, starts, loop.histories, strict=True):
-                steps = own.steps if merits is None else history.validation[history.kept].step
-                history.temperature = calibrate(each, start, replace(own, steps=steps), x, images)
+            _train(loop, start)
     loop.histories[0].measured = None if held_out is None else held_out.measured
     return loop.histories
 

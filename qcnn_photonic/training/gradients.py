@@ -41,7 +41,7 @@ class AutogradPass:
     """Differentiates one replica with autograd. It suits any model and back end."""
 
     def __init__(self, model: QCNNClassifier, weights: Tensor) -> None:
-        self.weights, self._model, self._parameters = weights, model, trainable(model)
+        self._model, self._parameters = model, trainable(model)
         views = named_views(model, weights[0])
         self._copies = [(parameter.detach(), views[name]) for name, parameter in self._parameters.items()]
 
@@ -58,7 +58,7 @@ class AdjointPass:
     def __init__(self, model: QCNNClassifier, weights: Tensor) -> None:
         views = named_views(model, weights[0])
         values = {name: views.get(name, parameter).detach() for name, parameter in model.named_parameters()}
-        self.weights, self._engine, self._v = weights, model.engine, model.backend.indistinguishability
+        self._engine, self._v = model.engine, model.backend.indistinguishability
         self._xp = NUMPY if weights.is_cpu else TORCH
         self._angles = [value for name, value in values.items() if name.endswith(".px")]
         self._trained = [name in views for name in values]
@@ -94,7 +94,7 @@ class VmapPass:
     """Differentiates all the replicas in one call under vmap, which on a GPU costs little more than one replica."""
 
     def __init__(self, model: QCNNClassifier, weights: Tensor) -> None:
-        self.weights, self._model = weights, model
+        self._model = model
         self._stacks = {name: view.detach().requires_grad_() for name, view in named_views(model, weights).items()}
 
     def __call__(self, batch: Batch) -> tuple[Tensor, PullBack]:

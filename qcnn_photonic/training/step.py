@@ -10,8 +10,7 @@ from torch import Tensor
 from ..model import QCNNClassifier
 from . import devices
 from .batches import Batch, LabelledImages
-from .centring import Centring
-from .gradients import BIAS, WEIGHT, AdjointPass, AutogradPass, Pass, PullBack, VmapPass, named_views
+from .gradients import AdjointPass, AutogradPass, Pass, VmapPass, named_views
 from .recipe import Recipe
 
 _MEAN_DECAY, _SQUARE_DECAY, _EPSILON = 0.9, 0.99, 1e-8
@@ -56,19 +55,12 @@ class Stepper:
         self._rates = torch.empty_like(weights[0])
         for name, view in named_views(model, self._rates).items():
             view.fill_(recipe.rate(model, name))
-        self._centring = Centring.where_needed(model, images, min(recipe.batch, self._piece))
-        if self._centring:
-            named_views(model, self._rates)[WEIGHT] *= self._centring.gain
-            for row in weights:
-                _set_weights(model, row)
-                named_views(model, row)[BIAS] += self._centring.common_part(model)
 
     def copy_to(self, models: list[QCNNClassifier], replicas: list[int] | None = None) -> None:
         """Give each model the weights of its replica. By default the replicas are taken in order."""
         for model, replica in zip(models, replicas or range(len(models)), strict=True):
-            _set_weights(model, self.adam.weights[replica])
-            if self._centring:
-                model.get_parameter(BIAS).detach().sub_(self._centring.common_part(model))
+            for name, view in named_views(model, self.adam.weights[replica]).items():
+                model.get_parameter(name).detach().copy_(view)
 
     def step(self, draws: Tensor, pace: Tensor) -> Tensor:
         """Take a step at `pace` times the peak rates, and return the (replicas,) losses without reading the device.
@@ -86,7 +78,7 @@ class Stepper:
         total = self.adam.weights.new_zeros(self.replicas)
         for piece in self._pieces(rows):
             batch = self.images.batch(piece)
-            total += torch.cat([cross_entropy(self._forward(each, batch)[0], batch)[0] for each in self._passes])
+            total += torch.cat([cross_entropy(each(batch)[0], batch)[0] for each in self._passes])
         return total
 
     def _pieces(self, draws: Tensor) -> tuple[Tensor, ...]:
@@ -99,20 +91,11 @@ class Stepper:
         batch = self.images.batch(*draws.unbind())
         losses, gradients = [], []
         for each in self._passes:
-            logits, pull_back = self._forward(each, batch)
+            logits, pull_back = each(batch)
             loss, d_logits = cross_entropy(logits, batch)
             losses.append(loss)
             gradients.append(pull_back(d_logits))
         return (losses[0], gradients[0]) if len(losses) == 1 else (torch.cat(losses), torch.cat(gradients))
-
-    def _forward(self, each: Pass, batch: Batch) -> tuple[Tensor, PullBack]:
-        logits, pull_back = each(batch)
-        return Centring.centred(self.model, each.weights, logits, pull_back) if self._centring else (logits, pull_back)
-
-
-def _set_weights(model: QCNNClassifier, row: Tensor) -> None:
-    for name, view in named_views(model, row).items():
-        model.get_parameter(name).detach().copy_(view)
 
 
 def cross_entropy(logits: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:

@@ -25,19 +25,6 @@ def accuracy_and_confidence(model, x, y):
     return (classes.numpy() == y).mean(), confidence.mean().item()
 
 
-@pytest.mark.parametrize(("shares", "shape"), [((0.6, 0.3, 0.1), (3, 3, 3)), ((0.3, 0.3, 0.2, 0.2), (1, 6, 6))])
-def test_confidence_comes_down_to_the_accuracy_on_new_images(shares, shape):
-    x, y = overlapping(3000, shares, shape)
-    model = new_model(len(shares), shape)
-    history = fit(model, x[:450], y[:450], Recipe(seed=0, steps=400, batch=128, restarts=1))
-    accuracy, confidence = accuracy_and_confidence(model, x[450:], y[450:])
-    error = np.sqrt(accuracy * (1 - accuracy) / 450)  # The temperature rests on the training images.
-    assert abs(confidence - accuracy) < 3 * error
-    unscaled = (logits(model, x[450:]) * history.temperature).softmax(1).amax(1).mean()
-    assert unscaled - accuracy > 5 * error
-    assert max(history.final) < 5
-
-
 def test_the_best_validated_model_is_kept_also_after_an_interruption(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "EVERY_SECONDS", 0)
     x, y = overlapping(300, (0.5, 0.5), (1, 4, 4))

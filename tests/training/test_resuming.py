@@ -108,16 +108,6 @@ def test_a_chip_with_other_noise_does_not_resume(tmp_path, every_step):
         train(Recipe(0, 3, 8, 1), chip(0.8), checkpoint=tmp_path / "run")
 
 
-def test_a_run_on_faint_images_resumes_too(tmp_path, every_step):
-    recipe, expected, model = Recipe(0, 8, 64, 2), bars_model(), bars_model()
-    fit(expected, X + 100, Y, recipe)
-    for stop in (3, 11):
-        with pytest.raises(KeyboardInterrupt):
-            fit(model, X + 100, Y, recipe, checkpoint=tmp_path / "run", progress=stop_at(stop))
-    fit(model, X + 100, Y, recipe, checkpoint=tmp_path / "run")
-    assert torch.equal(weights(model), weights(expected))
-
-
 def test_after_an_interruption_on_the_cloud_the_same_model_buys_only_the_steps_that_are_left(cloud):
     model, recipe = cloud.model(gradient="simulator"), Recipe(0, 4, 8, 1)
     with pytest.raises(KeyboardInterrupt):

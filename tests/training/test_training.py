@@ -127,15 +127,6 @@ def test_noise_stays_below_the_differences_between_classes(kind):
     assert 0.1 * 40 / 8000 < noise < 0.5 * 40 / 8000 if offset else noise == pytest.approx(PIXEL_NOISE, rel=0.03)
 
 
-def test_digits_on_a_bright_background_are_learnt():
-    torch.manual_seed(0)
-    model, (x, y), (x_test, y_test) = QCNNClassifier((8, 8), 10), DIGITS, TEST_DIGITS
-    fit(model, x + 1000, y, Recipe.choose(model, len(x), steps=400, restarts=2))
-    assert accuracy(model, x_test + 1000, y_test) > 0.92
-    history = fit(model, x + 1000, y, Recipe.choose(model, len(x), steps=20, fine_tune=True))
-    assert history.final[0] < 0.6  # It goes on from where it was.
-
-
 @pytest.mark.parametrize("change", ["replace", "normalise", "append"])
 def test_a_readout_of_several_layers_trains(change):
     torch.manual_seed(0)
@@ -188,7 +179,7 @@ def test_validation_runs_no_settings(monkeypatch):
     assert (sizes, len(history.validation)) == ([8, 8], 2)
 
 
-@pytest.mark.parametrize("kind", ["two pools", "detector groups", "frozen conv", "plain linear", "faint"])
+@pytest.mark.parametrize("kind", ["two pools", "detector groups", "frozen conv", "plain linear"])
 def test_the_direct_pass_takes_the_steps_of_autograd(kind):
     def trained(hooked):
         stages = "QConv(3, 1), QPool(2), QConv(2, 2), QPool(2), QDense(1)"
@@ -200,7 +191,7 @@ def test_the_direct_pass_takes_the_steps_of_autograd(kind):
         if hooked:
             model.register_forward_hook(lambda *_: None)
         assert AdjointPass.suits(model) != hooked
-        fit(model, X + 20 * (kind == "faint"), Y, Recipe(0, 5, 64, 2))
+        fit(model, X, Y, Recipe(0, 5, 64, 2))
         return weights(model)
 
     assert torch.allclose(trained(False), trained(True), atol=1e-6)
@@ -214,17 +205,17 @@ def test_weights_move_the_answers_towards_the_heavier_class():
     assert shares[0] + 0.1 < shares[1]
 
 
-@pytest.mark.parametrize(("together", "x"), [(False, X), (True, X), (True, X + 20)])
+@pytest.mark.parametrize("together", [False, True])
 @pytest.mark.parametrize("stages", [None, "QLoad(2), QConv(2, 2), QMerge(2), QDense()"])
-def test_seeds_train_as_each_would_alone(monkeypatch, together, x, stages):
+def test_seeds_train_as_each_would_alone(monkeypatch, together, stages):
     recipes, options = [Recipe(seed, 6, 64, 2) for seed in range(3)], {"validation": (X, Y), "weights": Y + 1}
     alone = [seeded((4, 4), 2, stages, seed=seed) for seed in range(3)]
-    expected = [fit(model, x, Y, recipe, **options) for model, recipe in zip(alone, recipes, strict=True)]
+    expected = [fit(model, X, Y, recipe, **options) for model, recipe in zip(alone, recipes, strict=True)]
     if together:  # As on a GPU, but for the graph.
         monkeypatch.setattr(devices, "runs_as_graph", lambda model: True)
         monkeypatch.setattr("qcnn_photonic.training.graphs.Replayed", lambda function, device: function)
     models, done = [seeded((4, 4), 2, stages, seed=seed) for seed in range(3)], []
-    histories = fit_seeds(models, x, Y, recipes, progress=done.append, **options)
+    histories = fit_seeds(models, X, Y, recipes, progress=done.append, **options)
     assert done == list(range(0, 36, 3 if together else 1))
     for model, twin, history, twins in zip(models, alone, histories, expected, strict=True):
         assert torch.allclose(weights(model), weights(twin), atol=1e-6)
