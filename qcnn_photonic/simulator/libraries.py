@@ -139,6 +139,8 @@ class Constants(Generic[_Constants]):
         """The constants on the device and at the precision of `real`."""
 
         def convert(tensor: Tensor) -> Tensor:
+            if not tensor.numel():  # Empty constants have no storage, and `torch.export.save` fails on those.
+                tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
             if tensor.is_complex():
                 return tensor.to(real.device, torch.promote_types(real.dtype, torch.complex64))
             return tensor.to(real.device, real.dtype if tensor.is_floating_point() else None)

@@ -72,3 +72,11 @@ def test_an_exported_program_loads_with_torch_alone(tmp_path):
         "torch.testing.assert_close(torch.export.load('model.pt2').module()(x), logits)"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("stages", ["QDense()", "QPool(2), QDense(per_click=True)", "QPool(2, inject=False), QDense()"])
+def test_an_exported_program_without_detectors_can_be_saved(stages, tmp_path):
+    model = seeded((4, 4), 2, stages)
+    torch.export.save(exported(model), tmp_path / "model.pt2")
+    x = images(model, 5)
+    torch.testing.assert_close(torch.export.load(tmp_path / "model.pt2").module()(x), model(x))
