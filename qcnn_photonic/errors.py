@@ -1,7 +1,12 @@
 """Every error that the package raises on purpose. The command line prints these without a traceback."""
 
 import reprlib
+from collections.abc import Callable
+from contextvars import ContextVar
 from numbers import Integral
+
+as_flag: ContextVar[Callable[[str, object], str | None]] = ContextVar("as_flag", default=lambda name, value: None)
+"""Spells an argument and its value as the running command's flag. It gives None where there is no such flag."""
 
 
 class QCNNError(Exception):
@@ -28,6 +33,16 @@ class GradientError(QCNNError, RuntimeError):
     """The back end cannot give the gradient that was asked of it."""
 
 
+def argument(name: str, value: object = None) -> str:
+    """Name an argument in a message as its reader would type it: in Python, or as the running command's flag.
+
+    >>> argument("samples"), argument("size", (8, 6)), argument("preset", "belenos")
+    ('`samples`', '`size=(8, 6)`', '`preset="belenos"`')
+    """
+    assigned = "" if value is None else f'="{value}"' if isinstance(value, str) else f"={value}"
+    return as_flag.get()(name, value) or f"`{name}{assigned}`"
+
+
 def brief(value: object) -> str:
     """Return a repr of `value` that is short enough for a message."""
     try:
@@ -47,6 +62,7 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 def whole_number(name: str, value: object, least: int, most: int) -> int:
     """Return `value` as a plain int, or say why it is not one from `least` to `most`."""
+    name = as_flag.get()(name, None) or name
     expected = f"{name} must be a whole number from {least:,} to {most:,}; got {brief(value)}."
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise InputTypeError(expected)

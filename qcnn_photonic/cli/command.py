@@ -14,7 +14,7 @@ import typer
 from typer.models import ArgumentInfo
 
 from ..cloud.errors import StillRunning
-from ..errors import QCNNError
+from ..errors import QCNNError, as_flag
 from .output import Report, say
 
 _JSON = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
@@ -49,6 +49,16 @@ def _flag(name: str, value: str | None) -> str:
     return f"--{name} " + shlex.quote((separator or "").join(part.strip("\"'") for part in parts))
 
 
+def _spell(options: set[str], name: str, value: object) -> str | None:
+    """Spell an argument as it is typed in a shell, with a tuple of sides as 8x8. None if it is not one of `options`."""
+    if name not in options:
+        return f"train {_spell({name}, name, value)}" if name in _MODEL_OPTIONS else None
+    flag = name.replace("_", "-")
+    if value is None or isinstance(value, bool):
+        return f"--no-{flag}" if value is False else f"--{flag}"
+    return f"--{flag} " + shlex.quote("x".join(map(str, value)) if isinstance(value, tuple) else str(value))
+
+
 def _fail(message: str, kind: str, as_json: bool) -> NoReturn:
     message, interrupted = with_flags(message), kind == "KeyboardInterrupt"
     say(message if interrupted else f"Error: {message}")
@@ -72,6 +82,7 @@ def command(function: Callable[..., Report]) -> Callable[..., None]:
     @functools.wraps(function)
     def run(as_json: bool, **options: Any) -> None:
         _running_options.set(frozenset(p.name for p in flat if not _is_positional(p)))
+        spelling = as_flag.set(functools.partial(_spell, {p.name for p in flat if not _is_positional(p)}))
         try:
             grouped = {
                 name: group(**{key: options.pop(key) for key in members[name]}) for name, group in groups.items()
@@ -90,6 +101,8 @@ def command(function: Callable[..., Report]) -> Callable[..., None]:
             if not isinstance(error, MemoryError) and not _TORCH_OUT_OF_MEMORY.search(str(error)):
                 raise
             _fail("Out of memory. Use fewer images, or shrink them with `size`.", "MemoryError", as_json)
+        finally:
+            as_flag.reset(spelling)
 
     run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in flat}
