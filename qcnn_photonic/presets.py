@@ -33,7 +33,8 @@ def preset(name: str, num_classes: int = 2) -> QCNNClassifier:
         name: "belenos" and "ascella" fit that chip whole, under the "routed" lowering, in two settings per image.
             They give every mode to the dense stage, with no conv and no pool, and have `trained_for`
             set. "ascella-tiled" does the same with each of 16 tiles, at one setting per tile, and is the most
-            accurate. "paper-4x4" and "paper-8x8" are the paper's circuits, which are read out by detector groups.
+            accurate. "paper-4x4" and "paper-8x8" are the paper's circuits, which are read out by detector groups,
+            and take images undimmed.
         num_classes: The number of logits. The paper's circuits have two.
 
     Examples:
@@ -52,7 +53,7 @@ def preset(name: str, num_classes: int = 2) -> QCNNClassifier:
                 f"The presets {', '.join(_FOR_CHIPS)} take any number."
             )
         model = QCNNClassifier(num_classes=num_classes, **_OF_THE_PAPER[name])
-        model.resample = True
+        model.resample, model.common_light = True, 1
         return model
     chip, side, stages = _FOR_CHIPS[name]
     model = QCNNClassifier((side, side), num_classes, stages)

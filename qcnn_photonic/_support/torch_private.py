@@ -57,6 +57,11 @@ def has_hooks(module: nn.Module) -> bool:
     return any(getattr(module, hooks, None) for hooks in ("_forward_hooks", "_forward_pre_hooks"))
 
 
+def has_pre_hooks(module: nn.Module) -> bool:
+    """Whether a forward hook is known to come before the module."""
+    return bool(getattr(module, "_forward_pre_hooks", None))
+
+
 def is_watched(*modules: nn.Module) -> bool:
     """Whether calling one of the modules may run anything but its class's `forward`."""
     shared = nn.modules.module

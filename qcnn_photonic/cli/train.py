@@ -44,6 +44,13 @@ class Start:
     stages: Stages = None
     preset: Preset = None
     init: Annotated[Path | None, typer.Option(metavar="MODEL", help="Continue from a saved model.")] = None
+    common_light: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE",
+            help="Dim what the images have in common to this share of the light. The default is 0.75, and 1 is off.",
+        ),
+    ] = None
 
     def begin(self, source: str, reading: Reading, seed: int) -> tuple["QCNNClassifier", "Dataset"]:
         """The model to train, and the images at its size."""
@@ -59,6 +66,8 @@ class Start:
             stages = None if self.stages is None else parse_stages(self.stages)
             data = reading.load(source, None if self.preset is None else preset(self.preset))
             model = new_model(data, stages, seed, self.preset)
+        if self.common_light is not None:
+            model.common_light = self.common_light
         model.resample = model.resample or reading.size is not None
         return model, data
 
@@ -107,7 +116,6 @@ def train(
     from ..charts.learning import learning_curves
     from ..charts.style import file_bytes, is_our_chart
     from ..training import Recipe, frozen, pick_device
-    from ..training.background import choose_background
     from ..training.freezing import measures_once
     from ..workflows.fine_tuning import run_cost, with_validation
 
@@ -123,7 +131,7 @@ def train(
         check_output(picture, replace=force or (picture.is_file() and is_our_chart(picture)))
     model, data = start.begin(source, reading, seed)
     parts = workflows.split(data, seed, model, validation, limit=limit, any_scale=target.platform is not None)
-    choose_background(model, parts.train.batch(), parts.train.targets(model.class_names))  # It changes the quote.
+    model.dim_common_image(parts.train.batch())  # It changes the quote.
     first, aside = copy.deepcopy(model), out.with_suffix(f".tuned{out.suffix}")
     cloud = _aim(model.to(where), target, gradient, seed, parts.train if start.init else None, freeze)
     backend = model.backend
@@ -183,6 +191,7 @@ def train(
             "class_names": model.class_names,
             "greyed": data.greyed,
             "subtracts_background": model.subtracts_background,
+            "dims_common_image": model.common_image is not None,
             "steps": recipe.steps,
             "restarts": recipe.restarts,
             "resumed_at": history.resumed_at,

@@ -21,6 +21,7 @@ _USEFUL_GAIN = 0.1  # In balanced accuracy, over chance.
 def announce(model: "QCNNClassifier", parts: "Split", target: Target) -> None:
     from ..data.labels import listed
     from ..workflows import misfit
+    from ..workflows.training import settings_for_dimming
 
     (height, width), kind = model.input_shape, "colour" if model.channels == 3 else "grey"
     say(f"{counted(model.num_classes, 'class', 'classes')}: {listed(model.class_names)}.")
@@ -29,7 +30,15 @@ def announce(model: "QCNNClassifier", parts: "Split", target: Target) -> None:
         hint = "" if model.trained_for else " A new model keeps it with --colour."
         say(f"The images' colour was turned to grey.{hint}")
     if model.subtracts_background:
-        say("The training images lie on a flat background, so the model subtracts each image's own.")
+        say("The model subtracts each image's background.")
+    if model.common_image is not None:
+        say(
+            f"The model dims what its training images have in common, to {model.common_light:.0%} of the light. "
+            "With --common-light 1, a new model leaves images as they are."
+        )
+        before, after = settings_for_dimming(model, parts.train.sample(200).batch())
+        if after > before:
+            say(f"That raises their rank, so under routed an image needs {after:.4g} settings, not {before:.4g}.")
     if model.trained_for is None:
         return
     chip, lowering = model.trained_for

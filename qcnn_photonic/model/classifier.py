@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,17 +11,17 @@ import torch
 from torch import Tensor, nn
 
 from .._support import limits
-from .._support.torch_private import exporting, has_hooks, is_watched
+from .._support.torch_private import exporting, has_hooks, has_pre_hooks, is_watched
 from ..data import fingerprints
 from ..errors import InputError, brief, whole_number
 from ..network import stages as stage_kinds
 from ..network.program import Convention
 from ..network.stages import Stage, stage_config, stage_from_config
-from ..simulator import Factors
-from ..simulator.encoding import without_background
+from ..simulator import Factors, encode, factor, factor_tiles
 from .estimate import Estimate, estimate
-from .layers import DenseLayer, StageLayer
+from .layers import PREPARATION, DenseLayer, StageLayer
 from .optics import Optics
+from .preparation import COMMON_LIGHT, Prepared, common_image, kept_amplitude, without_background
 from .readouts import DetectorGroups, ScaledLinear
 from .storage import FittedTo, Record, read_model, write_model
 
@@ -38,7 +39,6 @@ class QCNNClassifier(Optics):
 
     Attributes:
         class_names: One for each logit.
-        background_is_open: Whether `fit` may still set `subtracts_background`, which nothing has set yet.
         resample: Whether the command line resamples images to `input_shape`.
         fitted_to: The chip whose counts its readout was fitted to, with the angles frozen, or None.
         split: Which images `train` held out, or None.
@@ -75,8 +75,8 @@ class QCNNClassifier(Optics):
         self.resample = False
         self.fitted_to: FittedTo | None = None
         self.split: dict[str, Any] | None = None
-        self.background_is_open = True
-        self.register_load_state_dict_pre_hook(_adopt_background)
+        self._common_light = COMMON_LIGHT
+        self.register_load_state_dict_pre_hook(_adopt_preparation)
 
         outcomes = self.program.output_size
         if outcomes * num_classes > limits.WEIGHTS:
@@ -89,21 +89,100 @@ class QCNNClassifier(Optics):
         else:  # MerLin's readout is not scaled.
             self.layers.Readout = (ScaledLinear if convention == "ry" else nn.Linear)(outcomes, num_classes)
         self.seen = np.zeros(0, np.uint64)
+        self._first_weights = set(self._checksum())
+
+    @property
+    def is_new(self) -> bool:
+        """Whether nothing has fitted or loaded it, and no loop of your own has changed all its weights."""
+        return not self._first_weights.isdisjoint(self._checksum()) if self._first_weights else False
+
+    @property
+    def has_front_end(self) -> bool:
+        """Whether a subclass, a hook or a layer of your own may change the images before the first stage."""
+        first = self._first_stage[1]
+        own_forward = getattr(self.forward, "__func__", None) is QCNNClassifier.forward
+        return not own_forward or self.layers[0] is not first or any(map(has_pre_hooks, (self, self.layers, first)))
+
+    @property
+    def common_light(self) -> float:
+        """The largest share of the light that `fit` leaves to what a new model's training images have in common.
+
+        Set it before `fit`. With 1, images stay as they are.
+        """
+        return self._common_light
+
+    @common_light.setter
+    def common_light(self, limit: float) -> None:
+        if not (isinstance(limit, Real) and 0 < limit <= 1):
+            raise InputError(f"Expected `common_light` above 0 and at most 1; got {brief(limit)}.")
+        if limit != self._common_light and not self.is_new:
+            raise InputError("A trained model keeps the input that it learnt on. Give `common_light` to a new one.")
+        self._common_light = float(limit)
+
+    @property
+    def common_image(self) -> Tensor | None:
+        """The (channels, *input_shape) image, of unit norm, that the model dims in every input, or None."""
+        return self._first_stage[1].common_image
+
+    def dim_common_image(self, x: Tensor | np.ndarray) -> bool:
+        """Find what a new model's training images have in common, and from now on dim it to `common_light`.
+
+        `fit` calls this, and a loop of your own may. A trained model, or one with a front end, stays as it is.
+
+        Args:
+            x: (N, channels, *input_shape) pixels.
+
+        Returns:
+            Whether this call has changed what the model encodes.
+        """
+        share = 0.0
+        if self.is_new and not self.has_front_end and self._common_light < 1:
+            common, share = common_image(self.prepared(x).detach())
+        self._first_weights = set()
+        if share <= self._common_light:
+            return False
+        first, like = self._first_stage[1], next(self.parameters())
+        first.common_image = common.to(like)
+        first.common_kept = like.new_tensor(kept_amplitude(share, self._common_light))
+        return True
 
     @property
     def subtracts_background(self) -> bool:
-        """Whether the median of each image's border is subtracted from it first.
-
-        `fit` sets this for a new model whose images lie on a flat, bright background. Set it before, to decide
-        yourself. It is part of the state dict.
-        """
+        """Whether the median of each image's border is subtracted from it first. Only you switch this on."""
         return self._first_stage[1].background is not None
 
     @subtracts_background.setter
     def subtracts_background(self, wanted: bool) -> None:
         device = next(self.parameters(), torch.empty(0)).device
         self._first_stage[1].background = torch.ones((), device=device) if wanted else None
-        self.background_is_open = False
+
+    @property
+    def prepares(self) -> bool:
+        """Whether it dims the common image or subtracts backgrounds. Both are part of the state dict."""
+        return self._first_stage[1].prepares
+
+    def prepared(self, x: Tensor | np.ndarray) -> Tensor:
+        """The amplitudes that the model encodes for images: after any dimming or subtraction, and at unit norm.
+
+        Args:
+            x: (N, channels, *input_shape) pixels. The result has the same shape.
+        """
+        like = next(self.parameters(), torch.empty(0))
+        pixels = self._first_stage[1].prepare(torch.as_tensor(x).to(like.device), like.dtype)
+        amplitudes = encode(pixels, self.input_shape, like.dtype, self.channels).to(like.dtype)
+        return amplitudes[:, None] if self.channels == 1 else amplitudes.movedim(-1, 1)
+
+    def factors(self, x: Tensor | np.ndarray) -> Prepared:
+        """The product states that `QLoad` makes of images. The model takes them for the images, and saves the SVD.
+
+        Args:
+            x: (N, 1, *input_shape) pixels.
+        """
+        tiling, rank = self.program.tiling, self.program.rank
+        if rank is None:
+            raise InputError("Only a model with QLoad takes the factors of images.")
+        images = self.prepared(x)[:, 0]
+        return Prepared(factor(images, rank) if tiling is None else factor_tiles(images, tiling, rank))
 
     @property
     def _first_stage(self) -> tuple[str, StageLayer]:
@@ -163,11 +242,11 @@ class QCNNClassifier(Optics):
             and not is_watched(layers, *stages, readout)
         )
 
-    def forward(self, x: Tensor | Factors) -> Tensor:
+    def forward(self, x: Tensor | Factors | Prepared) -> Tensor:
         """(batch, num_classes) logits.
 
         Args:
-            x: (batch, channels, *input_shape) pixels. A model with `QLoad` also takes their `Factors`.
+            x: (batch, channels, *input_shape) pixels. A model with `QLoad` also takes their `factors`.
         """
         if (torch.compiler.is_compiling() and not exporting()) or not self.plain:
             self._check_layers()
@@ -300,6 +379,7 @@ class QCNNClassifier(Optics):
             split=self.split,
             trained_for=self.trained_for,
             fitted_to=self.fitted_to,
+            common_light=self.common_light,
         )
         write_model(Path(path), record, tensors, self.seen)
 
@@ -317,7 +397,7 @@ class QCNNClassifier(Optics):
             model.trained_for, model.fitted_to = record.trained_for, record.fitted_to
         except InputError as error:
             raise InputError(f"{path} is damaged, or from a newer release. {error}") from None
-        model.resample, model.split = record.resample, record.split
+        model.resample, model.split, model._common_light = record.resample, record.split, record.common_light
         # Version 2 does not say, but there a loop of the user's own left an empty record.
         complete = seen is not None and len(seen) > 0 if record.knows_its_images is None else record.knows_its_images
         model.record_seen(seen, complete)
@@ -329,11 +409,21 @@ class QCNNClassifier(Optics):
         return names
 
 
-def _adopt_background(model: QCNNClassifier, state_dict: Mapping[str, Any], prefix: str, *_: Any) -> None:
-    """Let a whole state dict say whether the model subtracts backgrounds. A part of one can only turn that on."""
-    mark = f"{prefix}{model._first_stage[0]}.background"
-    if mark in state_dict or set(model.state_dict(prefix=prefix)) - {mark} <= set(state_dict):
-        model.subtracts_background = mark in state_dict
+def _adopt_preparation(model: QCNNClassifier, state_dict: Mapping[str, Any], prefix: str, *_: Any) -> None:
+    """Let a whole state dict say how the model prepares pixels. A part of one can only add to that."""
+    name, first = model._first_stage
+    keys = {f"{prefix}{name}.{buffer}": buffer for buffer in PREPARATION}
+    whole = set(model.state_dict(prefix=prefix)) - set(keys) <= set(state_dict)
+    like = next(model.parameters(), torch.empty(0))
+    for key, buffer in keys.items():
+        if key in state_dict:
+            setattr(first, buffer, like.new_zeros((model.channels, *model.input_shape) * (buffer == "common_image")))
+        elif whole:
+            setattr(first, buffer, None)
+    if (first.common_image is None) != (first.common_kept is None):
+        raise InputError("Expected both `common_image` and `common_kept` among the weights, or neither.")
+    if whole:
+        model._first_weights = set()
 
 
 def _structure(layers: nn.Sequential) -> list[tuple[str, type, bool]]:

@@ -14,9 +14,14 @@ from ..errors import InputError
 from ..lowerings.views import stage_circuit
 from ..network.program import Conv, Dense, Pool, Program, Step
 from ..simulator import Engine, Factors, State
+from ..simulator.encoding import real_pixels
+from .preparation import Prepared, dimmed, without_background
 
 if TYPE_CHECKING:
     import perceval
+
+PREPARATION = ("background", "common_image", "common_kept")
+"""The buffers by which a first stage prepares pixels. Each is None, and so not in the state dict, unless it acts."""
 
 
 class StageLayer(nn.Module):
@@ -25,11 +30,15 @@ class StageLayer(nn.Module):
     px: Tensor | None
     background: Tensor | None
     """Marks the state dict of a first stage that subtracts each image's background."""
+    common_image: Tensor | None
+    common_kept: Tensor | None
+    """The factor on `common_image`'s amplitude in each image."""
 
     def __init__(self, engine: Engine, depth: int) -> None:
         super().__init__()
         self.engine, self.depth = engine, depth
-        self.register_buffer("background", None)
+        for name in PREPARATION:
+            self.register_buffer(name, None)
         program = engine.program
         self.step: Step | Dense = (*program.front, program.dense)[depth]
         self.angle_names = self.step.angle_names if isinstance(self.step, Conv | Dense) else ()
@@ -62,15 +71,42 @@ class StageLayer(nn.Module):
     def extra_repr(self) -> str:
         return repr(self.engine.program.stages[self.depth])
 
-    def forward(self, x: Tensor | Factors | State) -> Any:
+    @property
+    def prepares(self) -> bool:
+        """Whether it changes pixels before it encodes them."""
+        return self.background is not None or self.common_image is not None
+
+    def prepare(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        """The pixels that it encodes for `x`, in `dtype` or a wider one."""
+        program = self.engine.program
+        x = real_pixels(x, program.input_shape, dtype, program.channels)
+        if self.background is not None:
+            x = without_background(x)
+        if self.common_image is not None and self.common_kept is not None:
+            x = dimmed(x, self.common_image, self.common_kept)
+        return x
+
+    def _encode(self, x: Tensor | Factors | Prepared) -> State:
+        dtype = torch.float64 if self.px is None else self.px.dtype  # Without angles, it loses no precision.
+        if isinstance(x, Prepared):
+            x = x.inputs
+        elif self.prepares:
+            if isinstance(x, Factors):
+                raise InputError(
+                    "This model dims the common image or subtracts backgrounds, which it cannot do to factors. "
+                    "Pass it the images, or `model.factors(images)`."
+                )
+            x = self.prepare(x, dtype)
+        return State.of(self.engine, x, dtype)
+
+    def forward(self, x: Tensor | Factors | Prepared | State) -> Any:
         return self.advance(x, keep=True)
 
-    def advance(self, x: Tensor | Factors | State, keep: bool = False) -> State:
+    def advance(self, x: Tensor | Factors | Prepared | State, keep: bool = False) -> State:
         """Give the state after this stage. With `keep` it has a copy of the angles, safe from later training."""
         px = self.px
         if not isinstance(x, State):
-            # A stage without angles has no dtype, so it loses no precision.
-            x = State.of(self.engine, x, torch.float64 if px is None else px.dtype, self.background is not None)
+            x = self._encode(x)
         elif x.engine is not self.engine:
             self.require_program(x.engine)
         if x.depth != self.depth:
@@ -171,5 +207,5 @@ class DenseLayer(StageLayer):
         dense, tiles = self.engine.program.dense, self.engine.program.tiles
         return [tuple(modes.count(mode) for mode in range(dense.modes)) for modes in dense.outcomes] * tiles
 
-    def forward(self, x: Tensor | Factors | State) -> Tensor:
+    def forward(self, x: Tensor | Factors | Prepared | State) -> Tensor:
         return self.backend.probabilities(self.advance(x))

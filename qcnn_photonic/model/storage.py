@@ -8,7 +8,7 @@ import numpy as np
 import safetensors
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 
 from .._support import limits
@@ -16,7 +16,7 @@ from .._support.files import write_files
 from ..backends.config import TrainedFor
 from ..errors import InputError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _KEY = "qcnn_photonic"
 _SEEN = "seen"
 
@@ -40,6 +40,7 @@ class Record(_Versioned):
     split: dict[str, Any] | None
     trained_for: TrainedFor | None = None
     fitted_to: FittedTo | None = None
+    common_light: float = Field(default=1, gt=0, le=1)
     knows_its_images: bool | None = None
 
 

@@ -11,11 +11,8 @@ from ..network.program import Program, Shape
 from .factors import Factors
 
 
-def encode(x: Tensor, shape: Shape, dtype: torch.dtype, channels: int = 1, background: bool = False) -> Tensor:
-    """Encode (B, channels, *shape) pixels as (B, *registers) amplitudes of unit norm, in `dtype` or a wider one.
-
-    With `background`, each image's own is subtracted first.
-    """
+def real_pixels(x: Tensor, shape: Shape, dtype: torch.dtype, channels: int = 1) -> Tensor:
+    """Check (B, channels, *shape) pixels, and give them in `dtype` or a wider one."""
     if not isinstance(x, Tensor):
         raise InputTypeError(f"Expected a torch tensor of images; got {type(x).__name__}. Use `torch.as_tensor`.")
     if x.shape[1:] != (channels, *shape):
@@ -25,7 +22,12 @@ def encode(x: Tensor, shape: Shape, dtype: torch.dtype, channels: int = 1, backg
         if x.is_complex():
             raise InputError("Expected real pixels; got complex ones, whose phases the network cannot encode.")
         x = x.to(torch.promote_types(x.dtype, dtype))
-    x = without_background(x) if background else x
+    return x
+
+
+def encode(x: Tensor, shape: Shape, dtype: torch.dtype, channels: int = 1) -> Tensor:
+    """Encode (B, channels, *shape) pixels as (B, *registers) amplitudes of unit norm, in `dtype` or a wider one."""
+    x = real_pixels(x, shape, dtype, channels)
     x = x.squeeze(1) if channels == 1 else x.movedim(1, -1)
     axes = tuple(range(1, x.dim()))
     # Neither a captured CUDA graph nor an exported program can raise, so there an unusable image gives NaN.
@@ -39,18 +41,6 @@ def encode(x: Tensor, shape: Shape, dtype: torch.dtype, channels: int = 1, backg
     x = x / torch.linalg.vector_norm(x.detach(), torch.inf, axes, keepdim=True)
     norms = torch.linalg.vector_norm(x, dim=axes, keepdim=True)
     return x / (norms if captured or exporting() else norms + _checked_zeros(norms.detach()))
-
-
-def border(x: Tensor) -> Tensor:
-    """Gather the (B, channels, pixels) border of (B, channels, *shape) images. A signal is all border."""
-    return torch.cat([x.select(axis, end).flatten(2) for axis in range(2, x.dim()) for end in (0, -1)], 2)
-
-
-def without_background(x: Tensor) -> Tensor:
-    """Subtract the median of its border from each channel of each image. An image that would vanish is kept."""
-    spatial = [1] * (x.dim() - 2)
-    marks = x - border(x).median(2).values.view(-1, x.shape[1], *spatial)
-    return torch.where(marks.flatten(1).ne(0).any(1).view(-1, 1, *spatial), marks, x)
 
 
 def check_factors(factors: Factors, program: Program) -> None:

@@ -36,7 +36,7 @@ class State:
     """After a `QTile`, (images, tiles): each tile's share of its image's probability."""
 
     @classmethod
-    def of(cls, engine: Engine, x: Tensor | Factors, dtype: torch.dtype, background: bool = False) -> "State":
+    def of(cls, engine: Engine, x: Tensor | Factors, dtype: torch.dtype) -> "State":
         """Encode (images, channels, *input_shape) pixels or their factors, as the state before the first stage."""
         program, norms = engine.program, None
         if isinstance(x, Factors):
@@ -47,7 +47,7 @@ class State:
                 singular, norms = unit(x.singular)
                 factors = Factors(*(part.flatten(0, 1) for part in x._replace(singular=singular)))
             return cls(engine, factors.images(), (), 0, factors, _shares(norms))
-        images = encode(x, program.input_shape, dtype, program.channels, background)
+        images = encode(x, program.input_shape, dtype, program.channels)
         if program.tiling is not None:
             images, norms = cut(images, program.tiling)
         if program.rank is None:

@@ -40,8 +40,7 @@ def rebuilt(like: QCNNClassifier, seed: int, stages: Sequence[Stage] | None = No
     with seeded(seed):
         model = QCNNClassifier.from_config(like.export_config() | changes)
     model.class_names, model.trained_for = like.class_names, like.trained_for
-    if not like.background_is_open:
-        model.subtracts_background = like.subtracts_background
+    model.common_light, model.subtracts_background = like.common_light, like.subtracts_background
     return model.to(device_of(like))
 
 

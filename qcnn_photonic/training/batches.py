@@ -10,6 +10,7 @@ from torch.nn.functional import embedding, normalize
 
 from ..errors import InputError, InputTypeError, counted
 from ..model import QCNNClassifier
+from ..model.preparation import Prepared
 from ..simulator import Factors, encode, factor, factor_tiles
 from . import recipe
 
@@ -19,7 +20,7 @@ _GAP_SAMPLE = 256
 class Batch(NamedTuple):
     """The model's `inputs`, and (..., classes) `targets`, which are smoothed labels times the (..., 1) `weights`."""
 
-    inputs: Tensor | Factors
+    inputs: Tensor | Factors | Prepared
     targets: Tensor
     weights: Tensor | None
     measured: Tensor | None = None
@@ -43,8 +44,9 @@ class LabelledImages:
         like = next(model.parameters())
         x = as_tensor("images", x)
         # The images are encoded all at once, so that a bad image is reported by its index in the whole set.
-        images = encode(x.to(like.device), model.input_shape, like.dtype, model.channels, model.subtracts_background)
-        images = images.to(like.dtype)
+        self._prepared = model.prepares and not model.has_front_end
+        pixels = model.prepared(x) if self._prepared else x.to(like.device)
+        images = encode(pixels, model.input_shape, like.dtype, model.channels).to(like.dtype)
         self.labels = _labels(y, len(x), model.num_classes).to(like.device)
         self.weights = None if weights is None else _weights(weights, len(x)).to(like)[:, None]
         self._classes, self._label_column = model.num_classes, self.labels[:, None]
@@ -81,7 +83,8 @@ class LabelledImages:
         weights = None if self.weights is None else embedding(rows, self.weights)
         inputs = self._factored.inputs(table) if self._factored else table.view(*rows.shape, *self._shape)
         measured = None if self.measured is None else embedding(rows, self.measured)
-        return Batch(inputs, targets if weights is None else targets * weights, weights, measured)
+        targets = targets if weights is None else targets * weights
+        return Batch(Prepared(inputs) if self._prepared else inputs, targets, weights, measured)
 
 
 class _Factored:

@@ -17,7 +17,6 @@ from ..data.identity import fingerprints, projections
 from ..errors import InputError, InputTypeError, brief, counted
 from ..model import QCNNClassifier
 from . import devices
-from .background import choose_background
 from .batches import LabelledImages, as_tensor
 from .checkpoint import Checkpoint, digest
 from .freezing import fitted_to, frozen, measures_once
@@ -45,8 +44,8 @@ def fit(
     """Train `model` in place, on its back end and its device.
 
     Every argument is checked before the first step. Frozen parameters stay as they are, and the model's own angles
-    are the first restart. The images are added to `model.seen`. A new model subtracts backgrounds if theirs are flat
-    and bright.
+    are the first restart. The images are added to `model.seen`. A new model dims what they have in common, if
+    that takes more of their light than `model.common_light`.
 
     Args:
         model: The model to train.
@@ -168,7 +167,8 @@ def _share_a_graph(models: Sequence[QCNNClassifier], recipes: list[Recipe]) -> b
     descriptions = {_description(model, replace(recipe, seed=0)) for model, recipe in zip(models, recipes, strict=True)}
     parameters = [parameter for model in models for parameter in model.parameters()]
     alike = len(descriptions) == 1 and len({(parameter.device, parameter.dtype) for parameter in parameters}) == 1
-    alike = alike and len({(model.subtracts_background, model.background_is_open) for model in models}) == 1
+    # They share one table of images, so none may prepare them in a way of its own.
+    alike = alike and len({(m.common_light, m.is_new) for m in models}) == 1 and not any(m.prepares for m in models)
     # Under vmap, all would get the first one's frozen parameters.
     return alike and all(p.requires_grad for p in parameters) and all(map(devices.runs_as_graph, models))
 
@@ -193,8 +193,8 @@ def _fit(
         images = LabelledImages(model, x, y, weights, noisy=not model.backend.costly)  # Noise would add settings.
         recipe.check(model, len(images))
         for other in models[1:]:
-            choose_background(other, x, images.labels)
-        if choose_background(model, x, images.labels):
+            other.dim_common_image(x)
+        if model.dim_common_image(x):
             images = LabelledImages(model, x, y, weights, noisy=not model.backend.costly)
         held_out = None if validation is None else _validation(model, validation)
         prints = model.fingerprints(x)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..backends import Simulator
 from ..model import QCNNClassifier
+from ..model.preparation import Prepared
 from ..model.readouts import DetectorGroups, ScaledLinear
 from ..simulator import Factors
 from ..simulator.libraries import NUMPY, TORCH
@@ -75,8 +76,9 @@ class AdjointPass:
 
     def __call__(self, batch: Batch) -> tuple[Tensor, PullBack]:
         assert self._engine.linearised is not None
-        assert isinstance(batch.inputs, Tensor)
-        xp, images = self._xp, batch.inputs.squeeze(1)
+        pixels = batch.inputs.inputs if isinstance(batch.inputs, Prepared) else batch.inputs
+        assert isinstance(pixels, Tensor)
+        xp, images = self._xp, pixels.squeeze(1)
         images = images / torch.linalg.vector_norm(images, dim=(1, 2), keepdim=True)
         sums, backward = self._engine.linearised(images, self._angles, self._readout, self._v)
 
@@ -102,7 +104,7 @@ class VmapPass:
         logits = torch.vmap(self._one, (0, 0 if own_batches else None))(self._stacks, batch.inputs)
         return logits.detach(), partial(_by_autograd, logits, self._stacks)
 
-    def _one(self, parameters: dict[str, Tensor], inputs: Tensor | Factors) -> Tensor:
+    def _one(self, parameters: dict[str, Tensor], inputs: Tensor | Factors | Prepared) -> Tensor:
         return torch.func.functional_call(self._model, parameters, (inputs,))
 
 

@@ -3,13 +3,18 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
+import torch
+
 from .. import presets
 from .._support import limits
 from .._support.seeding import seeded
 from ..data import Dataset
 from ..errors import InputError, brief, whole_number
+from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
 from ..network.stages import Stage
+from ..simulator import State
 from ..training import History, Recipe, balanced_weights, fit
 from .images import Split
 
@@ -42,6 +47,19 @@ def new_model(
             model = presets.preset(preset, len(names))
     model.class_names = names
     return model
+
+
+def settings_for_dimming(model: QCNNClassifier, x: np.ndarray) -> tuple[float, float]:
+    """The mean settings for an image as it is, and as the model prepares it, under "routed", where its rank counts.
+
+    Both are zero for a model that cannot run so, or that is trained for another lowering.
+    """
+    routed = LOWERINGS["routed"]
+    if routed.obstacle(model.program) or (model.trained_for and model.trained_for.lowering != routed.name):
+        return 0, 0
+    states = (State.of(model.engine, each, torch.float64) for each in (torch.as_tensor(x), model.prepared(x)))
+    before, after = (routed.total(state) / len(x) for state in states)
+    return before, after
 
 
 def train(

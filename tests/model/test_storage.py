@@ -103,7 +103,7 @@ def rewrite(path, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda record, tensors: record.update(format_version=4, config=None), "version 4.*Upgrade"),
+        (lambda record, tensors: record.update(format_version=5, config=None), "version 5.*Upgrade"),
         (lambda record, tensors: record.update(class_names=["a"]), "2 different class names"),
         (lambda record, tensors: tensors.update(seen=torch.ones(2)), "damaged.*fingerprints"),
         (lambda record, tensors: record.update(trained_for=[{"name": "x", "modes": 0}, "routed"]), "damaged"),

@@ -235,7 +235,7 @@ def test_seeds_train_as_each_would_alone(monkeypatch, together, stages):
 def test_colour_volumes_signals_and_factors_reach_the_model_as_they_are(no_noise, shape, options):
     model, y = seeded(shape, 3, **options), torch.arange(12) % 3
     x = torch.rand(12, model.channels, *shape, dtype=torch.float64)
-    x[0] = 1  # Of rank one.
+    x[0], model.common_light = 1, 1  # Of rank one, and it stays so.
     before = nn.functional.cross_entropy(model(x), y, label_smoothing=tuning(model).label_smoothing).item()
     history = fit(model, x.numpy(), y, Recipe(0, 10, 12, 1, pace=0.02))
     assert history.final[0] == pytest.approx(before, abs=1e-9)
