@@ -47,3 +47,6 @@ FILE_BYTES = 2**31
 
 CONFIG_BYTES = 2**16
 """The size of a hardware config or a stage list."""
+
+TEMPERATURE = 30.0
+"""The most that logits are divided by before their probabilities are shown. It leaves those nearly equal."""

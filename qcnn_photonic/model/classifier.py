@@ -73,6 +73,7 @@ class QCNNClassifier(Optics):
         self.num_classes = num_classes
         self.class_names = [str(i) for i in range(num_classes)]
         self.resample = False
+        self.temperature = 1.0
         self.fitted_to: FittedTo | None = None
         self.split: dict[str, Any] | None = None
         self._common_light = COMMON_LIGHT
@@ -231,6 +232,20 @@ class QCNNClassifier(Optics):
         return fingerprints((pixels.float() if pixels.dtype == torch.bfloat16 else pixels).numpy())
 
     @property
+    def temperature(self) -> float:
+        """What the logits are divided by for the probabilities and confidences that are shown. Training sets it.
+
+        It is at least 1, so it only softens them. The logits themselves, and so classes and scores, never see it.
+        """
+        return self._temperature
+
+    @temperature.setter
+    def temperature(self, value: float) -> None:
+        if not (isinstance(value, int | float) and 1 <= value <= limits.TEMPERATURE):
+            raise InputError(f"Expected a temperature from 1 to {limits.TEMPERATURE:g}; got {brief(value)}.")
+        self._temperature = float(value)
+
+    @property
     def plain(self) -> bool:
         """Whether the model has its own stages and a linear readout, with no layer added, replaced or hooked."""
         layers = self.layers
@@ -380,6 +395,7 @@ class QCNNClassifier(Optics):
             trained_for=self.trained_for,
             fitted_to=self.fitted_to,
             common_light=self.common_light,
+            temperature=self.temperature,
         )
         write_model(Path(path), record, tensors, self.seen)
 
@@ -395,6 +411,7 @@ class QCNNClassifier(Optics):
             model = cls._restore(record.config, tensors)
             model.class_names = model._checked_names(record.class_names)
             model.trained_for, model.fitted_to = record.trained_for, record.fitted_to
+            model.temperature = record.temperature
         except InputError as error:
             raise InputError(f"{path} is damaged, or from a newer release. {error}") from None
         model.resample, model.split, model._common_light = record.resample, record.split, record.common_light

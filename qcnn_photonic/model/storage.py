@@ -41,6 +41,7 @@ class Record(_Versioned):
     trained_for: TrainedFor | None = None
     fitted_to: FittedTo | None = None
     common_light: float = Field(default=1, gt=0, le=1)
+    temperature: float = 1.0
     knows_its_images: bool | None = None
 
 
