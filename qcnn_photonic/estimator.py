@@ -124,7 +124,8 @@ class QCNNEstimator(ClassifierMixin, BaseEstimator):
         pixels = validate_data(self, X, allow_nd=True, reset=False, dtype=[np.float64, np.float32])
         model = self.model_ if device.type == "cpu" else copy.deepcopy(self.model_).to(device)
         with useful_threads():
-            return logits(model, _in_range(_batch(pixels, self.image_shape))).softmax(1).numpy()
+            found = logits(model, _in_range(_batch(pixels, self.image_shape)))
+        return (found / model.temperature).softmax(1).numpy()
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Give each image's likeliest label, as an (n,) array.

@@ -94,10 +94,10 @@ def csv_of(records: list[dict[str, Any]], columns: list[str]) -> bytes:
     return csv_bytes(columns, ([record[name] for name in columns] for record in records))
 
 
-def _answers(names: list[str], logits: "Tensor") -> list[dict[str, Any]]:
+def _answers(names: list[str], logits: "Tensor", temperature: float) -> list[dict[str, Any]]:
     if len(names) == 1:
         return [{"value": value} for value in logits[:, 0].tolist()]
-    chances = (dict(zip(names, row, strict=True)) for row in logits.softmax(1).tolist())
+    chances = (dict(zip(names, row, strict=True)) for row in (logits / temperature).softmax(1).tolist())
     return [
         {"class": names[best], "confidence": each[names[best]], "probabilities": each}
         for best, each in zip(logits.argmax(1).tolist(), chances, strict=True)
@@ -126,7 +126,7 @@ def predict(
             say(f"Skipped {source}.")
             continue
         data = reading.load(source, model, labelled=False)
-        answers = _answers(model.class_names, logits(model, data.batch()))
+        answers = _answers(model.class_names, logits(model, data.batch()), model.temperature)
         records += [{"image": origin} | answer for origin, answer in zip(data.origins.tolist(), answers, strict=True)]
     result = {"predictions": records, "lowering": model.backend.lowering}
     columns = ["image", "value"] if model.num_classes == 1 else ["image", "class", "confidence"]

@@ -180,6 +180,8 @@ def train(
         lines += messages.counts(cloud)
     if history.validation:
         result["validation_accuracy"] = history.validation[history.kept].accuracy
+    if round(model.temperature, 1) > 1:
+        lines.append(f"A temperature of {model.temperature:.1f} brings its confidence down to its held-out accuracy.")
     return Report(
         result
         | ({} if cost is None else {"cost": cost.as_dict()})
@@ -192,6 +194,7 @@ def train(
             "greyed": data.greyed,
             "subtracts_background": model.subtracts_background,
             "dims_common_image": model.common_image is not None,
+            "temperature": model.temperature,
             "steps": recipe.steps,
             "restarts": recipe.restarts,
             "resumed_at": history.resumed_at,

@@ -30,7 +30,9 @@ class History:
         resumed_at: The steps that a checkpoint already held, those of the race included.
         validation: About 20 evenly spaced scores, the last after the last step. Empty without validation data.
         kept: The index in `validation` of the weights that the model ends with. It is the last without `keep_best`.
-        measured: The validation images' (N, outcomes) probabilities, where the readout was fitted to a chip's counts.
+        temperature: The `QCNNClassifier.temperature` that suits those weights on held-out images. 1 without any.
+        temperature: float = 1.0
+    measured: The validation images' (N, outcomes) probabilities, where the readout was fitted to a chip's counts.
     """
 
     race: list[list[float]] = field(default_factory=list)
@@ -38,4 +40,5 @@ class History:
     resumed_at: int = 0
     validation: list[Validation] = field(default_factory=list)
     kept: int = -1
+    temperature: float = 1.0
     measured: Tensor | None = field(default=None, compare=False, repr=False)

@@ -12,15 +12,15 @@ from torch import Tensor
 from ..backends import Backend, Simulator
 from ..errors import InputError
 from ..model import QCNNClassifier
-from ..model.optics import running_on
+from ..model.optics import evaluating, running_on
 from . import devices, graphs
 from .batches import LabelledImages
 from .checkpoint import Checkpoint, Snapshot
 from .gradients import named_views, weights_of
 from .history import History, Validation
 from .recipe import Recipe, schedule
-from .scores import evaluating
 from .step import Adam, Stepper, cross_entropy
+from .temperature import temperature
 
 REPORTS = 20
 """How often in a run the validation images are scored and the callback is called."""
@@ -74,6 +74,10 @@ class Loop:
             state = dict(self.best)
             self.histories[0].kept, _ = int(state.pop("report")), state.pop("score")
             self.model.load_state_dict(state)
+        for model, history in zip(self.models, self.histories, strict=True):
+            if self.validation is not None:
+                history.temperature = temperature(_score(model, self.validation)[1], self.validation.labels)
+            model.temperature = history.temperature
         self.model.backend.seek(self.first_step + self.recipe.race_steps + self.recipe.steps)
 
     def _race(self) -> None:
@@ -144,7 +148,8 @@ class Loop:
     def _report(self) -> None:
         for model, history in zip(self.models, self.histories, strict=True):
             if self.validation is not None:
-                loss, right = _score(model, self.validation)
+                loss, logits = _score(model, self.validation)
+                right = (logits.argmax(1) == self.validation.labels).to("cpu", torch.float64)
                 history.validation.append(Validation(len(history.final), loss, right.mean().item()))
                 if self.merits is not None and (score := right @ self.merits) >= self.best.get("score", 0):
                     report = torch.tensor(len(history.validation) - 1)
@@ -169,15 +174,15 @@ def _restarts(model: QCNNClassifier, recipe: Recipe) -> Tensor:
 
 @torch.no_grad()
 def _score(model: QCNNClassifier, images: LabelledImages) -> tuple[float, Tensor]:
-    """Return the model's mean loss and an (N,) 1 for each right answer, without buying any setting."""
-    loss, right = 0.0, []
+    """Return the model's mean loss and its (N, classes) logits, without buying any setting."""
+    loss, found = 0.0, []
     with evaluating(model), running_on(model, _exact(model.backend) if model.backend.costly else model.backend):
         for rows in torch.arange(len(images), device=devices.device_of(model)).split(devices.images_at_once(model)):
             batch = images.batch(rows)
             logits = batch.logits(model)
-            right.append(logits.argmax(1) == images.labels[rows])
+            found.append(logits)
             loss += cross_entropy(logits, batch)[0].item()
-    return loss / len(images), torch.cat(right).to("cpu", torch.float64)
+    return loss / len(images), torch.cat(found)
 
 
 def _exact(backend: Backend) -> Backend:

@@ -9,13 +9,16 @@ import torch
 from .. import presets
 from .._support import limits
 from .._support.seeding import seeded
+from ..backends import Simulator
 from ..data import Dataset
 from ..errors import InputError, brief, whole_number
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
+from ..model.optics import running_on
 from ..network.stages import Stage
 from ..simulator import State
-from ..training import History, Recipe, balanced_weights, fit
+from ..training import History, Recipe, balanced_weights, fit, logits
+from ..training.temperature import temperature
 from .images import Split
 
 
@@ -74,6 +77,8 @@ def train(
 ) -> History:
     """Train `model` in place, on its back end, and let it remember which images were held out.
 
+    Its `temperature` is fitted to the validation images, or else to the test images, whose score it cannot change.
+
     Args:
         model: Its `class_names` must cover the labels of every part.
         parts: From `split`.
@@ -91,7 +96,7 @@ def train(
         >>> workflows.score(model, parts.test).accuracy > 0.8
         True
     """
-    parts.test.targets(model.class_names)  # An unknown label should not wait for the end of training.
+    test_targets = parts.test.targets(model.class_names)  # An unknown label should not wait for the end of training.
     x, y = parts.train.batch(), parts.train.targets(model.class_names)
     aside = parts.validation
     validation = None if aside is None else (aside.batch(), aside.targets(model.class_names))
@@ -109,5 +114,8 @@ def train(
         checkpoint=checkpoint,
         progress=progress,
     )
+    if aside is None and len(parts.test):
+        with running_on(model, Simulator(model.backend.indistinguishability)):
+            model.temperature = history.temperature = temperature(logits(model, parts.test.batch()), test_targets)
     model.split = parts.memo
     return history
