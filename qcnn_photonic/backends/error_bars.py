@@ -100,17 +100,22 @@ class PassResults:
         counts, shares = self._by_setting()
         mesh_errors = np.sqrt(np.array([fit.assumed_mesh_error**2 for fit in fits]) @ shares)
         deviations, rng = np.stack([fit.deviations for fit in fits]), np.random.default_rng(0)
-        state = chip_pass.lowered.state
+        drift, state = np.zeros(len(counts)), chip_pass.lowered.state
+        for readings in self.readings:
+            drift[readings.positions] = readings.drift
         tile_shares = None if state.shares is None else on_host(state.shares)
         for images, settings, terms, draws in _pieces(chip_pass):
             rows = slice(images.start * state.program.tiles, images.stop * state.program.tiles)
             model = self._modelled(settings, noise, torch.from_numpy(mesh_errors).float(), draws, rng)
+            mesh = Covariance.of(model.deviations)
+            if drift.any():
+                mesh += Covariance.of((drift[settings, None] * model.mean)[:, None])
             found = Measurement(
                 lowering=chip_pass.lowering,
                 probabilities=probabilities[rows].numpy(),
                 terms=terms,
                 shots=shot_noise(self.tally[settings], conditional, sampled),
-                mesh=Covariance.of(model.deviations),
+                mesh=mesh,
                 bias=self._mixed(model.mean, terms) - self._mixed(model.ideal, terms),
                 doubt=EfficiencyDoubt(deviations, shares[:, settings], model.mean, model.clicks, cells.outcome_photons)
                 if deviations.size

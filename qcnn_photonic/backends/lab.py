@@ -15,15 +15,14 @@ from ..chip.hardware import load_hardware
 from ..chip.shots import FEWEST_SAMPLES
 from ..counts.diagnosis import ChipFit
 from ..counts.readings import Readings
-from ..counts.slips import PairCounts, expected_rates, numbering_fault, surprising_totals, times_differ
-from ..errors import HardwareError, InputError, InputTypeError, SamplingError, brief, counted
+from ..counts.slips import checked_counts, expected_rates
+from ..errors import HardwareError, InputError, InputTypeError, brief
 from ..lowerings import ROUNDING, Lowered
 from ..simulator import State
 from .base import choose_seed
 from .chip import ChipBackend
 from .chip_pass import ChipPass
 from .config import HardwareSource
-from .error_bars import PassResults
 
 _SETTINGS_PER_CALL = 4096
 """A backward pass is cut into calls of `measure` of about this many settings, which bounds their memory."""
@@ -82,16 +81,14 @@ class LabBackend(ChipBackend):
         return np.full(len(lowered), FEWEST_SAMPLES if by_weight is None else math.ceil(by_weight.mean()))
 
     def _read(self, chip_pass: ChipPass, shifted: bool) -> Iterator[Readings]:
-        rows, angles, rule = torch.arange(len(chip_pass.lowered)), chip_pass.angles, chip_pass.rule
+        rows = torch.arange(len(chip_pass.lowered))
         if not shifted:
-            yield self._count(chip_pass, chip_pass.columns(rows, angles), None)
+            yield self._count(chip_pass, chip_pass.columns(rows, chip_pass.angles), None)
             return
-        done = 0
-        for shifts in torch.from_numpy(rule.shifts).split(max(1, _SETTINGS_PER_CALL // len(rows))):
-            moved = (angles.index_add(0, torch.tensor(rule.angles), shift) for shift in shifts)
-            columns = torch.cat([chip_pass.columns(rows, each) for each in moved])
-            yield self._count(chip_pass, columns, done + np.arange(len(columns)))
-            done += len(columns)
+        for shifts in torch.arange(len(chip_pass.rule.shifts)).split(max(1, _SETTINGS_PER_CALL // len(rows))):
+            moved = map(chip_pass.shifted_angles, torch.from_numpy(chip_pass.rule.shifts)[shifts])
+            columns = torch.cat([chip_pass.columns(rows, angles) for angles in moved])
+            yield self._count(chip_pass, columns, (shifts[:, None] * len(rows) + rows).flatten().numpy())
 
     def _count(self, chip_pass: ChipPass, columns: Tensor, shifted_positions: np.ndarray | None) -> Readings:
         """Have the lab count the settings that send the photons to these (settings, 2, modes) amplitudes."""
@@ -101,40 +98,18 @@ class LabBackend(ChipBackend):
         theta, phi = phases_for(columns.resolve_conj().numpy(), chip.modes, inputs, chip_pass.mesh_rng)
         reply = self._measure(theta, phi, None if self.samples is None else int(chip_pass.samples[0]))
         counts = _checked_reply(reply, len(columns), chip.modes)
-        table = counts.table(cells, len(columns))
-        if not self.fits and shifted_positions is None and len(counts.count):
-            fault = numbering_fault(counts, cells, lambda rows: columns[rows], len(columns), chip)
-            if fault is not None:
-                raise InputError(f"The counts from `measure` do not fit the phases that it was given. {fault}")
-        empty = ~table.any(1)
-        if empty.all() if chip_pass.circuit.conditional else empty.any():
-            settings = counted(len(table), "setting")
-            raise SamplingError(f"`measure` gave no coincidence for {empty.sum():,} of {settings}. Count for longer.")
+        table = counts[:, *cells.detectors.numpy()]
         # The time may differ from one call to the next, so each call's exposure is taken from its own total.
-        pairs = table.sum() / expected_rates(cells, columns, chip.noise, np.ones(cells.circuit.modes)).sum()
-        return Readings(table, np.full(len(table), pairs), chip.noise, shifted_positions)
-
-    def _forward(self, chip_pass: ChipPass) -> PassResults:
-        found = super()._forward(chip_pass)
-        [readings], [fit] = found.readings, found.fits
-        if fit.broken:
-            raise InputError(
-                f"The counts from `measure` are mostly noise: they fit a mesh error of {fit.mesh_error:.2f}. "
-                "Check the chip's calibration."
-            )
-        if chip_pass.circuit.conditional:
-            columns = chip_pass.columns(torch.arange(len(chip_pass.lowered)), chip_pass.angles).detach().cpu()
-            rates = expected_rates(chip_pass.cells, columns, readings.noise, fit.output_efficiencies)
-            if times_differ(surprising_totals(readings, rates, fit)):
-                raise InputError(
-                    "The totals from `measure` show that it counted some settings for longer than others. "
-                    "This network needs rates, so count every setting of a call for the same time."
-                )
-        self.fits = found.fits
-        return found
+        pairs = np.full(len(table), table.sum() / expected_rates(cells, columns, chip.noise).sum())
+        if shifted_positions is not None:
+            return Readings(table, pairs, chip.noise, shifted_positions)
+        readings, fit, _ = checked_counts(counts, pairs, cells, columns, chip, "from `measure`")
+        chip_pass.fits.append(fit)
+        self.fits = (fit,)
+        return readings
 
 
-def _checked_reply(reply: ArrayLike, settings: int, modes: int) -> PairCounts:
+def _checked_reply(reply: ArrayLike, settings: int, modes: int) -> np.ndarray:
     expected = f"Expected `measure` to return counts of the shape {(settings, modes, modes)}"
     try:
         array = np.asarray(reply.detach().cpu() if isinstance(reply, Tensor) else reply)
@@ -144,12 +119,7 @@ def _checked_reply(reply: ArrayLike, settings: int, modes: int) -> PairCounts:
         raise InputTypeError(f"{expected}; got {brief(reply)}.")
     if array.shape != (settings, modes, modes):
         raise InputError(f"{expected}; got the shape {array.shape}.")
-    places = np.triu(array).nonzero()
-    values = array[places].astype(float)
-    if not (right := (values > 0) & (values <= limits.SAMPLES) & (values == values.round())).all():
-        place = [int(axis[right.argmin()]) for axis in places]
-        raise InputError(
-            f"Expected `measure` to return raw counts, which are whole numbers from 0; got {array[*place]} at {place}."
-        )
-    setting, first, second = places
-    return PairCounts(setting, first, second, values.astype(np.int64))
+    counts = np.triu(array).astype(float)
+    for place in np.argwhere(~((counts >= 0) & (counts <= limits.SAMPLES) & (counts == counts.round())))[:1].tolist():
+        raise InputError(f"{expected}: raw counts, which are whole numbers from 0; got {array[*place]} at {place}.")
+    return counts.astype(np.int64)

@@ -129,7 +129,7 @@ class Measurement:
         probabilities: (images, K).
         terms: For each image, its settings and their weights.
         shots: The covariance of each setting's results that is due to shot noise.
-        mesh: The covariance of each setting's results that is due to the mesh error.
+        mesh: The covariance of each setting's results that is due to the mesh error, and to a drifting source.
         bias: (images, K), how far g2 and the mesh error move the probabilities on average.
         doubt: The effect of errors in the fitted efficiencies. None if nothing was fitted.
         totals: (images,), what conditional probabilities were divided by.

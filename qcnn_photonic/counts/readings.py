@@ -23,12 +23,14 @@ class Readings:
         noise: The chip's figures at the time. Its mesh error and output efficiencies are only where the fit starts.
         settings: (rows,), the distinct positions of the rows among the settings that were asked for. None means all
             of them, in order. A setting that was counted under two calibrations stands in the readings of both.
+        drift: (rows,), the relative standard error of each exposure, where a source's brightness was seen to drift.
     """
 
     counts: np.ndarray
     pairs: np.ndarray
     noise: Noise
     settings: np.ndarray | None = None
+    drift: np.ndarray | float = 0.0
 
     @property
     def positions(self) -> np.ndarray:

@@ -14,20 +14,19 @@ from ..backends.chip_pass import ChipPass
 from ..chip.cost import Plan
 from ..chip.hardware import Hardware, hardware_from
 from ..chip.shots import FEWEST_SAMPLES
-from ..counts import slips
-from ..counts.diagnosis import fit_chip
-from ..counts.readings import Cells, Readings, cells_of
+from ..counts.readings import Readings, cells_of
+from ..counts.slips import checked_counts
 from ..data import Dataset
 from ..errors import InputError, counted
 from ..lowerings import LOWERINGS, Lowered, fitted_circuit
 from ..model import QCNNClassifier
 from ..simulator import State
 from ..workflows import Comparison, Selection, compare
-from .counts_file import CountsFile, read_counts
+from .counts_file import read_counts
 from .manifest import FORMAT_VERSION, IMAGES, MANIFEST, MODEL, SETTINGS, is_unchanged, read_manifest
 
-_ODD_TOTAL = 4
-"""A setting is not used if its total lies more than this many standard deviations from what its time should give."""
+_Settings = tuple[Tensor, np.ndarray, np.ndarray | None]
+"""The (settings, 2, modes) amplitudes of the two photons, and the `coefficients` and `owners` of `Lowered`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,38 +50,6 @@ class Analysis:
     plan: Plan
 
 
-@dataclass(frozen=True, eq=False)
-class _Settings:
-    """An export's settings. They are read and not lowered again, since another machine may factor an image otherwise.
-
-    `columns` is (settings, 2, modes), where each sends its two photons. The weights are as in `Lowered`.
-    """
-
-    columns: Tensor
-    coefficients: Tensor
-    owners: Tensor | None
-    tiles: int
-
-    @property
-    def kinds(self) -> np.ndarray:
-        """Number each setting by its tile and its place there, which are the same for its like in other images."""
-        places = np.arange(len(self.columns))
-        if self.owners is None:
-            return places
-        owners = self.owners.numpy()
-        return (places - np.searchsorted(owners, owners)) * self.tiles + owners % self.tiles
-
-    def of_images(self, kept: np.ndarray) -> tuple[np.ndarray, "_Settings"]:
-        """Return the mask of the settings of the `kept` images, and those settings with their owners numbered anew."""
-        if self.owners is None:
-            return np.ones(len(self.columns), bool), self
-        kept_owners = torch.from_numpy(kept).repeat_interleave(self.tiles)
-        rows, places = kept_owners[self.owners], kept_owners.cumsum(0) - 1
-        return rows.numpy(), _Settings(
-            self.columns[rows], self.coefficients[rows], places[self.owners[rows]], self.tiles
-        )
-
-
 def analyse(folder: str | Path, counts: str | Path) -> Analysis:
     """Classify an export's images from the coincidences that a lab counted, and compare them with the simulator.
 
@@ -92,27 +59,35 @@ def analyse(folder: str | Path, counts: str | Path) -> Analysis:
     """
     folder, about = Path(folder), _manifest(Path(folder))
     file, model = read_counts(Path(counts)), QCNNClassifier.load(folder / MODEL)
-    data = _images(folder)
+    with np.load(folder / IMAGES) as arrays:
+        data = Dataset(
+            arrays["images"], arrays["labels"] if (arrays["labels"] != "").any() else None, arrays["origins"]
+        )
     try:
         chip, lowering = hardware_from(about["hardware"], str(folder / MANIFEST)), about["lowering"]
         cells = cells_of(fitted_circuit(model.program, chip, lowering))
         selection = Selection(data, **about["selection"])
-        settings = _settings(folder, about, cells.circuit.modes, model.program.tiles)
+        columns, weights, owners = _settings(folder, about, cells.circuit.modes)
     except InputError:
         raise
     except (LookupError, TypeError, ValueError):
         raise InputError(f"{folder / MANIFEST} was changed. Restore it, or repeat the export.") from None
 
-    readings, faults, mesh_error = _checked_readings(file, settings, cells, chip)
-    kept, missing = _complete_images(data, settings, faults, file.path)
-    rows, settings = settings.of_images(kept)
-    data, readings = data.subset(kept), Readings(readings.counts[rows], readings.pairs[rows], chip.noise)
+    (table, seconds), tiles = file.table(len(columns), chip.modes), model.program.tiles
+    readings, fit, faults = checked_counts(table, seconds, cells, columns, chip, f"in {file.path}")
+    kept, missing = _complete_images(data, None if owners is None else owners // tiles, faults, file.path)
+    if owners is not None:  # Keep the settings of the kept images, and number their owners anew.
+        rows, data = kept[owners // tiles], data.subset(kept)
+        columns, weights, owners = columns[rows], weights[rows], (kept.repeat(tiles).cumsum() - 1)[owners[rows]]
+        readings = Readings(readings.counts[rows], seconds[rows], chip.noise, drift=np.asarray(readings.drift)[rows])
 
-    samples = round(readings.counts.sum() / (1 if settings.owners is None else len(data)))
+    samples = round(readings.counts.sum() / (1 if owners is None else len(data)))
     fewest = FEWEST_SAMPLES * LOWERINGS[lowering].settings(model.program)
     # Where images share their settings, the accuracy's interval comes from virtual chips, which must err like this one.
-    as_fitted = chip.model_copy(update={"noise": chip.noise.model_copy(update={"mesh_error": mesh_error})})
-    backend = model.backend = _CountedChip(as_fitted, lowering, max(samples, fewest), settings, readings)
+    as_fitted = chip.model_copy(update={"noise": chip.noise.model_copy(update={"mesh_error": fit.assumed_mesh_error})})
+    backend = model.backend = _CountedChip(
+        as_fitted, lowering, max(samples, fewest), (columns, weights, owners), readings
+    )
     plan = backend.plan(model, torch.from_numpy(data.batch()))
     return Analysis(compare(model, data), replace(selection, data=data), missing, chip, samples, plan)
 
@@ -136,68 +111,23 @@ def _manifest(folder: Path) -> dict[str, Any]:
     return about
 
 
-def _images(folder: Path) -> Dataset:
-    with np.load(folder / IMAGES) as arrays:
-        labels = arrays["labels"]
-        return Dataset(arrays["images"], labels if (labels != "").any() else None, arrays["origins"])
-
-
-def _settings(folder: Path, about: dict[str, Any], modes: int, tiles: int) -> _Settings:
+def _settings(folder: Path, about: dict[str, Any], modes: int) -> _Settings:
+    """Read the settings. They are not lowered again, since another machine may factor an image otherwise."""
     with np.load(folder / SETTINGS) as arrays:
         first, second = np.flatnonzero(about["input_state"])
         columns = torch.from_numpy(arrays["unitaries"][:, :modes, [first, second]]).mT
-        if "owners" not in arrays:
-            return _Settings(columns, torch.from_numpy(arrays["weights"]), None, tiles)
-        return _Settings(columns, torch.from_numpy(arrays["coefficients"]), torch.from_numpy(arrays["owners"]), tiles)
-
-
-def _checked_readings(
-    file: CountsFile, settings: _Settings, cells: Cells, chip: Hardware
-) -> tuple[Readings, dict[int, str], float]:
-    """Return every setting's counts, what is wrong with each that cannot be used, and the fitted mesh error."""
-    total, misfit = len(settings.columns), f"The counts in {file.path} do not fit this export."
-    if fault := slips.numbering_fault(file.counts, cells, lambda rows: settings.columns[rows], total, chip):
-        if row := file.first_outside(total, chip.modes):
-            advice = "Correct the row, and check that the counts are this export's."
-            raise InputError(f"{row} {advice if fault == slips.UNEXPLAINED else f'{misfit} {fault}'}")
-        raise InputError(f"{misfit} {fault}")
-    table, seconds = file.counts.table(cells, total), np.zeros(total)
-    seconds[file.counts.setting] = file.seconds
-    if not table.any():
-        raise InputError(f"{file.path} holds no coincidence between two of the circuit's detectors.")
-    # No light is a result where rates are measured. Shares need an event.
-    present = np.flatnonzero(seconds if cells.circuit.conditional else table.sum(1))
-    readings, columns = Readings(table[present], seconds[present], chip.noise), settings.columns[present.tolist()]
-    fit = fit_chip(cells, readings, lambda rows: columns[rows], chip.modes)
-    rates = slips.expected_rates(cells, columns, chip.noise, fit.output_efficiencies)
-    if fit.broken or slips.are_of_other_images(readings.counts, rates, settings.kinds[present]):
-        raise InputError(f"{misfit} {slips.UNEXPLAINED}")
-
-    odd = {
-        "has no counts": np.setdiff1d(np.arange(total), present),
-        "has counts that do not fit its phases": present[slips.unlike_their_settings(readings.counts, rates)],
-    }
-    if cells.circuit.conditional:
-        surprises = slips.surprising_totals(readings, rates, fit)
-        if slips.times_differ(surprises):
-            raise InputError(
-                f"The totals in {file.path} show that the settings were not counted for the times that it gives, or, "
-                "if it gives none, for equal times. This network needs rates. Give each setting's time as `seconds`."
-            )
-        odd["has a total that does not fit its counting time"] = present[np.abs(surprises) > _ODD_TOTAL]
-    faults = {setting: fault for fault, each in odd.items() for setting in each.tolist()}
-    return Readings(table, seconds, chip.noise), faults, fit.assumed_mesh_error
+        return columns, arrays["coefficients" if "owners" in arrays else "weights"], arrays.get("owners")
 
 
 def _complete_images(
-    data: Dataset, settings: _Settings, faults: dict[int, str], path: Path
+    data: Dataset, images: np.ndarray | None, faults: dict[int, str], path: Path
 ) -> tuple[np.ndarray, list[tuple[str, str]]]:
-    """Return the mask of the images that have all of their settings, and each other one's name with the reason."""
+    """From each setting's image, return the mask of the images with no fault, and each other's name and reason."""
     reasons: dict[int, str] = {}
     for setting, fault in sorted(faults.items()):
-        if settings.owners is None:
+        if images is None:
             raise InputError(f"In {path}, setting {setting} {fault}, and every image needs it. Count it again.")
-        reasons.setdefault(int(settings.owners[setting]) // settings.tiles, f"setting {setting} {fault}")
+        reasons.setdefault(int(images[setting]), f"setting {setting} {fault}")
     if len(reasons) == len(data):
         raise InputError(
             f"No image has all of its settings in {path}: {counted(len(faults), 'setting')} cannot be used. "
@@ -225,10 +155,10 @@ class _CountedChip(ChipBackend):
         self._settings, self._readings = settings, readings
 
     def _passes(self, state: State, gradient: bool) -> Iterator[ChipPass]:
-        own, settings = self.prepare(state), self._settings
-        lowered = Lowered(own.circuit, state, settings.coefficients, settings.owners)
+        own, (columns, weights, owners) = self.prepare(state), self._settings
+        lowered = Lowered(own.circuit, state, torch.tensor(weights), None if owners is None else torch.tensor(owners))
         own = replace(own, lowered=lowered, samples=self._readings.counts.sum(1))
-        yield _StoredPass(**{field.name: getattr(own, field.name) for field in fields(own)}, stored=settings.columns)
+        yield _StoredPass(**{field.name: getattr(own, field.name) for field in fields(own)}, stored=columns)
 
     def _read(self, chip_pass: ChipPass, shifted: bool) -> list[Readings]:
         return [self._readings]

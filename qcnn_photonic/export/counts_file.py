@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from .._support import limits
-from ..counts.slips import PairCounts
 from ..data.readers.delimited import HEAD_ROWS, NUMBER, DecimalMarks, Rows, table_rows
 from ..errors import InputError, brief, counted
 
@@ -18,20 +17,28 @@ _REQUIRED = ("setting", "first", "second", "count")
 
 @dataclass(frozen=True, eq=False)
 class CountsFile:
-    """The rows of a counts file. `numbers` are their places as a spreadsheet shows them, and `seconds` their times."""
+    """The columns of a counts file. `numbers` are the rows' places as a spreadsheet shows them."""
 
     path: Path
     numbers: np.ndarray
-    counts: PairCounts
+    setting: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+    count: np.ndarray
     seconds: np.ndarray
 
-    def first_outside(self, settings: int, modes: int) -> str | None:
-        """Describe the first row whose setting or detector does not exist, if there is one."""
-        for row in np.flatnonzero(~self.counts.within(settings, modes))[:1]:
-            for name, end in (("setting", settings), ("first", modes), ("second", modes)):
-                if (value := getattr(self.counts, name)[row]) >= end:
-                    return f"{_cell(self.path, self.numbers[row], name)}: expected 0 to {end - 1}; got {value}."
-        return None
+    def table(self, settings: int, modes: int) -> tuple[np.ndarray, np.ndarray]:
+        """Add up the upper triangular (settings, modes, modes) counts. Return them with each setting's time, or 0."""
+        for name, end in (("setting", settings), ("first", modes), ("second", modes)):
+            if (values := getattr(self, name)).max() >= end:
+                raise InputError(
+                    f"{_cell(self.path, self.numbers[values.argmax()], name)}: expected 0 to {end - 1}; got "
+                    f"{values.max()}. Settings and detectors are numbered from 0. Check that these are this export's."
+                )
+        counts, seconds = np.zeros((settings, modes, modes), np.int64), np.zeros(settings)
+        np.add.at(counts, (self.setting, *np.sort([self.first, self.second], 0)), self.count)
+        seconds[self.setting] = self.seconds
+        return counts, seconds
 
 
 def read_counts(path: Path) -> CountsFile:
@@ -48,10 +55,11 @@ def read_counts(path: Path) -> CountsFile:
             row, expected = right.argmin(), "a time above 0" if name == "seconds" else "a whole number from 0 to 10¹²"
             advice = " Give the raw coincidences, with nothing subtracted or divided." if name == "count" else ""
             raise InputError(f"{_cell(path, numbers[row], name)}: expected {expected}; got {values[row]:g}.{advice}")
-    counts = PairCounts(*table[:4].astype(np.int64))
-    file = CountsFile(path, numbers, counts, table[4] if "seconds" in columns else np.ones(len(numbers)))
+    setting, first, second, count = table[:4].astype(np.int64)
+    seconds = table[4] if "seconds" in columns else np.ones(len(numbers))
+    file = CountsFile(path, numbers, setting, first, second, count, seconds)
     _check_times(file)
-    _check_not_mirrored(counts, path)
+    _check_not_mirrored(file)
     return file
 
 
@@ -102,7 +110,7 @@ def _numbers(
 
 
 def _check_times(file: CountsFile) -> None:
-    _, starts, own = np.unique(file.counts.setting, return_index=True, return_inverse=True)
+    _, starts, own = np.unique(file.setting, return_index=True, return_inverse=True)
     if (differs := file.seconds != file.seconds[starts][own]).any():
         row = differs.argmax()
         start = starts[own[row]]
@@ -113,7 +121,7 @@ def _check_times(file: CountsFile) -> None:
         )
 
 
-def _check_not_mirrored(rows: PairCounts, path: Path) -> None:
+def _check_not_mirrored(rows: CountsFile) -> None:
     """Refuse a whole symmetric table. Adding its halves would count each event twice, and shrink the error bars."""
     upper, lower = ((order & (rows.count > 0)) for order in (rows.first < rows.second, rows.first > rows.second))
     if upper.sum() != lower.sum() or rows.count[upper].sum() < 100:
@@ -124,6 +132,6 @@ def _check_not_mirrored(rows: PairCounts, path: Path) -> None:
     )
     if np.array_equal(above, below):
         raise InputError(
-            f"{path} lists every pair of detectors in both orders with the same count, so each coincidence "
+            f"{rows.path} lists every pair of detectors in both orders with the same count, so each coincidence "
             "would count twice. Keep only the rows whose first detector is not above their second."
         )

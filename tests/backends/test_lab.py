@@ -30,6 +30,7 @@ def gradient(model, x):
         ((2, 2), RATES, None),
         ((4, 4), "QConv(2, 2), QPool(2), QDense()", "probed"),
         ((4, 4), "QTile(2), QLoad(1), QDense()", "folded"),
+        ((4, 4), "QLoad(1), QConv(2, 2), QPool(2), QDense(per_click=True)", "folded"),
     ],
 )
 def test_a_perfect_chip_gives_the_simulators_answers_and_gradient(shape, stages, lowering, monkeypatch):
@@ -117,9 +118,10 @@ def test_an_exception_in_measure_loses_no_finished_step(tmp_path):
         (lambda counts: -counts, "whole numbers from 0; got -"),
         (lambda counts: counts / counts.sum(), "raw counts"),
         (lambda counts: counts * np.nan, r"got nan at \[0, 0, 0\]"),
-        (lambda counts: counts * 0, "no coincidence for 16 of 16"),
+        (lambda counts: counts * 0, "no coincidence"),
         (lambda counts: counts.mT, "no coincidence"),
-        (lambda counts: counts[:, ::-1, ::-1].mT, "fit if the modes are reversed"),
+        (lambda counts: counts[:, ::-1, ::-1].mT, "detector 8 has the light of mode 0"),
+        (lambda counts: counts * np.outer(*[np.arange(9) != 1] * 2), "detector 1 is dead"),
         (lambda counts: counts * np.arange(1, 17)[:, None, None], "same time"),
     ],
 )

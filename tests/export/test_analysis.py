@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -165,7 +166,7 @@ def test_an_untidy_file_gives_the_same_numbers(run, logits, tmp_path):
         ("0,1,2,,1", "row 5, column 'count': expected a number"),
         ("0,-1,2,3,1", "row 5, column 'first': expected a whole number"),
         ("0,1,12,3,1", "row 5, column 'second': expected 0 to 11; got 12"),
-        ("60,1,2,3,1", "row 5, column 'setting': expected 0 to 59; got 60. Correct the row"),
+        ("60,1,2,3,1", "row 5, column 'setting': expected 0 to 59; got 60. Settings and"),
         ("about 0,1,2,3,1", "row 5, column 'setting': expected a number"),
         (",1,2,3,1", "row 5, column 'setting': expected a number"),
         ("0,1,2,3,0", "row 5, column 'seconds': expected a time above 0"),
@@ -185,12 +186,16 @@ def test_a_bad_row_is_named(run, tmp_path, row, message):
 @pytest.mark.parametrize(
     ("slip", "message"),
     [
-        (lambda rows: rows + np.array([1, 0, 0, 0]), "got 60.*fit if the settings are numbered from 1[.]"),
-        (lambda rows: rows[rows[:, 0] < 59] + [1, 0, 0, 0], "fit if the settings are numbered from 1[.]"),
-        (lambda rows: rows + np.array([0, 1, 1, 0]), "got 12.*fit if the detectors are numbered from 1[.]"),
-        (lambda rows: rows * [1, -1, -1, 1] + [0, 11, 11, 0], "fit if the modes are reversed[.]"),
-        (lambda rows: rows * [1, -1, -1, 1] + [1, 12, 12, 0], "from 1 and the detectors .* and the modes are reversed"),
-        (lambda rows: rows * [1, 5, 5, 1] % [99, 12, 12, 10**9], "No usual slip"),
+        (lambda rows: rows + np.array([1, 0, 0, 0]), "got 60.*numbered from 0"),
+        (lambda rows: rows[rows[:, 0] < 59] + [1, 0, 0, 0], "do not fit .*numbered from 0"),
+        (lambda rows: rows + np.array([0, 1, 1, 0]), "got 12.*numbered from 0"),
+        (
+            lambda rows: rows[rows[:, 2] < 11] + [0, 1, 1, 0],
+            "1 has the light of mode 0, .* 11 has the light of mode 10",
+        ),
+        (lambda rows: rows * [1, -1, -1, 1] + [0, 11, 11, 0], "detector 0 has the light of mode 11, .* reversed"),
+        (lambda rows: rows * [1, 5, 5, 1] % [99, 12, 12, 10**9], "detector 1 has the light of mode 5, detector 2"),
+        (lambda rows: rows[(rows[:, 1:3] != 4).all(1)], ": detector 4 is dead or dark[.]"),
         (lambda rows: np.vstack([rows, rows[:, [0, 2, 1, 3]]]), "both orders"),
         (lambda rows: rows[rows[:, 0] % 2 == 0], "No image has all of its settings"),
         (lambda rows: rows * [1, 1, 1, 0], "no coincidence"),
@@ -204,18 +209,47 @@ def test_counts_that_do_not_fit_get_a_message_that_names_the_slip(run, tmp_path,
 
 def test_a_narrow_circuit_on_reversed_modes_is_found(tmp_path):
     model = seeded((2, 2), 2, "QLoad(1), QDense(bunching=False)")
-    export(model, images(model, 5), tmp_path, LAB, samples=1000)
+    export(model, images(model, 20), tmp_path, LAB, samples=1000)
     rows = Bench.of(tmp_path).run(tmp_path) * [1, -1, -1, 1] + [0, 11, 11, 0]
-    with pytest.raises(InputError, match="fit if the modes are reversed"):
+    with pytest.raises(InputError, match="detector 11 has the light of mode 0"):
         analyse(tmp_path, save(tmp_path / "counts.csv", rows))
 
 
+def test_every_swap_of_two_detectors_is_named(digits, tmp_path):
+    export(digits[0], digits[1].sample(40), tmp_path, LAB)
+    rows = Bench.of(tmp_path).run(tmp_path)
+    for first, second in combinations(range(12), 2):
+        cables = np.arange(12)
+        cables[[first, second]] = second, first
+        swapped = np.c_[rows[:, 0], cables[rows[:, 1:3]], rows[:, 3]]
+        with pytest.raises(InputError, match=f": detectors {first} and {second} are swapped[.]"):
+            analyse(tmp_path, save(tmp_path / "counts.csv", swapped))
+
+
+@pytest.mark.parametrize("lowering", ["routed", "probed"])
+@pytest.mark.parametrize("fade", [lambda n: np.linspace(1, 0.7, n), lambda n: 0.85 + 0.15 * (-1) ** np.arange(n)])
+def test_a_fading_source_is_accepted_and_the_bars_allow_for_it(tmp_path, lowering, fade):
+    model = seeded((3, 3), 10, "QDense(bunching=False)")
+    export(model, images(model, 40), tmp_path, LAB, lowering, samples=10**8)
+    bench, settings = Bench.of(tmp_path, phase_error=0.003), len(np.load(tmp_path / "settings.npz")["unitaries"])
+    found = analyse(tmp_path, save(tmp_path / "counts.csv", bench.run(tmp_path, fade(settings))))
+    assert not found.missing
+    assert coverage(found) >= 0.9
+
+
+def test_totals_do_not_matter_to_a_network_that_needs_no_rates(tmp_path):
+    model = seeded((2, 2), 3, "QDense()")
+    export(model, images(model, 20), tmp_path, LAB.model_copy(update={"detectors": "pnr"}), samples=10**4)
+    rows = Bench.of(tmp_path).run(tmp_path, np.geomspace(1, 10, 40))
+    assert coverage(analyse(tmp_path, save(tmp_path / "counts.csv", rows))) >= 0.9
+
+
 def test_unequal_times_are_divided_out_if_given_and_refused_if_not(run, tmp_path):
-    folder, seconds = run[0], np.random.default_rng(0).uniform(0.5, 2, 60).round(2)
+    folder, seconds = run[0], np.random.default_rng(0).uniform(0.5, 1.5, 60).round(2)
     rows = Bench.of(folder).run(folder, seconds)
     timed = save(tmp_path / "timed.csv", np.c_[rows, seconds[rows[:, 0]]], "setting,first,second,count,seconds")
     assert coverage(analyse(folder, timed)) >= 0.9
-    with pytest.raises(InputError, match="Give each setting's time as `seconds`"):
+    with pytest.raises(InputError, match="give each setting's time as `seconds`"):
         analyse(folder, save(tmp_path / "untimed.csv", rows))
 
 
@@ -243,7 +277,7 @@ def test_the_counts_of_similar_images_do_not_pass_for_a_poor_mesh(tmp_path):
         )
     counts = save(tmp_path / "counts.csv", Bench.of(tmp_path / "0").run(tmp_path / "0"))
     assert not analyse(tmp_path / "0", counts).missing
-    with pytest.raises(InputError, match="do not fit this export"):
+    with pytest.raises(InputError, match=r"do not fit the phases that were given\."):
         analyse(tmp_path / "1", counts)
 
 
