@@ -110,9 +110,7 @@ class Reading:
         data = self.load(source, model, labelled=False)
         if data.labels is not None and len((selection := select(model, data, limit)).data):
             return selection
-        return Selection(
-            data.sample(limit), held_out=False, left_out=0, checked=data.labels is None or model.knows_its_images
-        )
+        return Selection.of(model, data.sample(limit))
 
     def refuse(self, needed: str) -> None:
         """Where there are no images to read, none of these options may be given."""

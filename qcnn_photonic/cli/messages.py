@@ -16,10 +16,9 @@ CONTINUES = (
     "This continues from the result of a run that this journal has paid for, so it buys further steps and repeats "
     "none. To repeat that run, give the model that it started from."
 )
-NO_RECORD = "does not record its training images (no version-1 model does, nor one trained outside `fit`)"
-PARTLY_RECOGNISED = (
-    "This score may be contaminated: only some of the model's training images were recognised in the data, and "
-    "altered copies of the others may be among those scored."
+NOT_HELD_OUT = (
+    "These are not known to be the test images of the data that the model learnt from, so it cannot be told whether "
+    "it has met some of them in another form."
 )
 
 
@@ -53,18 +52,13 @@ def images(selection: "Selection", count: int | None = None) -> str:
 
 def caveats(selection: "Selection") -> list[str]:
     """What a reader of a score should know about its images."""
-    left_out = f"Left out {counted(selection.left_out, 'image')} that the model was trained on."
-    notes = [left_out] if selection.left_out else []
-    if selection.checked:
-        return [*notes, PARTLY_RECOGNISED] if selection.contaminated else notes
-    risk = "only its record of this split keeps them out" if selection.held_out else "some may be among these"
-    return [*notes, f"This model {NO_RECORD}, so {risk}."]
-
-
-def contaminated(model: "QCNNClassifier") -> str:
-    """Say why the test images of a training run may include some that the model has seen."""
-    unknown = f"This model {NO_RECORD}, so some may be among these test images."
-    return PARTLY_RECOGNISED if model.knows_its_images else unknown
+    notes = []
+    if selection.left_out:
+        notes.append(f"Left out {counted(selection.left_out, 'copy', 'copies')} of training images.")
+    if selection.likely_copies:
+        likely = counted(selection.likely_copies, "likely copy", "likely copies")
+        notes.append(f"This counts {likely} of training images, which a model from 0.3.0 or earlier cannot confirm.")
+    return notes if selection.held_out or selection.data.labels is None else [*notes, NOT_HELD_OUT]
 
 
 def accuracy(score: "Score") -> str:

@@ -174,6 +174,7 @@ def study(
     """
     from .. import studies
     from ..charts.style import file_bytes
+    from ..workflows import select
 
     if (kind := kind.lower()) not in KINDS:
         raise InputError(f"Expected the study {', '.join(KINDS[:-1])} or {KINDS[-1]}; got {brief(kind)}.")
@@ -197,8 +198,8 @@ def study(
         check_output(file, replace=force)
     model = load_model(path, device)
     data, keep = reading.load(source, model, labelled=kind not in ("gradients", "features")), out / f"{kind}.runs"
-    if not model.knows_its_images and kind in ("noise", "samples"):
-        say(f"This model {messages.NO_RECORD}, so some may be among those that are scored.")
+    for note in messages.caveats(select(model, data)) if kind in ("noise", "samples") else ():
+        say(note)
     with _running("Runs", workers, device) as advance:
         table = function(
             model, data, seed=seed, **options, **({"keep": keep, "progress": advance} if "keep" in takes else {})

@@ -163,7 +163,7 @@ def train(
     if checkpoint is not None:
         checkpoint.unlink(missing_ok=True)
 
-    result, lines, matrix = train_report.test_scores(model, parts.test, seed)
+    result, lines, matrix = train_report.test_scores(model, parts.test, seed, parts.unseen)
     if tuned is not None:
         result["fine_tuning"] = tuned.as_dict() | {"kept": "start" if discarded else "result"}
         result["fine_tuning"]["result"] = str(aside if discarded else out)
@@ -174,8 +174,7 @@ def train(
         charts.append((confusion, confusion_chart(matrix, model.class_names)))
     files = {path: file_bytes(chart, path.suffix[1:]) for paths, chart in charts for path in paths}
     write_files(files)
-    if not parts.unseen:
-        lines.append(messages.contaminated(model))
+    lines += messages.caveats(workflows.Selection(parts.test, parts.unseen, parts.left_out))
     if cloud is not None:
         lines += messages.counts(cloud)
     if history.validation:

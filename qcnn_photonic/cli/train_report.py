@@ -49,7 +49,7 @@ def announce(model: "QCNNClassifier", parts: "Split", target: Target) -> None:
 
 
 def test_scores(
-    model: "QCNNClassifier", test: "Dataset", seed: int
+    model: "QCNNClassifier", test: "Dataset", seed: int, unseen: bool
 ) -> tuple[dict[str, Any], list[str], "np.ndarray | None"]:
     """Score as `evaluate` would, plain and with --hardware. Gives data, lines and the plain confusion matrix."""
     from ..backends import Simulator
@@ -72,8 +72,9 @@ def test_scores(
         "balanced_accuracy": ideal.balanced_accuracy,
         "majority_share": ideal.majority_share,
     }
+    images = counted(len(test), "held-out image" if unseen else "test image")
     lines = [
-        f"Test accuracy {messages.accuracy(ideal)} on {counted(len(test), 'held-out image')}, on the ideal simulator.",
+        f"Test accuracy {messages.accuracy(ideal)} on {images}, on the ideal simulator.",
         messages.balance(ideal),
         *collapse_warning(ideal),
     ]

@@ -66,7 +66,7 @@ def analyse(folder: str | Path, counts: str | Path) -> Analysis:
     try:
         chip, lowering = hardware_from(about["hardware"], str(folder / MANIFEST)), about["lowering"]
         cells = cells_of(fitted_circuit(model.program, chip, lowering))
-        selection = Selection(data, **about["selection"])
+        selection = Selection(data, **{key: fact for key, fact in {**about["selection"]}.items() if key != "checked"})
         columns, weights, owners = _settings(folder, about, cells.circuit.modes)
     except InputError:
         raise

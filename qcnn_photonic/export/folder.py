@@ -144,7 +144,7 @@ def export(
         "experiments": list(experiments),
         "classes": [model.class_names[i] for i in logits.argmax(1)],
         "logits": logits.tolist(),
-        "selection": {"held_out": selection.held_out, "left_out": selection.left_out, "checked": selection.checked},
+        "selection": selection.as_dict(),
     }
     return write_folder(Path(folder), files, facts, force)
 
@@ -154,8 +154,7 @@ def _selection(model: QCNNClassifier, x: Tensor | Dataset | Selection) -> Select
         pixels = x.detach().to("cpu", torch.promote_types(x.dtype, torch.float32)).squeeze(1)
         x = Dataset(pixels.numpy(), None, np.arange(len(x)).astype(str))
     if isinstance(x, Dataset):
-        known = x.labels is None or model.knows_its_images
-        x = Selection(x, held_out=False, left_out=0, checked=known, contaminated=not known)
+        x = Selection.of(model, x)
     if not isinstance(x, Selection):
         raise InputTypeError(f"Expected a tensor, a Dataset or a Selection as `x`; got {type(x).__name__}.")
     return x

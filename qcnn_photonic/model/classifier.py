@@ -21,7 +21,7 @@ from ..simulator import Factors, encode, factor, factor_tiles
 from .estimate import Estimate, estimate
 from .layers import PREPARATION, DenseLayer, StageLayer
 from .optics import Optics
-from .preparation import COMMON_LIGHT, Prepared, common_image, kept_amplitude, without_background
+from .preparation import COMMON_LIGHT, Prepared, common_image, kept_amplitude
 from .readouts import DetectorGroups, ScaledLinear
 from .storage import FittedTo, Record, read_model, write_model
 
@@ -42,6 +42,7 @@ class QCNNClassifier(Optics):
         resample: Whether the command line resamples images to `input_shape`.
         fitted_to: The chip whose counts its readout was fitted to, with the angles frozen, or None.
         split: Which images `train` held out, or None.
+        seen: The sorted `fingerprints` of the images that `fit` has trained it on. None if it has no such record.
 
     Examples:
         >>> QCNNClassifier((4, 4), 2)(torch.rand(3, 1, 4, 4)).shape
@@ -89,7 +90,7 @@ class QCNNClassifier(Optics):
             self.layers.Readout = DetectorGroups(detector_groups, self.program, num_classes)
         else:  # MerLin's readout is not scaled.
             self.layers.Readout = (ScaledLinear if convention == "ry" else nn.Linear)(outcomes, num_classes)
-        self.seen = np.zeros(0, np.uint64)
+        self.seen: np.ndarray | None = np.zeros(0, np.uint64)
         self._first_weights = set(self._checksum())
 
     @property
@@ -189,46 +190,17 @@ class QCNNClassifier(Optics):
     def _first_stage(self) -> tuple[str, StageLayer]:
         return next((name, layer) for name, layer in self.named_modules() if isinstance(layer, StageLayer))
 
-    @property
-    def seen(self) -> np.ndarray | None:
-        """The sorted `fingerprints` of the images that `fit` has trained it on. None if it has no such record.
-
-        After a training loop of your own, set it to say that these are all the images behind the present weights.
-        """
-        return self._seen
-
-    @seen.setter
-    def seen(self, prints: np.ndarray | None) -> None:
-        self.record_seen(prints, complete=True)
-
-    @property
-    def knows_its_images(self) -> bool:
-        """Whether `seen` holds all its training images. That ends when its weights change outside `fit`."""
-        return self._seen is not None and self._vouched_weights == self._checksum()
-
-    def record_seen(self, prints: np.ndarray | None, complete: bool) -> None:
-        """Set `seen`.
-
-        Args:
-            prints: From `fingerprints`, or None.
-            complete: Whether they stand for all the images behind the present weights.
-        """
-        self._seen, self._vouched_weights = prints, self._checksum() if complete else None
-
     def _checksum(self) -> list[int]:
         weights = (p.detach().to("cpu", torch.float32) for p in self.parameters() if not p.is_meta)
         return [zlib.crc32(each.numpy().tobytes()) for each in weights]
 
     def fingerprints(self, x: Tensor | np.ndarray) -> np.ndarray:
-        """The `data.fingerprints` of images, less their backgrounds if the model subtracts them.
+        """The `data.fingerprints` of images, as `seen` holds them. This alone decides which images count as copies.
 
         Args:
             x: (N, channels, *input_shape) pixels.
         """
         pixels = torch.as_tensor(x).detach().cpu()
-        if self.subtracts_background:  # Dark marks and light ones are then the same state of light.
-            pixels = without_background(pixels.to(torch.promote_types(pixels.dtype, torch.float32)))
-            pixels = pixels.flatten(1) * torch.where(pixels.flatten(1).sum(1, keepdim=True) < 0, -1, 1)
         return fingerprints((pixels.float() if pixels.dtype == torch.bfloat16 else pixels).numpy())
 
     @property
@@ -387,7 +359,6 @@ class QCNNClassifier(Optics):
             raise InputError(f"This model could not be loaded again, so save its state_dict(). {error}") from None
         names = self._checked_names([str(name) for name in self.class_names])
         record = Record(
-            knows_its_images=self.knows_its_images,
             config=config,
             class_names=names,
             resample=self.resample,
@@ -415,9 +386,7 @@ class QCNNClassifier(Optics):
         except InputError as error:
             raise InputError(f"{path} is damaged, or from a newer release. {error}") from None
         model.resample, model.split, model._common_light = record.resample, record.split, record.common_light
-        # Version 2 does not say, but there a loop of the user's own left an empty record.
-        complete = seen is not None and len(seen) > 0 if record.knows_its_images is None else record.knows_its_images
-        model.record_seen(seen, complete)
+        model.seen = seen
         return model
 
     def _checked_names(self, names: list[str]) -> list[str]:

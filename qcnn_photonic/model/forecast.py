@@ -15,7 +15,7 @@ from .._support import limits
 from ..backends import Backend, RunConfig, Simulator
 from ..backends.virtual import CalibratedChip
 from ..chip.shots import FEWEST_SAMPLES, shots_needed
-from ..data import fingerprints
+from ..data.identity import coarse_fingerprints
 from ..errors import InputError
 from ..lowerings import LOWERINGS, fitted_circuit
 from ..simulator import State
@@ -95,7 +95,7 @@ def forecast(model: QCNNClassifier, x: Tensor, config: RunConfig, y: ArrayLike |
         return Outlook(len(x), config.samples or usual_samples(model, config), None, None)
     circuit, x = fitted_circuit(model.program, chip, lowering.name), x.to(next(model.parameters()).device)
     rows = spread_evenly(len(x), MOST_IMAGES if lowering.shared else min(MOST_IMAGES, _MOST_SETTINGS // settings))
-    rows = np.argsort(fingerprints(x.cpu().numpy()), kind="stable")[rows]
+    rows = np.argsort(coarse_fingerprints(x.cpu().numpy()), kind="stable")[rows]
     tried = config.samples or _REFERENCE_SAMPLES
     backend = Simulator(1.0, tried, 0) if lowering.feed_forward else CalibratedChip(chip, lowering.name, tried, seed=0)
     draws = _Draws.of(model, model.final_state(x[rows]), backend)

@@ -42,7 +42,6 @@ class Record(_Versioned):
     fitted_to: FittedTo | None = None
     common_light: float = Field(default=1, gt=0, le=1)
     temperature: float = 1.0
-    knows_its_images: bool | None = None
 
 
 def _is_archive(path: Path) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from .._support.threads import useful_threads
-from ..data.identity import fingerprints, projections
+from ..data.identity import coarse_fingerprints, projections
 from ..errors import InputError, InputTypeError, brief, counted
 from ..model import QCNNClassifier
 from . import devices
@@ -211,9 +211,10 @@ def _fit(
         if merits is not None:
             prints = np.concatenate([prints, model.fingerprints(pixels[1])])
         start = copy.deepcopy(model.state_dict())
-        with _recording(models, prints, callback) as report:
-            loop = Loop(name, models, recipes, images, held_out, checkpoint, progress, report, merits)
-            _train(loop, start)
+        for each in models:
+            each.seen = np.unique(prints) if each.seen is None else np.union1d(each.seen, prints)
+        loop = Loop(name, models, recipes, images, held_out, checkpoint, progress, callback, merits)
+        _train(loop, start)
     loop.histories[0].measured = None if held_out is None else held_out.measured
     return loop.histories
 
@@ -227,7 +228,7 @@ def _run_name(
         # Rescaling changes one fingerprint in 10,000, so all the batches together get a single one.
         rows = torch.cat(list(islice(recipe.batches(len(images)), recipe.steps)))
         batches = projections(x.to("cpu", torch.float64).numpy())[rows.numpy()]
-        prints, numbers = fingerprints(batches[None]), [each[rows] for each in numbers]
+        prints, numbers = coarse_fingerprints(batches[None]), [each[rows] for each in numbers]
     return digest(numbers, f"{_description(model, recipe)} {model.backend.step} {prints.tobytes().hex()}")
 
 
@@ -241,29 +242,6 @@ def _train(loop: Loop, start: dict[str, torch.Tensor]) -> None:
             loop.model.load_state_dict(saved.model if saved else start)
             loop.model.backend.seek(loop.first_step)
         raise
-
-
-@contextmanager
-def _recording(
-    models: list[QCNNClassifier], prints: np.ndarray, callback: Callable[[History], object] | None
-) -> Iterator[Callable[[History], object] | None]:
-    """Add `prints` to each model's `seen`, and vouch for its weights at the end and whenever `callback` is called."""
-    # A version-1 model stays unable to say what it was trained on.
-    records = [(None if m.seen is None else np.union1d(m.seen, prints), m.knows_its_images) for m in models]
-
-    def record() -> None:
-        for model, (seen, complete) in zip(models, records, strict=True):
-            model.record_seen(seen, complete)
-
-    def report(history: History) -> None:
-        record()
-        if callback:
-            callback(history)
-
-    try:
-        yield report if callback else None
-    finally:
-        record()
 
 
 def _merits(images: LabelledImages, validation: LabelledImages) -> torch.Tensor:

@@ -11,19 +11,17 @@ import torch
 
 from ..backends import Backend, Plan, Simulator, VirtualChip
 from ..backends.chip import ChipBackend
-from ..data import Dataset, hold_out
+from ..data import Dataset
 from ..errors import InputError
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
 from ..model.optics import running_on
 from ..training import History, Recipe, Scores, confusion, frozen
 from ..training.freezing import measures_once
-from .images import Split
+from .images import Split, with_validation
 from .quotes import training_cost
 from .scoring import Score, score
 from .training import train
-
-_HELD_OUT = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,20 +55,6 @@ class FineTuning:
     def as_dict(self) -> dict[str, Any]:
         """The figures as plain data."""
         return {name: getattr(self, name) for name in ("before", "after", "images", "on_counts", "balanced")}
-
-
-def with_validation(parts: Split, seed: int = 0, *, any_scale: bool = False) -> Split:
-    """Set a fifth of the training images aside, unless some are already.
-
-    Args:
-        parts: From `split`.
-        seed: Draws them.
-        any_scale: As for `split`.
-    """
-    if parts.validation is not None:
-        return parts
-    rest, aside, _ = hold_out(replace(parts.train, test=None), seed, _HELD_OUT, any_scale=any_scale)
-    return replace(parts, train=rest, validation=aside)
 
 
 def run_cost(model: QCNNClassifier, parts: Split, recipe: Recipe) -> Plan:

@@ -1,16 +1,49 @@
-"""Which images a model trains on, and which it may be scored on."""
+"""Which images a model trains on, and which it may be scored on.
+
+Only true copies of training images are ever left out. A cropped, rounded or noisy one cannot be told from a new image,
+so images are called held out only if they are the test part of the data that the model was trained on.
+"""
 
 import base64
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from ..data import Dataset, fingerprints, held_out, hold_out, recognised
-from ..data.identity import near
+from ..data import Dataset, fingerprints, held_out, hold_out
+from ..data.identity import are_copies, coarse_fingerprints
 from ..errors import InputError, brief
 from ..model import QCNNClassifier
 from .reading import reading_memo
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The images that a test score counts.
+
+    Attributes:
+        data: Those images.
+        held_out: Whether they are test images of the data that the model was trained on. Of any others, nobody can
+            tell whether it has met them in another form.
+        left_out: How many images were dropped besides, as copies of training images.
+        likely_copies: How many of `data` resemble a training image, by the coarse record of a model from 0.3.0 or
+            earlier. They still count.
+    """
+
+    data: Dataset
+    held_out: bool
+    left_out: int = 0
+    likely_copies: int = 0
+
+    @classmethod
+    def of(cls, model: QCNNClassifier, data: Dataset) -> Self:
+        """All of `data`, with what the model's records say of it."""
+        held = (model.split or {}).get("unseen", True) and _copies(model, data, _test_prints(model)).all()
+        return cls(data, bool(held and len(data)), 0, int(_likely_copies(data, model.seen).sum()))
+
+    def as_dict(self) -> dict[str, Any]:
+        """The facts as plain data."""
+        return {"held_out": self.held_out, "left_out": self.left_out, "likely_copies": self.likely_copies}
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,8 +54,9 @@ class Split:
         train: The images to train on.
         test: The images to score. Empty if all that were held out proved to be such copies.
         memo: Finds the test part again, through `data.held_out`. It also says how the source was read.
-        unseen: False if the model may have been trained on some of the test part, for all that is known of it.
+        unseen: False if the model was trained before, unless that training held out the whole test part too.
         validation: Images by which training picks its best model, if any were set aside.
+        left_out: How many images the test part lost, as copies of training images.
     """
 
     train: Dataset
@@ -30,6 +64,7 @@ class Split:
     memo: dict[str, Any]
     unseen: bool
     validation: Dataset | None = None
+    left_out: int = 0
 
 
 def split(
@@ -46,7 +81,7 @@ def split(
     Args:
         data: Labelled images.
         seed: Draws the test images.
-        model: The model to train, if it was trained before. It keeps its classes, the images that it held out
+        model: The model to train. If it was trained before, it keeps its classes, the images that it held out
             stay in the test part, and no image that it has seen is there.
         validation: The share of the training part to set aside for validation.
         limit: Cut the training part to a fair sample of this many images, the validation images included.
@@ -58,47 +93,28 @@ def split(
         >>> len(parts.train), len(parts.test)
         (1438, 359)
     """
-    unseen = True
+    earlier, source = {}, None
     if model is not None:
-        data = own_classes(model, data)
-        data = replace(data, test=_test_part(model, data))
-    train, test, memo = hold_out(data, seed, any_scale=any_scale)
-    test = test.subset(~recognised(test.images, fingerprints(train.images)))
-    if model is not None:
-        test = test.subset(~_trained_on(model, test))
-        unseen = not _verdict(model, data, test)[1]
-    train, aside = train.sample(limit), None
-    if validation:
-        train, aside, _ = hold_out(replace(train, test=None), seed, validation, any_scale=any_scale)
-
-    earlier = {} if model is None else model.split or {}
-    prints = np.union1d(fingerprints(test.images), _held_prints(earlier if earlier.get("unseen", True) else {}))
-    memo["images"] = base64.b64encode(prints.astype("<u8").tobytes()).decode()
+        earlier, source = model.split or {}, _source_with_test_part(model, data)
+        data = _with_test_part(model, own_classes(model, data)) if source is None else source
+    train, drawn, memo = hold_out(data, seed, any_scale=any_scale)
+    test = _without_copies(model, drawn, train)
+    if source is not None:
+        unseen = earlier.get("unseen", True)
+    else:
+        unseen = model is None or model.is_new or Selection.of(model, test).held_out
+    memo["images"] = base64.b64encode(np.unique(_prints(model, test)).astype("<u8").tobytes()).decode()
     memo |= reading_memo(data, earlier) | ({} if unseen else {"unseen": False})
-    return Split(train, test, memo, unseen, aside)
+    parts = Split(train.sample(limit), test, memo, unseen, left_out=len(drawn) - len(test))
+    return with_validation(parts, seed, validation, any_scale=any_scale) if validation else parts
 
 
-def training_images(model: QCNNClassifier, data: Dataset) -> Dataset:
-    """The images that `model` would go on training on, on a platform. Without labels, that is all of `data`."""
-    return data if data.labels is None else split(data, model=model, any_scale=True).train
-
-
-def _test_part(model: QCNNClassifier, data: Dataset) -> np.ndarray | None:
-    """Mark the test images for further training of `model`. None leaves them to be drawn."""
-    numbered = replace(data, origins=np.arange(len(data)))
-    if (before := _held_out(model, numbered)) is not None:
-        return np.isin(numbered.origins, before.origins)
-    if data.test is not None:
-        return data.test
-    held, seen = _held_prints(model.split or {}), _trained_on(model, data)
-    test = recognised(data.images, held) & ~seen
-    if not (test | seen).any():
-        return None
-    new = numbered.subset(~test & ~seen)
-    count = round(len(new) / 5)
-    if not len(held):  # The old test images are among the new ones, and cannot be told from them.
-        count = len(new) if len(new) <= len(data) / 4 else round(len(data) / 5)
-    return test | np.isin(numbered.origins, new.sample(count).origins) if count else test
+def with_validation(parts: Split, seed: int = 0, share: float = 0.2, *, any_scale: bool = False) -> Split:
+    """Set a `share` of the training images aside, unless some are already. The other arguments are `split`'s."""
+    if parts.validation is not None:
+        return parts
+    rest, aside, _ = hold_out(replace(parts.train, test=None), seed, share, any_scale=any_scale)
+    return replace(parts, train=rest, validation=aside)
 
 
 def split_three_ways(data: Dataset, seed: int, model: QCNNClassifier | None = None) -> Split:
@@ -109,62 +125,27 @@ def split_three_ways(data: Dataset, seed: int, model: QCNNClassifier | None = No
     return parts
 
 
-@dataclass(frozen=True, eq=False)
-class Selection:
-    """The images that a test score may count.
-
-    Attributes:
-        data: Those images.
-        held_out: Whether they all are images that the model's training held out.
-        left_out: How many images were dropped besides, because the model was trained on them.
-        checked: False for a version-1 model or one trained outside `fit`, which do not record their training images.
-        contaminated: Whether they may include training images that were not recognised.
-    """
-
-    data: Dataset
-    held_out: bool
-    left_out: int
-    checked: bool
-    contaminated: bool = False
-
-    def as_dict(self) -> dict[str, Any]:
-        """The facts as plain data."""
-        return {
-            "held_out": self.held_out,
-            "left_out": self.left_out,
-            "training_images_known": self.checked,
-            "may_be_contaminated": self.contaminated,
-        }
+def training_images(model: QCNNClassifier, data: Dataset) -> Dataset:
+    """The images that `model` would go on training on, on a platform. Without labels, that is all of `data`."""
+    return data if data.labels is None else split(data, model=model, any_scale=True).train
 
 
 def select(model: QCNNClassifier, data: Dataset, limit: int | None = None) -> Selection:
-    """The images of `data` that `model` was not trained on. There may be none.
+    """The test part of the data that `model` was trained on, or all of any other, without copies of training images.
 
     Args:
         model: A trained model.
-        data: Images at the model's size.
+        data: Images at the model's size. None of them may remain.
         limit: Take a fair and repeatable sample of at most this many.
     """
-    test = _held_out(model, data)
-    candidates = data if test is None else test
-    new = candidates.subset(~_trained_on(model, candidates))
-    held, contaminated = _verdict(model, data, new)
-    return Selection(new.sample(limit), held, len(candidates) - len(new), model.knows_its_images, contaminated)
-
-
-def _verdict(model: QCNNClassifier, data: Dataset, test: Dataset) -> tuple[bool, bool]:
-    """Say whether the model held out the `test` images of `data`, and whether it may have been trained on some."""
-    memo = model.split or {}
-    if model.seen is not None and not model.knows_its_images:
-        return False, True  # Its weights changed outside `fit`, perhaps after the memo was made.
-    if _held_out(model, data) is not None or (len(test) and recognised(test.images, _held_prints(memo)).all()):
-        unseen = memo.get("unseen") is not False
-        return unseen, not unseen
-    if model.seen is None or not len(model.seen):
-        return False, model.seen is None
-    # Where some of the training images are recognised, the others may be there too, changed beyond recognition.
-    prints = model.fingerprints(data.batch())
-    return False, 0 < len(np.unique(prints[near(prints, model.seen)])) < len(model.seen)
+    source = _source_with_test_part(model, data)
+    if source is None:
+        test = _without_copies(model, data)
+        return replace(Selection.of(model, test.sample(limit)), left_out=len(data) - len(test))
+    drawn = source.subset(mask := np.asarray(source.test))
+    test = _without_copies(model, drawn, source.subset(~mask))
+    found = Selection.of(model, test.sample(limit))
+    return replace(found, held_out=(model.split or {}).get("unseen", True), left_out=len(drawn) - len(test))
 
 
 def fair_targets(model: QCNNClassifier, data: Dataset) -> np.ndarray | None:
@@ -173,27 +154,59 @@ def fair_targets(model: QCNNClassifier, data: Dataset) -> np.ndarray | None:
         targets = data.targets(model.class_names)
     except InputError:
         return None
-    return None if _trained_on(model, data).any() else targets
+    return None if _copies(model, data, model.seen).any() else targets
 
 
 def own_classes(model: QCNNClassifier, data: Dataset) -> Dataset:
-    """Drop the other classes, where the model was trained on only some classes of this data."""
+    """Drop the other classes, where the model has only some classes of this data."""
     return data.only(model.class_names) if set(model.class_names) < set(data.classes()) else data
 
 
-def _held_out(model: QCNNClassifier, data: Dataset) -> Dataset | None:
-    return None if model.split is None else held_out(own_classes(model, data), model.split)
+def _source_with_test_part(model: QCNNClassifier, data: Dataset) -> Dataset | None:
+    """`data` in the model's classes and with its test images marked, if it is just what the model was trained on."""
+    if model.split is None:
+        return None
+    # The model's classes were picked either before its training, or after it.
+    for source in {own_classes(model, data), data}:
+        rows = np.arange(len(source))
+        if (test := held_out(replace(source, origins=rows), model.split)) is not None:
+            return own_classes(model, replace(source, test=np.isin(rows, test.origins)))
+    return None
 
 
-def _held_prints(memo: dict[str, Any]) -> np.ndarray:
-    """The fingerprints of the images that were held out. A memo of format version 1 or 2 has none."""
+def _with_test_part(model: QCNNClassifier, data: Dataset) -> Dataset:
+    """Keep the model's training and test images in their parts, and hold out a fifth of those that are new to it."""
+    seen, held = (_copies(model, data, each) | _likely_copies(data, each) for each in (model.seen, _test_prints(model)))
+    if data.test is not None or not (seen | held).any():
+        return data
+    rows = np.arange(len(data))
+    others = replace(data, origins=rows).subset(~seen & ~held)
+    count = round((len(others) if held.any() else len(data)) / 5)  # Up to version 2, the test images look new too.
+    return replace(data, test=(held & ~seen) | np.isin(rows, others.sample(count).origins if count else []))
+
+
+def _without_copies(model: QCNNClassifier | None, test: Dataset, train: Dataset | None = None) -> Dataset:
+    """Leave out of `test` the copies of what the model has seen, and of the images of `train`."""
+    copies = _copies(model, test, None if model is None else model.seen)
+    return test.subset(~copies if train is None else ~copies & ~_copies(model, test, _prints(model, train)))
+
+
+def _prints(model: QCNNClassifier | None, data: Dataset) -> np.ndarray:
+    return (fingerprints if model is None else model.fingerprints)(data.batch())
+
+
+def _copies(model: QCNNClassifier | None, data: Dataset, prints: np.ndarray | None) -> np.ndarray:
+    return are_copies(_prints(model, data), [] if prints is None else prints)
+
+
+def _likely_copies(data: Dataset, prints: np.ndarray | None) -> np.ndarray:
+    """Match the images to any coarse ones among `prints`. A fingerprint of one kind never equals one of the other."""
+    return np.isin(coarse_fingerprints(data.images), [] if prints is None else prints)
+
+
+def _test_prints(model: QCNNClassifier) -> np.ndarray:
+    """The fingerprints of the images that the model's training held out. Format versions 1 and 2 have none."""
     try:
-        return np.frombuffer(base64.b64decode(memo.get("images", ""), validate=True), "<u8")
+        return np.frombuffer(base64.b64decode((model.split or {}).get("images", ""), validate=True), "<u8")
     except (TypeError, ValueError):
-        raise InputError(f"The record of held-out images is damaged: {brief(memo)}. Train again.") from None
-
-
-def _trained_on(model: QCNNClassifier, data: Dataset) -> np.ndarray:
-    if model.seen is None or not len(model.seen):
-        return np.zeros(len(data), bool)
-    return near(model.fingerprints(data.batch()), model.seen)
+        raise InputError(f"The record of held-out images is damaged: {brief(model.split)}. Train again.") from None

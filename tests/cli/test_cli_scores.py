@@ -1,7 +1,5 @@
 """Which images a test score counts, and what stands beside it."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -9,8 +7,6 @@ from running import QUICK, invoke, refused, run
 
 from qcnn_photonic import QCNNClassifier, data, workflows
 from qcnn_photonic.training import Recipe
-
-VERSION_1 = Path(__file__).parents[1] / "fixtures/model-v1.safetensors"
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +33,7 @@ def test_training_images_are_left_out_of_an_edited_copy_of_the_data(own):
     np.savez("edited.npz", x=255 * x[kept], y=y[kept])
     scored = run("evaluate model edited.npz")
     assert (scored["images"], scored["left_out"], scored["accuracy"]) == (20, 79, whole["accuracy"])
-    assert "Left out 79 images that the model was trained on" in invoke("evaluate model edited.npz").stdout
+    assert "Left out 79 copies of training images" in invoke("evaluate model edited.npz").stdout
     np.savez("seen.npz", x=x[~test], y=y[~test])
     assert "trained on all 80 images" in refused("evaluate model seen.npz")
 
@@ -57,13 +53,6 @@ def test_copies_of_training_images_are_no_test(own):
     assert run(f"train copies.npz --out some {QUICK}")["test_images"] == 10
     np.savez("copies.npz", x_train=x, y_train=y, x_test=x[:9], y_test=y[:9])
     assert run(f"train copies.npz --out none {QUICK}")["test_accuracy"] is None
-
-
-def test_a_version_1_model_says_that_it_cannot_leave_them_out():
-    assert not run(f"evaluate {VERSION_1} custom-bas")["training_images_known"]
-    assert "does not record its training images" in invoke(f"evaluate {VERSION_1} custom-bas").stdout
-    assert not run(f"train custom-bas --init {VERSION_1} --out tuned --steps 2")["test_images_unseen"]
-    assert "does not record its training images" in invoke("evaluate tuned bas").stdout
 
 
 def test_a_limit_is_a_fair_sample_of_sorted_data():
@@ -104,27 +93,8 @@ def test_rows_that_are_at_the_models_size_are_not_read_as_squares():
     assert long == short
 
 
-def test_a_version_1_model_that_went_on_to_other_data_never_vouches_for_its_test_part():
-    bars = data.load("bas")
-    np.savez("most.npz", x=bars.images[1:], y=bars.labels[1:])
-    for start in (VERSION_1, "model"):
-        assert not run(f"train most.npz --init {start} --out model --steps 2")["test_images_unseen"]
-    scored = run("evaluate model most.npz")
-    assert not scored["held_out"]
-    assert "some may be among these" in scored["notes"][0]
-
-
 def test_a_class_that_the_model_lacks_can_be_left_out(own):
     x, _, _ = own
     np.savez("more.npz", x=x[::-1, ::-1], y=np.arange(100) % 4)
     assert "--classes" in refused("evaluate model more.npz")
     assert run("evaluate model more.npz --classes 0,1")["images"] == 50
-
-
-def test_a_model_that_fit_did_not_train_says_that_it_cannot_tell_its_training_images(own):
-    copied = QCNNClassifier((4, 4), 2)
-    copied.load_state_dict(QCNNClassifier.load("model").state_dict())
-    copied.save("copied")
-    scored = run("evaluate copied own.npz")
-    assert (scored["images"], scored["training_images_known"]) == (100, False)
-    assert "some may be among these" in scored["notes"][0]

@@ -1,4 +1,8 @@
-"""Scores on data that a model has seen in part, in another form, or through a loop of the user's own."""
+"""Only true copies are left out of a score, and only the test part of a model's own data is called held out."""
+
+import base64
+import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,7 +10,9 @@ import torch
 from running import invoke, run
 
 from qcnn_photonic import QCNNClassifier, data, workflows
-from qcnn_photonic.training import Recipe, fit
+from qcnn_photonic.cli.messages import NOT_HELD_OUT
+from qcnn_photonic.data.identity import coarse_fingerprints
+from qcnn_photonic.training import Recipe
 
 DIGITS = data.load("digits")
 X, Y = DIGITS.images, DIGITS.labels
@@ -27,91 +33,122 @@ def trained():
     return model, np.isin(DIGITS.origins, parts.test.origins)
 
 
-def own_loop(model):
-    optimizer = torch.optim.Adam(model.parameters())
-    model(torch.from_numpy(X[:50, None])).logsumexp(1).sum().backward()
-    optimizer.step()
+def spectra(rng, labels, noise):
+    """One line, with a second one in class 1 whose height varies."""
+    axis = np.linspace(0, 1, 64)
+    heights = labels[:, None] * rng.uniform(0.1, 0.5, (len(labels), 1))
+    lines = np.exp(-(((axis - 0.3) / 0.05) ** 2)) + heights * np.exp(-(((axis - 0.7) / 0.05) ** 2))
+    return (0.1 + lines + rng.normal(0, noise, lines.shape))[:, None]
 
 
-def copy_of_other_weights(model):
-    model.load_state_dict(QCNNClassifier((8, 8), 10).state_dict())
+def photos(rng, labels, noise):
+    """One part in 8 bits, with a dark defect in class 1."""
+    images = rng.uniform(80, 220, (8, 8)) + rng.normal(0, 255 * noise, (len(labels), 8, 8))
+    images[np.flatnonzero(labels), rng.integers(8, size=labels.sum()), 3] -= 60
+    return np.rint(images)
 
 
 @pytest.mark.parametrize(
-    ("change", "fitted_first"), [(own_loop, False), (own_loop, True), (copy_of_other_weights, False)]
+    ("make", "noise", "rare", "scale"),
+    [(spectra, 1e-3, 0.5, 1), (spectra, 1e-5, 0.1, -1e-9), (photos, 0.002, 0.3, 1), (photos, 0.001, 0.05, 1e4)],
 )
-def test_weights_from_outside_fit_leave_every_later_score_in_doubt(change, fitted_first):
-    model = QCNNClassifier((8, 8), 10)
-    if fitted_first:
-        fit(model, X[500:600, None], Y[500:600].astype(int), BRIEFLY)
-    change(model)
-    model.save("model")
-    np.savez("first.npz", x=X[:500], y=Y[:500])
-    first = data.load("first.npz")
-    for _ in range(2):
-        model = QCNNClassifier.load("model")
-        parts = workflows.split(first, model=model)
-        assert not parts.unseen
-        workflows.train(model, parts, BRIEFLY)
-        model.save("model")
-    for source in ("first.npz", "digits"):
-        scored = run(f"evaluate model {source}")
-        assert (scored["training_images_known"], scored["held_out"]) == (False, False)
-        assert scored["may_be_contaminated"]
-        assert "some may be among these" in scored["notes"][-1]
+def test_independent_images_are_all_scored_however_alike_they_are(make, noise, rare, scale):
+    rng, labels = np.random.default_rng(0), (np.arange(800) < 800 * rare).astype(int)
+    images = (scale * make(rng, labels, noise)).astype(np.float32)
+    assert len(np.unique(images, axis=0)) == 800
+    source, other = (data.Dataset(images[at::2], labels[at::2].astype(str), np.arange(400)) for at in (0, 1))
+    model = workflows.new_model(source, "QConv(2, 2), QDense()" if make is photos else "QDense(bunching=False)")
+    workflows.train(model, parts := workflows.split(source, model=model), BRIEFLY)
+    own, new = workflows.select(model, source), workflows.select(model, other)
+    assert (len(parts.test), parts.left_out, parts.unseen) == (80, 0, True)
+    assert sorted(own.data.origins) == sorted(parts.test.origins)
+    assert (own.held_out, new.held_out, len(new.data), new.likely_copies) == (True, False, 400, 0)
 
 
-def test_train_says_that_a_start_from_such_a_loop_may_have_seen_its_test_images():
-    own_loop(model := QCNNClassifier((8, 8), 10))
-    model.save("model")
-    assert "some may be among these test images" in invoke("train digits --init model --out tuned --steps 2").stdout
+@pytest.mark.parametrize("options", ["", "--limit 20 --validation 0.2"])
+def test_train_and_evaluate_leave_out_the_same_true_copies_and_say_so(options):
+    x = np.random.default_rng(0).random((100, 4, 4))
+    np.savez("own.npz", x_train=x[:60], y_train=np.arange(60) % 2, x_test=x[30:] * 255, y_test=np.arange(70) % 2)
+    said = invoke(f"train own.npz --out model --steps 2 --restarts 1 {options}").stdout
+    scored = run("evaluate model own.npz")
+    assert (scored["images"], scored["left_out"], scored["held_out"]) == (40, 30, True)
+    assert scored["notes"] == ["Left out 30 copies of training images."]
+    assert scored["notes"][0] in said
+    assert f"{scored['accuracy']:.2%}" in said
+    assert "40 held-out images" in said
 
 
-def test_a_loop_of_ones_own_can_record_its_images():
-    own_loop(model := QCNNClassifier((8, 8), 10))
-    model.seen = np.unique(data.fingerprints(X[:50]))
-    selection = workflows.select(model.double(), DIGITS)
-    assert (selection.left_out, selection.checked, selection.contaminated) == (50, True, False)
-
-
-def test_a_model_that_a_callback_saves_knows_its_images():
-    model = QCNNClassifier((8, 8), 10)
-    fit(model, X[:50, None], Y[:50].astype(int), BRIEFLY, callback=lambda history: model.save("model"))
-    assert QCNNClassifier.load("model").knows_its_images
-
-
-def test_data_that_was_saved_again_with_rounding_is_recognised(trained):
-    np.savez("bytes.npz", x=np.rint(X * 255 / 16).astype(np.uint8), y=Y)
-    table = np.column_stack([Y.astype(int), X.reshape(-1, 64) / 16])
-    np.savetxt("rounded.csv", table, "%.3f", ",")
-    accuracy = run("evaluate model digits")["accuracy"]
-    for source in ("bytes.npz", "rounded.csv --label 1"):
-        scored = run(f"evaluate model {source}")
-        assert (scored["images"], scored["left_out"], scored["held_out"]) == (359, 1438, True)
-        assert not scored["may_be_contaminated"]
-        assert scored["accuracy"] == pytest.approx(accuracy, abs=0.01)
-
-
-@pytest.mark.parametrize("alter", [lambda x: np.roll(x, 1, 2), lambda x: x**0.5], ids=["shifted", "brightened"])
-def test_data_of_which_only_a_part_is_recognised_may_be_contaminated(trained, alter):
-    model, _ = trained
+@pytest.mark.parametrize("alter", [lambda x: (x / 16).round(3), lambda x: x + 0.01], ids=["rounded", "lighter"])
+def test_altered_copies_are_scored_and_never_called_held_out(trained, alter):
     np.savez("mixed.npz", x=np.concatenate([X[:100], alter(X[100:])]), y=Y)
     scored = run("evaluate model mixed.npz")
-    assert scored["may_be_contaminated"]
-    assert "may be contaminated" in scored["notes"][-1]
-    assert not workflows.split(data.load("mixed.npz"), model=model).unseen
+    assert (scored["left_out"], scored["held_out"]) == ((~trained[1][:100]).sum(), False)
+    assert scored["notes"][-1] == NOT_HELD_OUT
+    said = invoke("train mixed.npz --init model --out tuned --steps 2").stdout
+    assert NOT_HELD_OUT in said
+    assert "held-out image" not in said
+    assert not run("evaluate tuned mixed.npz")["held_out"]
 
 
-@pytest.mark.parametrize("old_memo", [False, True], ids=["version 3", "version 2"])
-@pytest.mark.parametrize("added", [0, 1, 30])
-def test_further_training_on_a_changed_copy_keeps_the_test_images(trained, added, old_memo):
+def test_a_start_from_a_loop_of_ones_own_may_have_met_any_image():
+    model = QCNNClassifier((8, 8), 10)
+    model(torch.from_numpy(X[:50, None])).logsumexp(1).sum().backward()
+    torch.optim.Adam(model.parameters()).step()
+    assert not workflows.split(DIGITS, model=model).unseen
+    model.seen = np.unique(model.fingerprints(X[:50]))
+    selection = workflows.select(model.double(), DIGITS)
+    assert (selection.left_out, selection.held_out) == (50, False)
+
+
+def test_a_version_1_model_knows_only_the_test_part_of_its_own_data():
+    old = Path(__file__).parents[1] / "fixtures/model-v1.safetensors"
+    assert run(f"evaluate {old} custom-bas")["notes"] == [NOT_HELD_OUT]
+    bars = data.load("bas")
+    np.savez("most.npz", x=bars.images[1:], y=bars.labels[1:])
+    for start in (old, "model"):
+        assert not run(f"train most.npz --init {start} --out model --steps 2")["test_images_unseen"]
+
+
+def as_in_release_3(model, test):
+    model.seen = np.unique(coarse_fingerprints(X[~test]))
+    model.split["images"] = base64.b64encode(coarse_fingerprints(X[test]).astype("<u8").tobytes()).decode()
+
+
+def test_the_coarse_record_of_an_older_model_counts_likely_copies_and_drops_none(trained):
+    as_in_release_3(*trained)
+    trained[0].save("old")
+    np.savez("most.npz", x=X[:1000] / 16, y=Y[:1000])
+    own, other = run("evaluate old digits"), run("evaluate old most.npz")
+    assert (own["images"], own["held_out"], own["notes"]) == (359, True, [])
+    assert (other["images"], other["held_out"], other["likely_copies"]) == (1000, False, (~trained[1][:1000]).sum())
+    assert f"{other['likely_copies']} likely copies" in other["notes"][0]
+
+
+@pytest.mark.parametrize("version", [2, 3, 4])
+@pytest.mark.parametrize("added", [0, 30])
+def test_further_training_on_a_changed_copy_keeps_the_test_images(trained, added, version):
     model, test = trained
-    if old_memo:
+    if version < 4:
+        as_in_release_3(model, test)
+    if version < 3:
         del model.split["images"]
     np.savez("copy.npz", x=np.concatenate([X / 16, X[:added, ::-1]]), y=np.concatenate([Y, Y[:added]]))
     copy = data.load("copy.npz")
     parts = workflows.split(copy, seed=5, model=model)
     kept = np.isin(copy.origins, parts.test.origins)
-    assert kept[: len(X)].tolist() == test.tolist()
-    assert kept[len(X) :].sum() == (added if old_memo else round(added / 5))
-    assert parts.unseen
+    assert not kept[: len(X)][~test].any()
+    assert kept.sum() == round(len(copy) / 5)
+    assert version < 3 or kept[: len(X)].tolist() == test.tolist()
+    assert parts.unseen == (version == 4 and not added)
+
+
+def test_an_export_records_what_evaluate_says_of_its_images():
+    run("train bas --stages 'QLoad(1), QDense(bunching=False)' --steps 2 --restarts 1 --out model")
+    bars = data.load("bas")
+    np.savez("mixed.npz", x=np.concatenate([bars.images[:5], bars.images[5:20] + 0.01]), y=bars.labels[:20])
+    for source, held_out in (("bas", True), ("mixed.npz", False)):
+        scored = run(f"evaluate model {source} --limit 4")
+        run(f"export model --data {source} --limit 4 --hardware ascella --samples 10000 --out lab")
+        recorded = json.loads(Path("lab/export.json").read_text())["selection"]
+        assert recorded == {key: scored[key] for key in ("held_out", "left_out", "likely_copies")}
+        assert recorded["held_out"] == held_out

@@ -10,6 +10,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 from qcnn_photonic.data import Dataset, fingerprints, held_out, hold_out, load, recognised
+from qcnn_photonic.data.identity import coarse_fingerprints
 from qcnn_photonic.data.labels import label_text
 from qcnn_photonic.errors import InputError
 
@@ -143,20 +144,18 @@ def test_rescaled_images_are_recognised_and_others_are_not(offset):
         assert recognised(copy, seen).tolist() == [True] * 1000 + [False] * 797
 
 
-def test_rounding_seldom_moves_a_fingerprint_and_never_hides_an_image():
+def test_rounding_often_moves_a_fingerprint_and_never_hides_an_image():
     images = np.random.RandomState(0).rand(50_000, 4, 4).astype(np.float32)
-    seen = fingerprints(images)
+    seen, copies = fingerprints(images), images / 255 * np.float32(0.7)
     assert len(set(seen)) == len(images)
-    assert 0 < (fingerprints(images / 255) != seen).sum() < 50
-    assert recognised(images / 255, seen).all()
+    assert (fingerprints(copies) != seen).any()
+    assert recognised(copies, seen).all()
 
 
 def test_saved_fingerprints_keep_their_meaning():
-    assert fingerprints([[[1, 2], [3, 4]], [[5, 5], [5, 5]], [[0, 0], [0, 0]]]).tolist() == [
-        5163038679683510402,
-        164089498892638103,
-        0,
-    ]
+    images = [[[1, 2], [3, 4]], [[5, 5], [5, 5]], [[0, 0], [0, 0]]]
+    assert coarse_fingerprints(images).tolist() == [5163038679683510402, 164089498892638103, 0]
+    assert fingerprints(images).tolist() == [6774107991868271653, 7592243398022313048, 0]
 
 
 def test_a_sample_of_sorted_data_is_fair_and_repeats():
@@ -183,23 +182,12 @@ def test_classes_are_picked_by_name_or_number():
             data.only(classes)
 
 
-@pytest.mark.parametrize("size", [(8, 8), (12, 12)])
-def test_copies_in_8_bits_or_three_decimals_are_recognised(size):
-    train, test, _ = hold_out(load("digits", size=size), seed=0)
-    seen = fingerprints(train.images)
-    for save in (
-        lambda x: np.rint(x / 16 * 255),
-        lambda x: (x / 16 * 255).astype(np.uint8),
-        lambda x: (x / 16).round(3),
-    ):
-        assert recognised(save(train.images), seen).all()
-        assert not recognised(save(test.images), seen).any()
-
-
-def test_images_that_are_all_much_alike_are_not_taken_for_copies():
+@pytest.mark.parametrize("noise", [1e-2, 1e-3, 2e-5])
+def test_images_that_are_all_much_alike_are_not_taken_for_copies(noise):
     rng = np.random.default_rng(0)
-    images = rng.random((1, 8, 8)) + rng.normal(0, 0.002, (600, 8, 8))  # They differ as little as an 8-bit copy does.
-    assert recognised(images, fingerprints(images[:500])).tolist() == [True] * 500 + [False] * 100
+    images = (rng.random((1, 8, 8)) + rng.normal(0, noise, (1200, 8, 8))).astype(np.float32)
+    assert recognised(images * 3, fingerprints(images[:1000])).tolist() == [True] * 1000 + [False] * 200
+    assert not recognised(-images, fingerprints(images)).any()
 
 
 def test_a_data_loader_gives_batches_of_images_and_class_indices():

@@ -68,14 +68,13 @@ def test_a_version_2_model_opens():
     expected = torch.from_numpy(reference.probabilities(model, x[0, 0].numpy()))
     assert torch.allclose(model(x), model.readout(expected))
     assert model(x).tolist()[0] == pytest.approx([-1.4320491, 0.2374795], abs=1e-6)
-    assert model.knows_its_images
     assert not model.subtracts_background
 
 
 def test_a_version_3_model_opens():
     model = QCNNClassifier.load(FIXTURES / "model-v3.safetensors")
     assert model.summary().endswith("QLoad(rank=1) -> QDense(bunching=False)])")
-    assert (model.program.tiles, model.subtracts_background, model.knows_its_images) == (4, True, True)
+    assert (model.program.tiles, model.subtracts_background) == (4, True)
     assert (len(model.seen), model.fitted_to, model.split["label"]) == (8, ("ascella", "some counts"), "1")
     x = torch.arange(36.0).view(1, 1, 6, 6) ** 2
     assert model(x).tolist()[0] == pytest.approx([9.96643, -9.38248], abs=1e-3)
@@ -87,7 +86,6 @@ def test_a_version_3_model_with_a_mesh_for_each_click_opens():
     expected = torch.from_numpy(reference.probabilities(model, x[0, 0].numpy())).float()
     assert torch.allclose(model(x), model.readout(expected), atol=1e-5)
     assert model(x).tolist()[0] == pytest.approx([-1.3415663, -0.6098152], abs=1e-5)
-    assert not model.knows_its_images  # Its angles were set by hand.
 
 
 def rewrite(path, change):

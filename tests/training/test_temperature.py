@@ -93,4 +93,3 @@ def test_the_best_validated_model_is_kept_also_after_an_interruption(tmp_path, m
     fit(resumed, x[:100], y[:100], recipe, **options)
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
     assert resumed.temperature == whole.temperature > 1
-    assert resumed.knows_its_images

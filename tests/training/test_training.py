@@ -262,7 +262,7 @@ def test_a_model_remembers_every_image_that_it_was_trained_on():
     assert data.recognised(x[:100] / 16, model.seen).tolist() == [True] * 80 + [False] * 20
     old = QCNNClassifier.load(Path(__file__).parents[1] / "fixtures" / "model-v1.safetensors")
     fit(old, torch.rand(4, 1, *old.input_shape), [0, 1, 0, 1], Recipe(0, 1, 4, 1))
-    assert old.seen is None
+    assert len(old.seen) == 4
 
 
 def test_through_the_virtual_chip_a_few_setting_network_has_the_simulators_recipe_and_learns():
