@@ -1,16 +1,15 @@
 """`train`."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from .._support import limits
-from .._support.files import write_files
 from ..errors import InputError, whole_number
 from ..network.stages import parse_stages
 from . import messages, train_report
@@ -35,8 +34,7 @@ if TYPE_CHECKING:
     from ..backends import CloudBackend
     from ..data import Dataset
     from ..model import QCNNClassifier
-    from ..training import Recipe
-    from ..workflows import Split
+    from ..workflows.training_run import TrainingRun
 
 
 @dataclass
@@ -55,13 +53,15 @@ class Start:
     def begin(self, source: str, reading: Reading, seed: int) -> tuple["QCNNClassifier", "Dataset"]:
         """The model to train, and the images at its size."""
         from ..presets import preset
-        from ..workflows import new_model
+        from ..workflows.training import cut_to_classes, new_model
 
         if sum(option is not None for option in (self.stages, self.preset, self.init)) > 1:
             raise InputError("--stages, --preset and --init each give the whole model. Pass only one.")
         if self.init is not None:
             model = load_model(self.init)
-            data = reading.load(source, model)
+            data = replace(reading, classes=None).load(source, model)  # The whole source tells its test part.
+            if reading.classes is not None:
+                cut_to_classes(model, data.only(reading.classes.split(",")))
         else:
             stages = None if self.stages is None else parse_stages(self.stages)
             data = reading.load(source, None if self.preset is None else preset(self.preset))
@@ -100,9 +100,7 @@ def train(
         typer.Option(metavar="PART", help="angles or readout. With frozen angles, a chip runs each setting once."),
     ] = None,
     class_weight: ClassWeight = None,
-    limit: Annotated[
-        int | None, typer.Option(min=1, help="Use a fair sample of this many images, those for validation included.")
-    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Use a fair sample of this many training images.")] = None,
     device: Device = "cpu",
     force: Force = False,
 ) -> Report:
@@ -111,126 +109,62 @@ def train(
     With --hardware, train for that chip: through a virtual chip's errors where an image needs few settings, and
     else on the simulator. An interrupted run carries on when the same command is given again.
     """
-    from .. import workflows
-    from ..charts.confusion import confusion_chart
-    from ..charts.learning import learning_curves
-    from ..charts.style import file_bytes, is_our_chart
-    from ..training import Recipe, frozen, pick_device
-    from ..training.freezing import measures_once
-    from ..workflows.fine_tuning import run_cost, with_validation
+    from ..charts.style import is_our_chart
+    from ..training import frozen, pick_device
+    from ..workflows import split
+    from ..workflows.training_run import TrainingRun
 
     if target.platform is not None and steps is None and freeze != "angles":
         raise InputError("Training on a platform needs --steps N, so that its cost can be quoted, or --freeze angles.")
     seed, where = whole_number("--seed", target.seed or 0, 0, limits.SEED), pick_device(device)
     check_different(out, target.journal)
     check_output(out, replace=force or is_model(out))
-    curves, confusion = (
-        [out.with_suffix(f".{name}.{form}") for form in ("png", "pdf")] for name in ("curves", "confusion")
-    )
-    for picture in (*curves, *confusion):
+    for picture in train_report.pictures(out, "curves") + train_report.pictures(out, "confusion"):
         check_output(picture, replace=force or (picture.is_file() and is_our_chart(picture)))
     model, data = start.begin(source, reading, seed)
-    parts = workflows.split(data, seed, model, validation, limit=limit, any_scale=target.platform is not None)
-    model.dim_common_image(parts.train.batch())  # It changes the quote.
-    first, aside = copy.deepcopy(model), out.with_suffix(f".tuned{out.suffix}")
-    cloud = _aim(model.to(where), target, gradient, seed, parts.train if start.init else None, freeze)
-    backend = model.backend
+    parts = split(data, seed, model, any_scale=target.platform is not None)
+    unchanged, aside = copy.deepcopy(model), out.with_suffix(f".tuned{out.suffix}")
+    cloud = _aim(model.to(where), target, gradient, seed, parts.train.sample(limit) if start.init else None, freeze)
     # On a platform the journal is the checkpoint: it replays every step that was paid for.
-    checkpoint = None if target.platform else out.with_name(f"{out.name}.checkpoint")
+    checkpoint = None if cloud else out.with_name(f"{out.name}.checkpoint")
     with frozen(model, freeze):
-        guarded = start.init is not None and (backend.costly or measures_once(model))
-        if guarded:
+        run = TrainingRun.of(
+            model, parts, seed, validation, limit, class_weight, steps=steps, batch=batch, restarts=restarts
+        )
+        if run.guarded:
             check_output(aside, replace=force or is_model(aside))
-            parts = with_validation(parts, seed, any_scale=cloud is not None)
-        choices = {"steps": steps, "batch": batch, "restarts": restarts}
-        recipe = Recipe.choose(model, len(parts.train), seed, **choices, fine_tune=start.init is not None)
-        train_report.announce(model, parts, target)
-        cost = run_cost(model, parts, recipe) if backend.costly else None
+        train_report.announce(run, target)
+        cost = {"cost": run.cost().as_dict()} if model.backend.costly else {}
         if cloud is not None:
-            _quote_first(cloud, model, parts, recipe, class_weight, target.yes)
+            _quote_first(cloud, run, target.yes)
         out.parent.mkdir(parents=True, exist_ok=True)
-        with progress("Training", recipe.race_steps + recipe.steps, live=target.platform is None) as advance:
-            options: dict[str, Any] = {"class_weight": class_weight, "checkpoint": checkpoint, "progress": advance}
-            tuned = workflows.fine_tune(model, parts, recipe, **options) if guarded else None
-            history = tuned.history if tuned else workflows.train(model, parts, recipe, **options)
-    discarded = tuned is not None and tuned.worse
-    model.save(aside if discarded else out)
+        with progress("Training", run.recipe.race_steps + run.recipe.steps, live=cloud is None) as advance:
+            history, tuned = run.carry_out(checkpoint=checkpoint, progress=advance)
+    kept = unchanged if tuned and tuned.worse else model
+    model.save(out if kept is model else aside)
     if cloud is not None:
         cloud.note_trained(model)
-    if discarded:
-        model = first
-        model.save(out)
+    if kept is not model:
+        kept.save(out)
     if checkpoint is not None:
         checkpoint.unlink(missing_ok=True)
-
-    result, lines, matrix = train_report.test_scores(model, parts.test, seed, parts.unseen)
-    if tuned is not None:
-        result["fine_tuning"] = tuned.as_dict() | {"kept": "start" if discarded else "result"}
-        result["fine_tuning"]["result"] = str(aside if discarded else out)
-        worse = [f"That is worse, so {out} has the model as it was, and {aside} has the result."] * discarded
-        lines = [train_report.compared(tuned), *worse, *lines]
-    charts = [(curves, learning_curves(history.race, history.final, history.validation))]
-    if matrix is not None:
-        charts.append((confusion, confusion_chart(matrix, model.class_names)))
-    files = {path: file_bytes(chart, path.suffix[1:]) for paths, chart in charts for path in paths}
-    write_files(files)
-    lines += messages.caveats(workflows.Selection(parts.test, parts.unseen, parts.left_out))
-    if cloud is not None:
-        lines += messages.counts(cloud)
-    if history.validation:
-        result["validation_accuracy"] = history.validation[history.kept].accuracy
-    if round(model.temperature, 1) > 1:
-        lines.append(f"A temperature of {model.temperature:.1f} brings its confidence down to its held-out accuracy.")
-    return Report(
-        result
-        | ({} if cost is None else {"cost": cost.as_dict()})
-        | {
-            "model": str(out),
-            "train_images": len(parts.train),
-            "test_images": len(parts.test),
-            "test_images_unseen": parts.unseen,
-            "class_names": model.class_names,
-            "greyed": data.greyed,
-            "subtracts_background": model.subtracts_background,
-            "dims_common_image": model.common_image is not None,
-            "temperature": model.temperature,
-            "steps": recipe.steps,
-            "restarts": recipe.restarts,
-            "resumed_at": history.resumed_at,
-            "lowering": backend.lowering,
-            "indistinguishability": backend.indistinguishability,
-            "trained_for": messages.trained_for(model),
-            "pictures": [str(file) for file in files if file.suffix == ".png"],
-        },
-        [
-            model.summary() + ("" if model.convention == "ry" else " with MerLin's Rx gates, which can learn less"),
-            *lines,
-            f"Wrote {', '.join(map(str, [out, *files]))}.",
-        ],
-    )
+    return train_report.report(run, history, tuned, kept, (out, aside), cost, messages.counts(cloud) if cloud else [])
 
 
-def _quote_first(
-    cloud: "CloudBackend",
-    model: "QCNNClassifier",
-    parts: "Split",
-    recipe: "Recipe",
-    class_weight: str | None,
-    yes: bool,
-) -> None:
+def _quote_first(cloud: "CloudBackend", run: "TrainingRun", yes: bool) -> None:
     """Have the platform's back end quote the whole run, with its rehearsal, and ask before its first job."""
-    from .. import workflows
     from ..training.freezing import measures_once
+    from ..workflows import rehearse
 
     with TemporaryDirectory() as folder:  # A model that cannot be saved must not be paid for.
-        model.save(Path(folder, "model"))
-    first = copy.deepcopy(model)
+        run.model.save(Path(folder, "model"))
+    rehearsal = partial(rehearse, copy.deepcopy(run.model), run.parts, run.recipe, class_weight=run.class_weight)
     Purchase(
         cloud,
         yes,
-        cost_from=None if measures_once(model) else partial(workflows.training_cost, model, parts.train, recipe),
-        notes=[messages.CONTINUES] if cloud.has_trained(model) else [],
-        rehearsal=lambda: train_report.rehearsed(workflows.rehearse(first, parts, recipe, class_weight=class_weight)),
+        cost_from=None if measures_once(run.model) else run.cost,
+        notes=[messages.CONTINUES] if cloud.has_trained(run.model) else [],
+        rehearsal=lambda: f"Rehearsed on the virtual chip: expect {train_report.compared(rehearsal())}.",
     ).attach()
 
 

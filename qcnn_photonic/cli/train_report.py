@@ -1,28 +1,30 @@
-"""What `train` says before it starts, and the scores that it gives at the end."""
+"""What `train` says before it starts, and what it reports at the end."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .._support.files import write_files
 from ..errors import counted
 from . import messages
 from .command import with_flags
-from .output import progress, say
+from .output import Report, progress, say
 from .target import Target
 
 if TYPE_CHECKING:
-    import numpy as np
-
-    from ..data import Dataset
     from ..model import QCNNClassifier
-    from ..workflows import FineTuning, Score, Split
+    from ..training import History
+    from ..workflows import FineTuning, Score
+    from ..workflows.training_run import Outcome, TrainingRun
 
 _USEFUL_GAIN = 0.1  # In balanced accuracy, over chance.
 
 
-def announce(model: "QCNNClassifier", parts: "Split", target: Target) -> None:
+def announce(run: "TrainingRun", target: Target) -> None:
     from ..data.labels import listed
     from ..workflows import misfit
     from ..workflows.training import settings_for_dimming
 
+    model, parts = run.model, run.parts
     (height, width), kind = model.input_shape, "colour" if model.channels == 3 else "grey"
     say(f"{counted(model.num_classes, 'class', 'classes')}: {listed(model.class_names)}.")
     say(f"{height}×{width} {kind} images: {len(parts.train):,} to train on, {len(parts.test):,} to test.")
@@ -48,54 +50,119 @@ def announce(model: "QCNNClassifier", parts: "Split", target: Target) -> None:
         say(f"The model does not fit that chip. {with_flags(reason)}")
 
 
-def test_scores(
-    model: "QCNNClassifier", test: "Dataset", seed: int, unseen: bool
-) -> tuple[dict[str, Any], list[str], "np.ndarray | None"]:
-    """Score as `evaluate` would, plain and with --hardware. Gives data, lines and the plain confusion matrix."""
-    from ..backends import Simulator
-    from ..workflows import misfit, score, score_for_chip
-    from ..workflows.scoring import fitted_elsewhere
+def pictures(out: Path, chart: str) -> list[Path]:
+    return [out.with_suffix(f".{chart}.{form}") for form in ("png", "pdf")]
 
-    if not len(test):
-        return (
-            {"test_accuracy": None},
-            ["There is no test score: every held-out image is a copy of a training image."],
-            None,
-        )
-    # Shared settings that the readout was fitted to serve the test images too, at no cost.
-    backend = model.backend
-    measured = score(model, test) if model.fitted_to and not fitted_elsewhere(model) else None
-    model.backend = Simulator()
-    ideal = score(model, test)
-    result: dict[str, Any] = {
-        "test_accuracy": ideal.accuracy,
-        "balanced_accuracy": ideal.balanced_accuracy,
-        "majority_share": ideal.majority_share,
+
+def report(
+    run: "TrainingRun",
+    history: "History",
+    tuned: "FineTuning | None",
+    kept: "QCNNClassifier",
+    paths: tuple[Path, Path],
+    cost: dict[str, Any],
+    notes: list[str],
+) -> Report:
+    """Score the run and write its charts. The `kept` model is at the first path, and a worse result at the second."""
+    from ..charts.confusion import confusion_chart
+    from ..charts.learning import learning_curves
+    from ..charts.style import file_bytes
+    from ..workflows import Selection
+
+    parts, (out, aside), replaced = run.parts, paths, kept is run.model
+    lines = [kept.summary() + ("" if kept.convention == "ry" else " with MerLin's Rx gates, which can learn less")]
+    charts = {"curves": learning_curves(history.race, history.final, history.validation)}
+    facts: dict[str, Any] = {"test_accuracy": None}
+    if tuned is not None:
+        choice = {"kept": "result" if replaced else "start", "result": str(out if replaced else aside)}
+        facts["fine_tuning"] = tuned.as_dict() | choice
+        lines.append(f"On {'the counts of this run' if tuned.on_counts else 'the virtual chip'}: {compared(tuned)}.")
+        if not replaced:
+            lines.append(f"That is no better, so {out} has the start, and {aside} has the result.")
+    if len(parts.test):
+        with progress("Scoring", None):
+            after, before = run.outcome(run.model), run.start and run.outcome(run.start)
+        if before:
+            facts |= {"before": _figures(before), "after": _figures(after)}
+            lines += _changes(before, after, balanced=run.class_weight is not None)
+        outcome = after if replaced or not before else before
+        facts |= _figures(outcome)
+        lines += _sentences(outcome, run)
+        charts["confusion"] = confusion_chart(outcome.ideal.confusion_matrix, kept.class_names)
+    else:
+        lines.append("There is no test score: every held-out image is a copy of a training image.")
+    lines += messages.caveats(Selection(parts.test, parts.unseen, parts.left_out)) + notes
+    if round(kept.temperature, 1) > 1:
+        lines.append(f"A temperature of {kept.temperature:.1f} brings its confidence down to its held-out accuracy.")
+    if history.validation:
+        facts["validation_accuracy"] = history.validation[history.kept].accuracy
+    files = {path: file_bytes(chart, path.suffix[1:]) for name, chart in charts.items() for path in pictures(out, name)}
+    write_files(files)
+    facts |= cost | {
+        "model": str(out),
+        "train_images": len(parts.train),
+        "test_images": len(parts.test),
+        "test_images_unseen": parts.unseen,
+        "left_out": parts.left_out,
+        "class_names": kept.class_names,
+        "greyed": parts.train.greyed,
+        "subtracts_background": kept.subtracts_background,
+        "dims_common_image": kept.common_image is not None,
+        "temperature": kept.temperature,
+        "steps": run.recipe.steps,
+        "restarts": run.recipe.restarts,
+        "resumed_at": history.resumed_at,
+        "lowering": run.model.backend.lowering,
+        "indistinguishability": run.model.backend.indistinguishability,
+        "trained_for": messages.trained_for(kept),
+        "pictures": [str(file) for file in files if file.suffix == ".png"],
     }
-    images = counted(len(test), "held-out image" if unseen else "test image")
-    lines = [
-        f"Test accuracy {messages.accuracy(ideal)} on {images}, on the ideal simulator.",
-        messages.balance(ideal),
-        *collapse_warning(ideal),
+    return Report(facts, [*lines, f"Wrote {', '.join(map(str, [out, *files]))}."])
+
+
+def _figures(outcome: "Outcome") -> dict[str, Any]:
+    ideal, chip, stand_in, measured = outcome
+    figures = {"test_accuracy": ideal.accuracy} | {
+        name: getattr(ideal, name) for name in ("balanced_accuracy", "majority_share")
+    }
+    if chip and stand_in:
+        figures |= {f"chip_{name}": getattr(chip, name) for name in ("accuracy", "interval", "images", "lowering")}
+        figures["chip_samples"] = stand_in.samples
+    return figures | (
+        {f"measured_{name}": getattr(measured, name) for name in ("accuracy", "interval")} if measured else {}
+    )
+
+
+def _sentences(outcome: "Outcome", run: "TrainingRun") -> list[str]:
+    from ..workflows import misfit
+
+    ideal, chip, stand_in, measured = outcome
+    images = counted(ideal.images, "held-out image" if run.parts.unseen else "test image")
+    lines = [f"Test accuracy {messages.accuracy(ideal)} on {images}, on the ideal simulator.", messages.balance(ideal)]
+    lines += collapse_warning(ideal)
+    if chip and stand_in and (aim := run.model.trained_for):
+        excuse = f", since the model does not fit {aim.hardware.name}" if misfit(run.model) else ""
+        part = f" on {chip.images:,} of them," if chip.images < ideal.images else ""
+        lines.append(f"Accuracy {messages.accuracy(chip)}{part} on {messages.place(stand_in)}{excuse}.")
+        lines += messages.score_notes(chip)
+    if measured:
+        lines.append(f"Test accuracy {messages.accuracy(measured)} on the counts of this run ({measured.lowering}).")
+    return lines
+
+
+def _changes(before: "Outcome", after: "Outcome", balanced: bool) -> list[str]:
+    places = {
+        "ideal": "on the ideal simulator",
+        "chip": "with the chip's errors",
+        "measured": "on the counts of this run",
+    }
+    figure = "balanced_accuracy" if balanced else "accuracy"
+    return [
+        f"On {counted(new.images, 'test image')}, training took the {figure.replace('_', ' ')} "
+        f"from {getattr(getattr(before, name), figure):.2%} to {getattr(new, figure):.2%} {place}."
+        for name, place in places.items()
+        if (new := getattr(after, name))
     ]
-    if model.trained_for is not None:
-        with progress("Scoring for the chip", None):
-            on_chip = score_for_chip(model, test, seed)
-        result |= {
-            "chip_accuracy": on_chip.accuracy,
-            "chip_interval": on_chip.interval,
-            "chip_images": on_chip.images,
-            "chip_lowering": on_chip.lowering,
-            "chip_samples": model.backend.samples,
-        }
-        excuse = f", since the model does not fit {model.trained_for.hardware.name}" if misfit(model) else ""
-        part = f" on {on_chip.images:,} of them," if on_chip.images < len(test) else ""
-        lines.append(f"Accuracy {messages.accuracy(on_chip)}{part} on {messages.place(model.backend)}{excuse}.")
-        lines += messages.score_notes(on_chip)
-    if measured is not None:
-        result |= {"measured_accuracy": measured.accuracy, "measured_interval": measured.interval}
-        lines.append(f"Test accuracy {messages.accuracy(measured)} on those counts themselves ({backend.lowering}).")
-    return result, lines, ideal.confusion_matrix
 
 
 def collapse_warning(score: "Score") -> list[str]:
@@ -109,18 +176,8 @@ def collapse_warning(score: "Score") -> list[str]:
     ]
 
 
-def rehearsed(run: "FineTuning") -> str:
-    figure = "a balanced accuracy of " if run.balanced else ""
-    return (
-        f"Rehearsed on the virtual chip: expect {figure}{run.before:.1%} before and {run.after:.1%} after, "
-        f"on {counted(run.images, 'held-out training image')}."
-    )
-
-
 def compared(run: "FineTuning") -> str:
-    where = "the counts of this run" if run.on_counts else "the virtual chip"
-    figure = "Balanced accuracy" if run.balanced else "Accuracy"
     return (
-        f"{figure} {run.before:.2%} at the start and {run.after:.2%} after training, "
-        f"on {counted(run.images, 'held-out training image')} and {where}."
+        f"{'a balanced' if run.balanced else 'an'} accuracy of {run.before:.2%} before training and {run.after:.2%} "
+        f"after, on {counted(run.images, 'training image')} set aside"
     )

@@ -88,11 +88,19 @@ def score_for_chip(model: QCNNClassifier, data: Dataset, seed: int = 0) -> Score
         data: Labelled images. If they could take over 600,000 settings, a fair sample of them is scored.
         seed: Draws the shots and the mesh error.
     """
-    lowering = LOWERINGS[resolve(model).lowering]
-    if not (lowering.shared or misfit(model)):
-        data = data.sample(max(1, SETTINGS_FOR_A_SCORE // lowering.settings(model.program)))
+    data = quick_to_score(model, data)
     model.backend = chip_backend(model, data, seed=seed)
     return score(model, data)
+
+
+def quick_to_score(
+    model: QCNNClassifier, data: Dataset, hardware: HardwareSource | None = None, lowering: str | None = None
+) -> Dataset:
+    """`data`, or a fair sample of it if it could take too many settings on that chip, by default the model's own."""
+    method = LOWERINGS[resolve(model, hardware, lowering).lowering]
+    if method.shared or misfit(model, hardware, lowering):
+        return data
+    return data.sample(max(1, SETTINGS_FOR_A_SCORE // method.settings(model.program)))
 
 
 def training_backend(

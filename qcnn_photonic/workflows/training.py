@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import nn
 
 from .. import presets
 from .._support import limits
 from .._support.seeding import seeded
 from ..backends import Simulator
 from ..data import Dataset
-from ..errors import InputError, brief, whole_number
+from ..errors import InputError, argument, brief, whole_number
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
 from ..model.optics import running_on
@@ -50,6 +51,19 @@ def new_model(
             model = presets.preset(preset, len(names))
     model.class_names = names
     return model
+
+
+def cut_to_classes(model: QCNNClassifier, data: Dataset) -> None:
+    """Leave a trained model only the classes of `data`, so that its score on them is the score of all that it does."""
+    rows = np.unique(data.targets(model.class_names)).tolist()
+    if len(rows) == model.num_classes:
+        return
+    readout = model.layers.Readout
+    if len(rows) < 2 or not isinstance(readout, nn.Linear):
+        raise InputError(f"Expected two {argument('classes')} or more, and a model with a linear readout to cut.")
+    readout.weight, readout.bias = (nn.Parameter(each.detach()[rows]) for each in (readout.weight, readout.bias))
+    readout.out_features = model.num_classes = len(rows)
+    model.class_names = [model.class_names[row] for row in rows]
 
 
 def settings_for_dimming(model: QCNNClassifier, x: np.ndarray) -> tuple[float, float]:

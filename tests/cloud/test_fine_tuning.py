@@ -121,20 +121,67 @@ def test_class_weights_are_judged_by_balanced_accuracy(tmp_path, monkeypatch):
     chip = "--hardware ascella --lowering probed --samples 1000000"
     refit = f"train rare.npz --init start.safetensors --freeze angles --steps 400 --class-weight balanced {chip}"
     said = invoke(f"{refit} --out out.safetensors").stdout
-    assert re.search(r"Balanced accuracy \S+ at the start", said)
-    assert "That is worse" not in said
+    assert re.search(r"a balanced accuracy of \S+ before training", said)
+    assert "That is no better" not in said
     start, kept = (run(f"evaluate {name}.safetensors rare.npz {chip}") for name in ("start", "out"))
     assert kept["accuracy"] < start["accuracy"]
     assert kept["balanced_accuracy"] > start["balanced_accuracy"]
 
 
-def test_the_limit_bounds_the_purchase_with_validation_images(cloud):
+def test_the_limit_bounds_the_purchase_and_not_the_images_that_judge_it(cloud):
     run("train bas --stages 'QLoad(2), QDense(bunching=False)' --steps 10 --restarts 1 --out start.safetensors")
     chip = f"--platform {cloud.platform} --url {cloud.url} --lowering routed --samples 2000 --credit-budget 99 --yes"
     refit = "train bas --init start.safetensors --freeze angles --steps 5 --out out.safetensors"
     found = run(f"{refit} --limit 10 --validation 0.3 {chip}")
-    assert found["train_images"] + found["fine_tuning"]["images"] == 10
+    assert (found["train_images"], found["fine_tuning"]["images"], found["fine_tuning"]["on_counts"]) == (
+        10,
+        120,
+        False,
+    )
     assert sum(cloud.sizes()) == 2 * 10
+
+
+@pytest.mark.parametrize(
+    "options", ["--freeze angles --limit 30 --samples 630000", "--limit 20 --steps 150"], ids=["refit", "virtual"]
+)
+def test_a_few_images_on_a_chip_do_not_replace_a_better_start(paper, tmp_path, monkeypatch, options):
+    monkeypatch.chdir(tmp_path)
+    paper[0].save("start")
+    found = run(f"train digits --init start --out out --hardware belenos --lowering probed {options}")
+    judged, kept = found["fine_tuning"], QCNNClassifier.load("out")
+    assert (judged["images"], judged["kept"], judged["on_counts"]) == (287, "start", "--freeze" in options)
+    assert found["after"]["chip_accuracy"] < found["before"]["chip_accuracy"] == found["chip_accuracy"]
+    assert all(map(torch.equal, kept.parameters(), paper[0].parameters()))
+    assert (kept.trained_for, found["test_accuracy"]) == (None, run("evaluate out digits")["accuracy"])
+
+
+def test_a_tie_keeps_the_start(paper):
+    model, parts = copy.deepcopy(paper[0]), paper[1]
+    model.backend = VirtualChip("belenos", "probed", 630_000, seed=0)
+    tuned = workflows.fine_tune(model, parts, Recipe(0, 1, 8, 1, pace=1e-9), freeze="angles")
+    assert tuned.after == tuned.before
+    assert tuned.worse
+
+
+def test_every_init_gives_the_test_score_before_and_after(paper, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    paper[0].save("start")
+    said = invoke("train digits --init start --out out --limit 20 --steps 200").stdout
+    before, after = (run(f"evaluate {name} digits")["accuracy"] for name in ("start", "out"))
+    assert after < before - 0.03
+    assert f"On 359 test images, training took the accuracy from {before:.2%} to {after:.2%}" in said
+
+
+def test_classes_first_cut_the_start(paper, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    paper[0].save("start")
+    found, test = run("train digits --init start --classes 8,1 --out out --steps 20"), paper[1].test.only([1, 8])
+    right = logits(paper[0], test.batch())[:, [1, 8]].argmax(1).numpy() == test.targets(["1", "8"])
+    assert (found["before"]["test_accuracy"], found["test_images_unseen"]) == (right.mean(), True)
+    assert QCNNClassifier.load("out").class_names == ["1", "8"]
+    scored = run("evaluate out digits")
+    assert (scored["accuracy"], scored["images"], scored["held_out"]) == (found["test_accuracy"], len(test), True)
+    assert "two --classes or more" in refused("train digits --init start --classes 8 --out out")
 
 
 def test_plan_prices_the_samples_that_training_quotes(belenos):

@@ -9,7 +9,7 @@ import reference
 import safetensors
 import safetensors.torch
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from networks import images, random_model, seeded
 
@@ -130,27 +130,42 @@ def test_truncated_foreign_and_missing_files(saved):
         QCNNClassifier.load(saved.parent)
 
 
-def loads_or_refuses(path):
-    try:
-        model = QCNNClassifier.load(path)
-    except QCNNError:
-        return
-    assert model.probabilities(images(model)).sum(1).tolist() == pytest.approx([1, 1], abs=1e-4)
-
-
 @given(data=st.data())
-def test_fuzzed_bytes(saved, data):
+def test_a_changed_byte_is_refused_or_changes_only_what_it_stands_for(saved, data):
     content = bytearray(saved.read_bytes())
-    content[data.draw(st.integers(0, len(content) - 1))] = data.draw(st.integers(0, 255))
+    place = data.draw(st.integers(0, len(content) - 1))
+    content[place] = data.draw(st.just(content[place]) | st.integers(0, 255))
     saved.with_name("fuzzed").write_bytes(content)
-    loads_or_refuses(saved.with_name("fuzzed"))
+    if place >= 8 + int.from_bytes(saved.read_bytes()[:8], "little"):  # Past the header, a byte is part of a weight.
+        stored = safetensors.torch.load(bytes(content))
+        if all(tensor.isfinite().all() for tensor in stored.values()):
+            loaded = QCNNClassifier.load(saved.with_name("fuzzed")).state_dict()
+            assert all(torch.equal(tensor, stored[name]) for name, tensor in loaded.items())
+            return
+    try:
+        model = QCNNClassifier.load(saved.with_name("fuzzed"))
+    except QCNNError:
+        assert content != saved.read_bytes()
+    else:
+        assert model.probabilities(images(model)).sum(1).tolist() == pytest.approx([1, 1], abs=1e-4)
 
 
 @given(
     key=st.sampled_from(["input_shape", "num_classes", "stages", "convention", "detector_groups"]), value=json_values
 )
-def test_fuzzed_config(saved, key, value):
-    loads_or_refuses(rewrite(saved, lambda record, tensors: record["config"].update({key: value})))
+@example(key="input_shape", value=[4, 4])
+@example(key="num_classes", value=2)
+@example(key="detector_groups", value=None)
+def test_a_changed_config_is_refused_unless_it_describes_the_same_model(saved, key, value):
+    original, changed = (
+        QCNNClassifier.load(saved),
+        rewrite(saved, lambda record, _: record["config"].update({key: value})),
+    )
+    if json.dumps(value) == json.dumps(original.export_config().get(key)):
+        assert torch.equal(QCNNClassifier.load(changed)(images(original)), original(images(original)))
+    else:
+        with pytest.raises(QCNNError, match="damaged"):
+            QCNNClassifier.load(changed)
 
 
 @pytest.mark.parametrize(

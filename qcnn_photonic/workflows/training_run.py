@@ -1,0 +1,101 @@
+"""What the `train` command does, in steps between which it can show a quote and ask."""
+
+import copy
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ..backends import Backend, Plan, Simulator
+from ..model import QCNNClassifier
+from ..model.optics import running_on
+from ..training import History, Recipe, logits
+from ..training.freezing import measures_once
+from .chips import chip_backend, quick_to_score
+from .fine_tuning import FineTuning, fine_tune
+from .images import Split, with_validation
+from .quotes import training_cost
+from .scoring import Score, fitted_elsewhere, score
+from .training import train
+
+
+class Outcome(NamedTuple):
+    """A model's scores on the test part, each as `evaluate` would give it.
+
+    Attributes:
+        ideal: On the simulator.
+        chip: On the back end `stand_in`, which stands for the chip that the model is trained for, if there is one.
+        measured: On the counts of the training run, where they serve the test images too, at no cost.
+    """
+
+    ideal: Score
+    chip: Score | None
+    stand_in: Backend | None
+    measured: Score | None
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingRun:
+    """A run that is decided and not yet begun.
+
+    Attributes:
+        start: A copy of the model as it is now, unless it is new.
+        guarded: Whether the result must beat that start on the validation images, as on any chip.
+    """
+
+    model: QCNNClassifier
+    parts: Split
+    recipe: Recipe
+    class_weight: str | None
+    start: QCNNClassifier | None
+    guarded: bool
+
+    @classmethod
+    def of(
+        cls,
+        model: QCNNClassifier,
+        parts: Split,
+        seed: int,
+        validation: float,
+        limit: int | None,
+        class_weight: str | None,
+        **choices: Any,
+    ) -> Self:
+        """Decide a run for a model on its back end, from whole `parts`. The `choices` are `Recipe.choose`'s."""
+        start = None if model.is_new else copy.deepcopy(model)
+        guarded, any_scale = start is not None and model.backend.hardware is not None, model.backend.replays
+        if guarded:  # A fifth of a few images could not tell a ruined model from a sound one.
+            parts = with_validation(parts, seed, validation or 0.2, any_scale=any_scale)
+        parts = replace(parts, train=parts.train.sample(limit))
+        if validation:
+            parts = with_validation(parts, seed, validation, any_scale=any_scale)
+        model.dim_common_image(parts.train.batch())  # It changes the quote.
+        recipe = Recipe.choose(model, len(parts.train), seed, **choices, fine_tune=start is not None)
+        return cls(model, parts, recipe, class_weight, start, guarded)
+
+    def cost(self, first_step: int = 0) -> Plan:
+        """The cost from that step on. The guard buys nothing, but `fit` may measure validation images."""
+        images, aside = self.parts.train, self.parts.validation
+        if aside is not None and not self.guarded and measures_once(self.model):
+            images = replace(images, images=np.concatenate([images.images, aside.images]))
+        return training_cost(self.model, images, self.recipe, first_step)
+
+    def carry_out(self, **options: Any) -> tuple[History, FineTuning | None]:
+        """Train the model in place, with those `options` of `train`. A guarded run also gives its comparison."""
+        if not self.guarded:
+            return train(self.model, self.parts, self.recipe, class_weight=self.class_weight, **options), None
+        tuned = fine_tune(self.model, self.parts, self.recipe, class_weight=self.class_weight, **options)
+        return tuned.history, tuned
+
+    def outcome(self, model: QCNNClassifier) -> Outcome:
+        """Score the start or the result, once the run is over. The test part must not be empty."""
+        test, chip, stand_in, measured = self.parts.test, None, None, None
+        if self.model.fitted_to and not fitted_elsewhere(self.model):
+            with running_on(model, self.model.backend):
+                measured = Score.of(model, test, logits(model, test.batch()).argmax(1).numpy())
+        if model.trained_for is not None:
+            part = quick_to_score(model, test)
+            with running_on(model, stand_in := chip_backend(model, part, seed=self.recipe.seed)):
+                chip = score(model, part)
+        with running_on(model, Simulator()):
+            return Outcome(score(model, test), chip, stand_in, measured)
