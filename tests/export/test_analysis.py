@@ -240,7 +240,7 @@ def test_a_fading_source_is_accepted_and_the_bars_allow_for_it(tmp_path, lowerin
 def test_totals_do_not_matter_to_a_network_that_needs_no_rates(tmp_path):
     model = seeded((2, 2), 3, "QDense()")
     export(model, images(model, 20), tmp_path, LAB.model_copy(update={"detectors": "pnr"}), samples=10**4)
-    rows = Bench.of(tmp_path).run(tmp_path, np.geomspace(1, 10, 40))
+    rows = Bench.of(tmp_path).run(tmp_path, np.geomspace(1, 10, 80))
     assert coverage(analyse(tmp_path, save(tmp_path / "counts.csv", rows))) >= 0.9
 
 
