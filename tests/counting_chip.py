@@ -4,8 +4,9 @@ import numpy as np
 
 from qcnn_photonic.backends import load_hardware
 from qcnn_photonic.backends.chip import ChipBackend
-from qcnn_photonic.chip.coincidences import pair_chances, push
+from qcnn_photonic.chip.coincidences import pair_chances
 from qcnn_photonic.counts.readings import Readings
+from qcnn_photonic.network.gates import push
 
 BELENOS = load_hardware("belenos")
 

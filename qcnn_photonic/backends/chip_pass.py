@@ -78,7 +78,7 @@ class ChipPass:
         """(records, rule.angles): the model's angle that a shifted parameter holds, in the settings of each record."""
         dense = self.lowered.state.program.dense
         records = 1 if self.lowered.records is None else len(dense.meshes)
-        return torch.tensor(self.rule.angles) + len(dense.gates) * torch.arange(records)[:, None]
+        return torch.tensor(self.rule.angles) + dense.angles_per_mesh * torch.arange(records)[:, None]
 
     def shifted_angles(self, shift: Tensor) -> Tensor:
         """The model's angles as the settings see them under one of the rule's shifts."""
@@ -130,8 +130,10 @@ class ChipPass:
             # The settings run fastest in memory, as the closed form wants them.
             return torch.stack([matrix[0].T @ load.to(matrix).T for load, matrix in pairs]).permute(2, 0, 1)
         # Row r starts r meshes further on, which puts record r's dense angles in the place of record 0's.
-        gates, records = lowered.state.program.dense.gates, lowered.records[rows].to(angles.device)
-        pairs = zip(loads, self.transfer.matrices({}, angles.unfold(0, gates[-1].angle + 1, len(gates))), strict=True)
+        dense, records = lowered.state.program.dense, lowered.records[rows].to(angles.device)
+        each = dense.angles_per_mesh
+        by_record = angles.unfold(0, len(angles) - len(dense.angle_names) + each, each)
+        pairs = zip(loads, self.transfer.matrices({}, by_record), strict=True)
         return torch.cat([load[:, None].to(matrix) @ matrix.index_select(0, records) for load, matrix in pairs], 1)
 
     def _combined_columns(self, product_of: Tensor, pattern_of: Tensor, angles: Tensor) -> Tensor:

@@ -9,9 +9,10 @@ import perceval as pcvl
 import torch
 
 from ..chip.circuit import Circuit, Sweep
-from ..chip.coincidences import mesh_noise, perturbed, push
+from ..chip.coincidences import mesh_noise, perturbed
 from ..chip.to_perceval import add_detectors, build_experiment, slos
 from ..counts.readings import Cells, Readings
+from ..network.gates import push
 from .chip_pass import ChipPass
 from .simulated import SimulatedChip
 
@@ -88,7 +89,7 @@ def _lost_phases(chip_pass: ChipPass, sweep: Sweep) -> np.ndarray:
     values = dict(zip(circuit.parameters, sweep.values.T, strict=True))
     for photon, modes, loads in zip(circuit.photons, circuit.loaded, chip_pass.lowered.loads, strict=True):
         start = np.repeat(np.eye(circuit.modes)[photon][:, None], len(sweep), axis=1)
-        prepared = push(circuit.components[: circuit.loaders], start, values)[list(modes)].T
+        prepared = push(circuit.gates[: circuit.loaders], start, values)[list(modes)].T
         phases.append(np.vecdot(prepared, np.resize(loads.detach().cpu().resolve_conj().numpy(), prepared.shape)))
     return np.exp(1j * np.angle(np.stack(phases, 1)))[..., None]
 

@@ -7,7 +7,8 @@ from itertools import chain, combinations, combinations_with_replacement, produc
 
 import numpy as np
 
-from ..network.program import Convention, Modes
+from ..network.gates import Gate
+from ..network.program import Modes
 
 DUMP = -1
 """The port of a mode whose photon counts towards a full event, but towards no outcome."""
@@ -17,29 +18,6 @@ IGNORED = -2
 
 UNUSABLE = -1
 """The column of a detection pattern that shows too few photons, or too many."""
-
-
-@dataclass(frozen=True)
-class Splitter:
-    """A beam splitter on `mode` and `mode + 1`. Its angle is a parameter's name, or None if it is balanced."""
-
-    mode: int
-    angle: str | None
-    convention: Convention = "ry"
-
-
-@dataclass(frozen=True)
-class Phase:
-    mode: int
-    angle: str
-
-
-@dataclass(frozen=True)
-class Permutation:
-    """A crossing of waveguides that sends mode `mode + i` to `mode + targets[i]`."""
-
-    mode: int
-    targets: Modes
 
 
 @dataclass(frozen=True)
@@ -61,7 +39,7 @@ class Selection:
 
     name: str
     watched: tuple[Modes, ...]
-    meshes: tuple[tuple[Splitter, ...], ...]
+    meshes: tuple[tuple[Gate, ...], ...]
 
     @property
     def records(self) -> list[tuple[int, ...]]:
@@ -71,10 +49,10 @@ class Selection:
     @property
     def span(self) -> range:
         """The modes of the mesh."""
-        return range(min(gate.mode for gate in self.meshes[0]), max(gate.mode for gate in self.meshes[0]) + 2)
+        return range(min(gate.mode for gate in self.meshes[0]), max(gate.modes.stop for gate in self.meshes[0]))
 
 
-Component = Splitter | Phase | Permutation | Reinjection | Selection
+Component = Gate | Reinjection | Selection
 
 
 @dataclass(frozen=True)
@@ -126,7 +104,7 @@ class Circuit:
 
     @property
     def hardware_parts(self) -> list[Component]:
-        """The components as a chip has them, where the meshes of a `Selection` are one set of splitters."""
+        """The components as a chip has them, where the meshes of a `Selection` are one set of gates."""
         return [part for c in self.components for part in (c.meshes[0] if isinstance(c, Selection) else [c])]
 
     def port_name(self, mode: int) -> str:
@@ -136,10 +114,14 @@ class Circuit:
         return f"dense_{port}{twin if self.ports.count(port) > 1 else ''}"
 
     @cached_property
-    def parameters(self) -> tuple[str, ...]:
+    def gates(self) -> tuple[Gate, ...]:
+        """Every gate, with those of all a `Selection`'s meshes. Without feed-forward these are the components."""
         parts = chain.from_iterable(chain(*c.meshes) if isinstance(c, Selection) else [c] for c in self.components)
-        named = (part.angle for part in parts if isinstance(part, Splitter | Phase))
-        return tuple(dict.fromkeys(name for name in named if name is not None))
+        return tuple(part for part in parts if not isinstance(part, Reinjection | Selection))
+
+    @cached_property
+    def parameters(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(gate.parameter for gate in self.gates if gate.parameter))
 
     @cached_property
     def outcomes(self) -> np.ndarray:

@@ -6,18 +6,15 @@ There are few modes and many settings. So in memory the settings run fastest, wh
 one long vector operation. On a CPU numpy takes those steps, and their derivatives are written out.
 """
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, assert_never
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..network.program import splitter_matrix
 from ..simulator.libraries import Array, by_autograd, needs_autograd
-from .circuit import Component, Permutation, Phase, Reinjection, Selection, Splitter
 from .hardware import Hardware, Noise
 
 
@@ -172,27 +169,3 @@ def pair_chances(a: np.ndarray, b: np.ndarray, hardware: Hardware, rng: np.rando
     even[:, *np.triu_indices(modes, not bunched)] = rates * noise.transmittance / (2 - noise.transmittance)
     uneven = even * np.outer(*[hardware.noise.efficiencies(modes)] * 2)
     return uneven / uneven.sum((1, 2), keepdims=True).clip(min=1)
-
-
-def push(components: Iterable[Component], amplitudes: np.ndarray, values: Mapping[str, Any]) -> np.ndarray:
-    """Send one photon's (modes, ...) amplitudes through passive `components`. The identity gives their unitary.
-
-    Each of the angles in `values` is a number, or an array that broadcasts against one mode's amplitudes.
-    """
-    out = amplitudes.astype(complex)
-    for part in components:
-        match part:
-            case Splitter():
-                half = (np.pi / 2 if part.angle is None else values[part.angle]) / 2
-                rows = splitter_matrix(np.cos(half), np.sin(half), part.convention)
-                upper, lower = out[part.mode], out[part.mode + 1]
-                out[part.mode], out[part.mode + 1] = [left * upper + right * lower for left, right in rows]
-            case Phase():
-                out[part.mode] *= np.exp(1j * values[part.angle])
-            case Permutation():
-                out[part.mode + np.array(part.targets)] = out[part.mode : part.mode + len(part.targets)].copy()
-            case Reinjection() | Selection():
-                raise ValueError("Feed-forward has no unitary.")
-            case _:
-                assert_never(part)
-    return out

@@ -8,7 +8,8 @@ from typing import assert_never
 import numpy as np
 
 from ..errors import GradientError
-from ..network.program import Conv, Gate, Load, Merge, Pool, Program, Tile
+from ..network.gates import Gate, Phase
+from ..network.program import Conv, Load, Merge, Pool, Program, Tile
 
 SPSA_STEP = 0.15
 """SPSA's step in radians. The bias grows with its square, and the shot noise with its inverse."""
@@ -49,8 +50,9 @@ def general_shift_rule(program: Program, angles: Sequence[int]) -> ShiftRule:
 @lru_cache(maxsize=4)
 def _spectra(program: Program, angles: tuple[int, ...]) -> list[tuple[float, int]]:
     # Every record has the same mesh, and so the frequencies of record 0's.
-    first, gates, known = program.dense.gates[0].angle, len(program.dense.gates), cache(partial(frequencies, program))
-    return [known(min(angle, first + (angle - first) % gates)) for angle in angles]
+    each, known = program.dense.angles_per_mesh, cache(partial(frequencies, program))
+    first = len(program.angle_names) - len(program.dense.angle_names)
+    return [known(angle if angle < first else first + (angle - first) % each) for angle in angles]
 
 
 def spsa_rule(angles: Sequence[int], rng: np.random.Generator) -> ShiftRule:
@@ -63,24 +65,28 @@ def spsa_rule(angles: Sequence[int], rng: np.random.Generator) -> ShiftRule:
 def frequencies(program: Program, angle: int) -> tuple[float, int]:
     """Return (ω, n), where the probabilities depend on this angle through the frequencies ω, 2ω, …, nω alone.
 
-    Each pass of a photon through one of the angle's gates gives a factor cos θ/2 or sin θ/2. So two paths with
-    a and b passes interfere at (a + b)/2 at most, and at whole numbers if a and b are both odd or both even.
+    A splitter gives a photon's amplitude the frequencies ±1/2 of its angle, and a phase shifter the frequency 1. They
+    add up along a path, and two paths interfere at the difference of their sums.
     For a conditional Program this holds before the last division, so it is the rates that must be shifted.
     """
-    photons = [_passes(program, angle, register) for register in range(program.photons)]
-    most = sum(max(counts) for counts in photons)
-    same_parity = all(len({count % 2 for count in counts}) == 1 for counts in photons)
-    return (1.0, most) if same_parity or _is_last(program.dense.gates, angle) else (0.5, 2 * most)
+    name = program.angle_names[angle]
+    photons = [_path_frequencies(program, name, register) for register in range(program.photons)]
+    widest = sum(max(halves) - min(halves) for halves in photons)
+    whole = all(len({half % 2 for half in halves}) == 1 for halves in photons)
+    return (1.0, widest // 2) if whole or _is_last(program.dense.gates, name) else (0.5, widest)
 
 
-def _passes(program: Program, angle: int, register: int) -> set[int]:
-    """Return each number of the angle's gates that a path of the register's photon can pass through."""
-    passed = [{0}] * program.registers[register]  # For each mode, the counts of the paths that reach it.
+def _path_frequencies(program: Program, angle: str, register: int) -> set[int]:
+    """Return the frequencies of the paths of the register's photon, in halves."""
+    passed = [{0}] * program.registers[register]  # For each mode, those of the paths that reach it.
 
     def cross(gates: Sequence[Gate]) -> None:
         for gate in gates:
-            counts = passed[gate.mode] | passed[gate.mode + 1]
-            passed[gate.mode] = passed[gate.mode + 1] = {n + 1 for n in counts} if gate.angle == angle else counts
+            own = slice(gate.mode, gate.mode + gate.width)
+            halves = set[int]().union(*passed[own])
+            if gate.parameter == angle:
+                halves = {half + more for half in halves for more in ((2,) if isinstance(gate, Phase) else (-1, 1))}
+            passed[own] = [halves] * gate.width
 
     for step in program.front:
         match step:
@@ -100,7 +106,10 @@ def _passes(program: Program, angle: int, register: int) -> set[int]:
     return set().union(*passed)
 
 
-def _is_last(gates: Sequence[Gate], angle: int) -> bool:
-    """Whether the angle has one gate and nothing later mixes its modes, so the outcome shows what passed it."""
-    own = [i for i, gate in enumerate(gates) if gate.angle == angle]
-    return len(own) == 1 and all(abs(gate.mode - gates[own[0]].mode) != 1 for gate in gates[own[0] :])
+def _is_last(gates: Sequence[Gate], angle: str) -> bool:
+    """Whether the angle has one gate and nothing later mixes its modes with others, so outcomes show what passed it."""
+    own = [i for i, gate in enumerate(gates) if gate.parameter == angle]
+    if len(own) != 1:
+        return False
+    modes, *later = ({*gate.modes} for gate in gates[own[0] :])
+    return all(others <= modes or others.isdisjoint(modes) for others in later)

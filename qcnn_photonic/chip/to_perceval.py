@@ -10,8 +10,9 @@ import perceval as pcvl
 
 from .._support.interrupts import lending_ctrl_c, reclaim_ctrl_c
 from ..errors import InputError
+from ..network.gates import BALANCED, Gate, Permutation, Phase, Splitter, Unitary
 from ..network.program import Modes
-from .circuit import Circuit, Component, Permutation, Phase, Reinjection, Selection, Splitter
+from .circuit import Circuit, Component, Reinjection, Selection
 from .hardware import Noise
 
 reclaim_ctrl_c()
@@ -48,20 +49,9 @@ def assemble(
     """An experiment that holds the components, and has no input."""
     experiment = pcvl.Experiment(modes)
     parameter = cache(pcvl.P)
-
-    def splitter(part: Splitter) -> pcvl.BS:
-        gate = pcvl.BS.Ry if part.convention == "ry" else pcvl.BS.Rx
-        return gate() if part.angle is None else gate(parameter(part.angle))
-
     passive: list[tuple[int, pcvl.ACircuit]] = []
     for part in components:
         match part:
-            case Splitter():
-                passive.append((part.mode, splitter(part)))
-            case Phase():
-                passive.append((part.mode, pcvl.PS(parameter(part.angle))))
-            case Permutation():
-                passive.append((part.mode, pcvl.PERM(list(part.targets))))
             case Reinjection():
                 _flush(experiment, passive)
                 add_detectors(experiment, threshold, part.watched)
@@ -69,13 +59,28 @@ def assemble(
             case Selection():
                 _flush(experiment, passive)
                 add_detectors(experiment, threshold, watched := tuple(chain(*part.watched)))
-                experiment.add(watched[0], _selection(part, splitter))
+                experiment.add(watched[0], _selection(part, parameter))
             case _:
-                assert_never(part)
+                passive.append((part.mode, _component(part, parameter)))
     _flush(experiment, passive)
     for name, value in values.items():
         parameter(name).set_value(float(value))
     return experiment
+
+
+def _component(gate: Gate, parameter: Callable[[str], pcvl.Parameter]) -> pcvl.ACircuit:
+    match gate:
+        case Splitter(angle=angle):
+            kind = getattr(pcvl.BS, gate.convention.title())
+            return kind() if angle == BALANCED else kind(parameter(angle) if isinstance(angle, str) else angle)
+        case Phase(angle=angle):
+            return pcvl.PS(parameter(angle) if isinstance(angle, str) else angle)
+        case Permutation():
+            return pcvl.PERM(list(gate.targets))
+        case Unitary():
+            return pcvl.Unitary(pcvl.Matrix(np.array(gate.rows)))
+        case _:
+            assert_never(gate)
 
 
 def _flush(experiment: pcvl.Experiment, run: list[tuple[int, pcvl.ACircuit]]) -> None:
@@ -100,13 +105,13 @@ def add_detectors(experiment: pcvl.Experiment, threshold: bool, modes: Modes | N
             experiment.add(mode, pcvl.Detector.threshold() if threshold else pcvl.Detector.pnr())
 
 
-def _selection(part: Selection, splitter: Callable[[Splitter], pcvl.BS]) -> pcvl.FFCircuitProvider:
+def _selection(part: Selection, parameter: Callable[[str], pcvl.Parameter]) -> pcvl.FFCircuitProvider:
     """Record 0's mesh is the default, so it also serves the double clicks that only g2 can cause."""
     watched, span = list(chain(*part.watched)), part.span
     meshes = [pcvl.Circuit(len(span)) for _ in part.meshes]
     for mesh, gates in zip(meshes, part.meshes, strict=True):
         for gate in gates:
-            mesh.add(gate.mode - span.start, splitter(gate))
+            mesh.add(gate.mode - span.start, _component(gate, parameter))
     provider = pcvl.FFCircuitProvider(len(watched), span.start - watched[-1] - 1, meshes[0], part.name)
     for record, mesh in zip(part.records[1:], meshes[1:], strict=True):
         clicked = [modes[window - 1] for modes, window in zip(part.watched, record, strict=True) if window]

@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..chip.circuit import Circuit, Component, Permutation, Phase, Reinjection, Selection, Splitter
+from ..chip.circuit import Circuit, Component, Reinjection, Selection
+from ..network.gates import BALANCED, Permutation, Phase, Splitter, Unitary
 
 TOLERANCE = 1e-3
 """The radians by which each angle may differ. A chip's own phase errors are twenty times as large."""
@@ -64,16 +65,19 @@ def purchase_key(url: str, platform: str, seed: int, draw: int, circuit: Circuit
 
 def _components(circuit: Circuit) -> list[list[object]]:
     # A parameter is known by its place, so that renaming it changes nothing.
-    places: dict[str | None, int] = {name: place for place, name in enumerate(circuit.parameters)}
+    places: dict[str | float, int | None] = {name: place for place, name in enumerate(circuit.parameters)}
+    places[BALANCED] = None
 
     def encoded(part: Component) -> list[object]:
         match part:
             case Splitter():
-                return ["splitter", part.mode, places.get(part.angle), part.convention]
+                return ["splitter", part.mode, places.get(part.angle, {"fixed": part.angle}), part.convention]
             case Phase():
-                return ["phase", part.mode, places.get(part.angle)]
+                return ["phase", part.mode, places.get(part.angle, {"fixed": part.angle})]
             case Permutation():
                 return ["permutation", part.mode, part.targets]
+            case Unitary():
+                return ["unitary", part.mode, np.real(part.rows).tolist(), np.imag(part.rows).tolist()]
             case Reinjection():
                 return ["reinjection", part.watched, part.spare, part.slots]
             case Selection():
@@ -94,9 +98,9 @@ class SettingSpace:
     """
 
     def __init__(self, circuit: Circuit, tolerance: float = TOLERANCE) -> None:
-        phases = {part.angle for part in circuit.components if isinstance(part, Phase)}
+        splitters = {gate.parameter for gate in circuit.gates if isinstance(gate, Splitter)}
         amplitudes = np.prod([len(modes) for modes in circuit.registers]) if circuit.registers else 0
-        turns = [1 if name in phases else 2 for name in circuit.parameters] + [2] * int(amplitudes)
+        turns = [2 if name in splitters else 1 for name in circuit.parameters] + [2] * int(amplitudes)
         self._units = np.array([tolerance] * len(circuit.parameters) + [_AMPLITUDE_TOLERANCE] * int(amplitudes))
         self._periods = 2 * np.pi * np.array(turns) / self._units
 

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from ..chip.circuit import Circuit
-from ..chip.coincidences import push
 from ..chip.hardware import Noise
+from ..network.gates import push
 from .efficiencies import Efficiencies, normalised
 from .mesh_error import LEVELS, Distance, MeshModel
 from .readings import Cells, Readings, cells_of
@@ -161,7 +161,7 @@ def judge_job(circuit: Circuit, values: np.ndarray, counts: np.ndarray, noise: N
     def columns(rows: np.ndarray) -> Tensor:
         inputs = np.repeat(np.eye(circuit.modes)[:, circuit.photons, None], len(rows), 2)
         angles = dict(zip(circuit.parameters, values[rows].T, strict=True))
-        return torch.from_numpy(push(circuit.components, inputs, angles).T.copy())
+        return torch.from_numpy(push(circuit.gates, inputs, angles).T.copy())
 
     return fit_chip(cells_of(circuit), Readings(summed, summed.sum(1), noise), columns, chip_modes)
 

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from ..backends.chip_pass import ChipPass
-from ..chip.circuit import Circuit, Phase, Splitter, Sweep
-from ..chip.coincidences import push
+from ..chip.circuit import Circuit, Sweep
 from ..chip.drawing import symbols
 from ..chip.hardware import Hardware
 from ..chip.shots import shots_needed
 from ..errors import InputError
 from ..lowerings.lowered import on_host
+from ..network.gates import Gate, push
 from ..network.program import Conv, Program
 
 _DENSE_WEIGHTS = 2**23
@@ -57,10 +57,9 @@ def _unitaries(sweep: Sweep) -> np.ndarray:
     circuit, identity = sweep.circuit, np.eye(sweep.circuit.modes)
     values = dict(zip(circuit.parameters, sweep.values.T, strict=True))
     changing = {name for name, column in values.items() if np.ptp(column)}
-    gates = ((i, part) for i, part in enumerate(circuit.components, 1) if isinstance(part, Splitter | Phase))
-    cut = max((i for i, gate in gates if gate.angle in changing), default=0)
-    head = push(circuit.components[:cut], np.repeat(identity[..., None], len(sweep), axis=2), values)
-    tail = push(circuit.components[cut:], identity, {name: column[0] for name, column in values.items()})
+    cut = max((i for i, gate in enumerate(circuit.gates, 1) if gate.parameter in changing), default=0)
+    head = push(circuit.gates[:cut], np.repeat(identity[..., None], len(sweep), axis=2), values)
+    tail = push(circuit.gates[cut:], identity, {name: column[0] for name, column in values.items()})
     return np.tensordot(tail, head, 1).transpose(2, 0, 1)
 
 
@@ -77,26 +76,23 @@ def readout_arrays(readout: Callable[[Tensor], Tensor], probabilities: Tensor) -
 
 
 def angle_table(program: Program, circuit: Circuit, values: Mapping[str, float]) -> list[dict[str, Any]]:
-    """List each angle with the mode pairs that it drives, numbered as its stage sees them, register by register.
+    """List each angle with its gates' modes, numbered as its stage sees them, register by register.
 
     Under `per_click`, a dense angle also has its record, and the symbol of its gate in the one mesh that is drawn.
     """
-    meshes = [
-        (step.name, offset, gates)
-        for step in program.front
-        if isinstance(step, Conv)
-        for offset, gates in zip(accumulate(step.shape, initial=0), step.gates, strict=False)
-    ]
+    drawn, dense = symbols(circuit), program.dense
     found: dict[str, dict[str, Any]] = {}
-    drawn, dense, names = symbols(circuit), program.dense, program.angle_names
-    for stage, offset, gates in meshes:
-        for gate in gates:
-            name = names[gate.angle]
-            entry = {"name": name, "symbol": drawn.get(name), "stage": stage, "radians": values[name]}
-            found.setdefault(name, entry).setdefault("modes", []).append([offset + gate.mode, offset + gate.mode + 1])
+
+    def add(stage: str, gate: Gate, shown: Gate, **more: Any) -> None:
+        if name := gate.parameter:
+            entry = {"name": name, "symbol": drawn.get(str(shown.parameter)), "stage": stage, "radians": values[name]}
+            found.setdefault(name, entry | {"modes": []} | more)["modes"].append(list(gate.modes))
+
+    for conv in (step for step in program.front if isinstance(step, Conv)):
+        for offset, gates in zip(accumulate(conv.shape, initial=0), conv.gates, strict=False):
+            for gate in gates:
+                add(conv.name, gate.placed(offset), gate)
     for record, gates in zip(np.ndindex(dense.records), dense.meshes, strict=True):
         for gate, first in zip(gates, dense.gates, strict=True):
-            name, symbol = names[gate.angle], drawn.get(names[first.angle])
-            entry = {"name": name, "symbol": symbol, "stage": dense.name, "radians": values[name]}
-            found[name] = entry | {"modes": [[gate.mode, gate.mode + 1]]} | ({"record": record} if record else {})
+            add(dense.name, gate, first, **({"record": record} if record else {}))
     return list(found.values())

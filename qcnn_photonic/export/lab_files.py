@@ -10,13 +10,14 @@ import numpy as np
 
 from .._support import limits
 from .._support.files import csv_bytes
-from ..chip.circuit import IGNORED, Circuit, Permutation, Section
+from ..chip.circuit import IGNORED, Circuit, Section
 from ..chip.clements import interferometers, phases_for
 from ..chip.drawing import draw_mesh
 from ..chip.hardware import Hardware
 from ..data import Dataset
 from ..errors import InputError
 from ..model import QCNNClassifier
+from ..network.gates import Permutation
 from .contents import npz_bytes
 from .manifest import IMAGES, MODEL
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..chip.circuit import Phase
+from ..network.gates import Phase
 from ..network.program import Program
 from .wiring import Wiring
 

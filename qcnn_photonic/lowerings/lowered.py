@@ -76,8 +76,9 @@ class Lowered:
         names, angles = self.state.program.angle_names, on_host(torch.cat(self.state.angles))
         own = dict(zip(names, angles, strict=True))
         if self.records is not None:
-            gates = self.state.program.dense.gates
-            own |= {names[gate.angle]: angles[gate.angle + len(gates) * self.records.numpy()] for gate in gates}
+            dense = self.state.program.dense
+            by_record = angles[-len(dense.angle_names) :].reshape(-1, dense.angles_per_mesh)
+            own |= zip(dense.angle_names, by_record[self.records.numpy()].T, strict=False)
         if self.superposed is not None:
             values = np.array([[own[name] for name in self.circuit.parameters]])
             return tuple(Sweep(self.circuit, values, image) for image in on_host(self.superposed))

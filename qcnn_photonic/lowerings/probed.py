@@ -29,12 +29,12 @@ def circuit(program: Program, hardware: Hardware) -> Circuit:
 
 def cost(program: Program, rank: int) -> int:
     h, w = program.shape_after(len(program.front))
-    return comb(h + 1, 2) * comb(w + 1, 2) + comb(h, 2) * comb(w, 2) if program.convention == "ry" else (h * w) ** 2
+    return comb(h + 1, 2) * comb(w + 1, 2) + comb(h, 2) * comb(w, 2) if program.real_gates else (h * w) ** 2
 
 
 def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
     check_settings(cost(state.program, 1))
-    real = state.program.convention == "ry"  # Only the chip's gates matter. A QMerge's phase is on the host.
+    real = state.program.real_gates  # Only the chip's gates matter. A QMerge's phase is on the host.
     h, w = state.shape
     (rows, row_dual, row_real), (columns, column_dual, column_real) = _frame(h), _frame(w)
     needed = (rows.imag.any(1)[:, None] == columns.imag.any(1)) | (not real)

@@ -3,9 +3,10 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ..chip.circuit import Circuit, Permutation, Splitter
+from ..chip.circuit import Circuit
 from ..chip.hardware import Hardware, load_hardware
 from ..errors import HardwareError
+from ..network.gates import Permutation, Splitter
 from ..network.program import Program
 from . import LOWERINGS
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
-from ..chip.circuit import Selection, Splitter
+from ..chip.circuit import Selection
 from ..chip.hardware import load_hardware
 from ..network.program import Program
 from ..simulator import State
@@ -71,12 +71,9 @@ def stage_circuit(
 def _dense_alone(program: Program, values: Mapping[str, float]) -> "perceval.Circuit | perceval.Experiment":
     from ..chip.to_perceval import assemble
 
-    names, dense = program.angle_names, program.dense
+    dense = program.dense
     edges = list(accumulate((records - 1 for records in dense.records), initial=0))
-    meshes = tuple(
-        tuple(Splitter(edges[-1] + gate.mode, names[gate.angle], program.convention) for gate in gates)
-        for gates in dense.meshes
-    )
+    meshes = tuple(tuple(gate.placed(edges[-1]) for gate in gates) for gates in dense.meshes)
     if not program.per_click:
         return assemble(dense.modes, meshes[0], values).unitary_circuit()
     watched = tuple(tuple(range(*ends)) for ends in pairwise(edges))

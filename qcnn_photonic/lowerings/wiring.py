@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
 
-from ..chip.circuit import DUMP, IGNORED, Circuit, Component, Permutation, Phase, Section, Selection, Splitter
-from ..network.program import Conv, Convention, Gate, Merge, Pool, Program, Reduction, Shape
+from ..chip.circuit import DUMP, IGNORED, Circuit, Component, Section, Selection
+from ..network.gates import BALANCED, Gate, Permutation, Phase, Splitter
+from ..network.program import Conv, Convention, Merge, Pool, Program, Reduction, Shape
 
 Wire = Hashable
 
@@ -75,7 +76,7 @@ class Wiring:
             self.components.append(Permutation(moving[0], tuple(places[wire] - moving[0] for wire in span)))
         self.order, self._places = order, places
 
-    def split(self, wire: Wire, angle: str | None = None, convention: Convention = "ry") -> None:
+    def split(self, wire: Wire, angle: str | float = BALANCED, convention: Convention = "ry") -> None:
         """Add a splitter on `wire` and the wire below it."""
         self.components.append(Splitter(self.at(wire), angle, convention))
 
@@ -84,7 +85,7 @@ class Wiring:
         for wires, gates in zip(self.registers, step.gates, strict=True):
             if gates:
                 self.gather(wires)
-                self.components += self._splitters(wires, gates)
+                self.components += self._mesh(wires, gates)
 
     def merge(self, step: Merge) -> None:
         self.begin(step.name)
@@ -117,10 +118,9 @@ class Wiring:
             self.split(dump, convention=convention)
         self.registers[register] = [kept for _, kept in pairs]
 
-    def _splitters(self, wires: Sequence[Wire], gates: Iterable[Gate]) -> tuple[Splitter, ...]:
-        """The splitters of a mesh on adjacent `wires`."""
-        top, names = self.at(wires[0]), self.program.angle_names
-        return tuple(Splitter(top + gate.mode, names[gate.angle], self.program.convention) for gate in gates)
+    def _mesh(self, wires: Sequence[Wire], gates: Iterable[Gate]) -> tuple[Gate, ...]:
+        """The gates of a mesh on adjacent `wires`."""
+        return tuple(gate.placed(self.at(wires[0])) for gate in gates)
 
     def finish(self, spares: Sequence[Wire] = (), ignored: Collection[Wire] = ()) -> Circuit:
         """Add the dense stage and its detectors. Any other output is a dump, unless it is `ignored`.
@@ -132,10 +132,10 @@ class Wiring:
         self.gather(outputs)
         if self.choosers:
             watched = tuple(tuple(map(self.at, wires)) for wires in self.choosers)
-            meshes = tuple(self._splitters(outputs, gates) for gates in dense.meshes)
+            meshes = tuple(self._mesh(outputs, gates) for gates in dense.meshes)
             self.components.append(Selection(dense.name, watched, meshes))
         else:
-            self.components += self._splitters(outputs, dense.gates)
+            self.components += self._mesh(outputs, dense.gates)
         ports: dict[Wire, int] = dict.fromkeys(ignored, IGNORED)
         ports |= {wire: i for wires in (outputs, self._twins) for i, wire in enumerate(wires)}
         if self._twins:

@@ -9,7 +9,8 @@ from typing import NoReturn, TypeVar, assert_never
 
 from .._support import limits
 from ..errors import InputError, InputTypeError, brief, whole_number
-from .program import Conv, Convention, Dense, Gate, Load, Merge, Pool, Program, Shape, Step, Tile
+from .gates import Gate, Splitter
+from .program import Conv, Convention, Dense, Load, Merge, Pool, Program, Shape, Step, Tile
 from .stages import QConv, QDense, QLoad, QMerge, QPool, QTile, Stage
 
 _ORDINALS = ("first", "second", "third", "fourth")
@@ -25,7 +26,7 @@ def compile_stages(
     if convention not in ("ry", "rx"):
         raise InputError(f'`convention` must be "ry" or "rx"; got {brief(convention)}.')
     _check_order(stages)
-    compiler = _Compiler(image, stages, (*image, channels) if channels > 1 else image)
+    compiler = _Compiler(image, stages, convention, (*image, channels) if channels > 1 else image)
     front = tuple(compiler.step(position, stage) for position, stage in enumerate(stages[:-1]))
     return Program(image, channels, tuple(stages), convention, front, compiler.dense(front))
 
@@ -72,9 +73,9 @@ class _Compiler:
 
     image: Shape
     stages: Sequence[Stage]
+    convention: Convention
     shape: Shape
     position: int = 0
-    angles: int = 0
     gates: int = 0
 
     def step(self, position: int, stage: Stage) -> Step:
@@ -151,13 +152,13 @@ class _Compiler:
         names: list[str] = []
         gates: list[tuple[Gate, ...]] = [()] * len(self.shape)
         for register, size in sizes.items():
+            own = [f"{name}_px_{_ORDINALS[register]}_register{suffix}" for suffix in suffixes]
             gates[register] = tuple(
-                Gate(start + offset, self.angles + i % len(suffixes))
+                Splitter(start + offset, own[i % len(own)], self.convention)
                 for start in range(0, size - k + 1, stage.stride)
                 for i, offset in enumerate(window)
             )
-            names += [f"{name}_px_{_ORDINALS[register]}_register{suffix}" for suffix in suffixes]
-            self.angles += len(suffixes)
+            names += own
         return Conv(name, tuple(names), self.shape, tuple(gates), k, stage.stride)
 
     def _reduction(self, kind: type[_Kind], name: str, k: int) -> _Kind:
@@ -212,10 +213,10 @@ class _Compiler:
             lows = [low for column in range(modes) for low in range(column % 2, modes - 1, 2)]
         edges = accumulate(self.shape, initial=stage.empty_modes // 2)
         inputs = tuple(tuple(range(start, end)) for start, end in pairwise(edges))
-        gates = tuple(Gate(low, self.angles + i) for i, low in enumerate(lows))
-        records = self._records(front, len(gates)) if stage.per_click else ()
-        numbers = product(*map(range, records), range(len(gates)))
+        records = self._records(front, len(lows)) if stage.per_click else ()
+        numbers = product(*map(range, records), range(len(lows)))
         names = tuple("_".join(["QDense_px", *map(str, number)]) for number in numbers)
+        gates = tuple(Splitter(low, name, self.convention) for low, name in zip(lows, names, strict=False))
         return Dense("QDense", names, modes, inputs, gates, stage.bunching, records)
 
     def _records(self, front: Sequence[Step], gates: int) -> Shape:

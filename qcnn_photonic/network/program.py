@@ -9,29 +9,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, combinations_with_replacement
 from math import comb, prod
-from typing import Any, Literal
+from typing import Literal
 
+from .gates import Gate, is_real
 from .stages import Stage
 
 Convention = Literal["ry", "rx"]
 Shape = tuple[int, ...]
 Modes = tuple[int, ...]
-
-
-def splitter_matrix(cos: Any, sin: Any, convention: Convention, i: Any = 1j) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
-    """A gate's matrix, output by input, from the cosine and sine of half its angle.
-
-    They may be numbers, arrays or symbols, with `i` as their imaginary unit.
-    """
-    return ((cos, -sin), (sin, cos)) if convention == "ry" else ((cos, i * sin), (i * sin, cos))
-
-
-@dataclass(frozen=True)
-class Gate:
-    """A beam splitter on `mode` and `mode + 1`. `angle` is a position in `Program.angle_names`."""
-
-    mode: int
-    angle: int
 
 
 @dataclass(frozen=True)
@@ -112,11 +97,17 @@ class Dense:
     Record 0 is no click, and record w + 1 a click in window w. `gates` then has the angles for no click at all.
     """
 
+    @property
+    def angles_per_mesh(self) -> int:
+        """`angle_names` has this many for each record in turn."""
+        return len(self.angle_names) // prod(self.records)
+
     @cached_property
     def meshes(self) -> tuple[tuple[Gate, ...], ...]:
         """The gates for each combination of records, with the last register's running fastest, or just `gates`."""
-        offsets = (record * len(self.gates) for record in range(prod(self.records)))
-        return tuple(tuple(Gate(gate.mode, gate.angle + offset) for gate in self.gates) for offset in offsets)
+        names, each = self.angle_names, self.angles_per_mesh
+        renamings = (dict(zip(names, names[i * each :][:each], strict=False)) for i in range(1, prod(self.records)))
+        return self.gates, *(tuple(gate.placed(0, renamed) for gate in self.gates) for renamed in renamings)
 
     @cached_property
     def outcomes(self) -> tuple[Modes, ...]:
@@ -199,7 +190,7 @@ class Program:
     @property
     def can_dump(self) -> bool:
         """Whether the lossy steps can take all of an image's light. One merge keeps half of any real photon's."""
-        real_products = self.rank is not None and self.convention == "ry"
+        real_products = self.rank is not None and self.real_gates
         return bool(self.lossy_steps) and not (real_products and len(self.lossy_steps) == len(self.merges) == 1)
 
     @property
@@ -208,10 +199,16 @@ class Program:
         loads = [step for step in self.front if isinstance(step, Load)]
         return loads[0].rank if loads else None
 
+    @cached_property
+    def real_gates(self) -> bool:
+        """Whether the gates of the convs and of the dense stage keep real amplitudes real."""
+        convs = (gates for step in self.front if isinstance(step, Conv) for gates in step.gates)
+        return all(is_real(gate) for gates in (*convs, self.dense.gates) for gate in gates)
+
     @property
     def real(self) -> bool:
         """Whether every stage keeps real amplitudes real."""
-        return self.convention == "ry" and not self.merges
+        return self.real_gates and not self.merges
 
     @property
     def conditional(self) -> bool:

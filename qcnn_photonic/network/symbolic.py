@@ -1,12 +1,14 @@
 """A Program's stages as sympy matrices."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from itertools import product
 from typing import assert_never
 
+import numpy as np
 import sympy
 
-from .program import Conv, Gate, Load, Merge, Pool, Program, Tile, splitter_matrix
+from .gates import Gate, push
+from .program import Conv, Load, Merge, Pool, Program, Tile
 
 
 def stage_matrices(program: Program) -> dict[str, sympy.Matrix]:
@@ -23,7 +25,7 @@ def stage_matrices(program: Program) -> dict[str, sympy.Matrix]:
             case Tile() | Load():
                 blocks = [sympy.eye(size) for size in sizes]
             case Conv():
-                blocks = [_mesh(program, size, gates) for size, gates in zip(sizes, step.gates, strict=True)]
+                blocks = [_mesh(size, gates) for size, gates in zip(sizes, step.gates, strict=True)]
             case Pool():
                 blocks = [sympy.eye(size)[list(kept), :] for size, kept in zip(sizes, step.kept, strict=True)]
             case Merge():
@@ -33,7 +35,7 @@ def stage_matrices(program: Program) -> dict[str, sympy.Matrix]:
         matrices[step.name] = sympy.diag(*blocks)
     dense = program.dense
     names = ("_".join([dense.name, *map(str, record)]) for record in product(*map(range, dense.records)))
-    return matrices | {name: _mesh(program, dense.modes, mesh) for name, mesh in zip(names, dense.meshes, strict=True)}
+    return matrices | {name: _mesh(dense.modes, mesh) for name, mesh in zip(names, dense.meshes, strict=True)}
 
 
 def _merge(step: Merge, register: int, size: int) -> sympy.Matrix:
@@ -43,11 +45,6 @@ def _merge(step: Merge, register: int, size: int) -> sympy.Matrix:
     return matrix[list(step.kept[register]), :] / sympy.sqrt(2) if step.measured[register] else matrix
 
 
-def _mesh(program: Program, modes: int, gates: Iterable[Gate]) -> sympy.Matrix:
-    rows = sympy.eye(modes).tolist()
-    for gate in gates:
-        half = sympy.Symbol(program.angle_names[gate.angle], real=True) / 2
-        matrix = splitter_matrix(sympy.cos(half), sympy.sin(half), program.convention, sympy.I)
-        pairs = list(zip(rows[gate.mode], rows[gate.mode + 1], strict=True))
-        rows[gate.mode], rows[gate.mode + 1] = ([left * a + right * b for a, b in pairs] for left, right in matrix)
-    return sympy.Matrix(rows)
+def _mesh(modes: int, gates: Sequence[Gate]) -> sympy.Matrix:
+    symbols = {gate.parameter: sympy.Symbol(gate.parameter, real=True) for gate in gates if gate.parameter}
+    return sympy.Matrix(push(gates, np.eye(modes, dtype=int), symbols, sympy))

@@ -4,8 +4,7 @@ from .._support.torch_private import transformed
 from .encoding import encode
 from .engine import Engine, divided
 from .factors import Factors, factor
-from .meshes import Mesh
 from .state import State
 from .tiles import factor_tiles
 
-__all__ = ["Engine", "Factors", "Mesh", "State", "divided", "encode", "factor", "factor_tiles", "transformed"]
+__all__ = ["Engine", "Factors", "State", "divided", "encode", "factor", "factor_tiles", "transformed"]

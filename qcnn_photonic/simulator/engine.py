@@ -96,7 +96,7 @@ class Engine:
             self._fronts[depth] = Constants(lay_out_front(program, depth, sum(after)))
         front = self._fronts[depth].beside(like)
         count = front.steps.count(None)
-        convs = matrices(self.meshes[:count], angles[:count], program.convention) if count else []
+        convs = matrices(self.meshes[:count], angles[:count])
         identity = torch.eye(sum(after), dtype=like.dtype, device=like.device)
         return registers_after(front, convs, identity, program.registers, after)
 

@@ -6,15 +6,17 @@ detectors from 0, pool after pool, and F is the most that any has.
 
 from collections.abc import Sequence
 from itertools import accumulate, combinations_with_replacement
-from math import prod
 from typing import NamedTuple, assert_never
 
 import numpy as np
 
-from ..network.program import Conv, Gate, Load, Merge, Pool, Program, Reduction, Shape, Tile
+from ..network.program import Conv, Load, Merge, Pool, Program, Reduction, Shape, Tile
 from .libraries import Array
-from .meshes import Interferometer, Mesh
+from .meshes import Interferometer, Splitters, mesh_of
 from .windows import Windows
+
+_WIDEST_SWEPT = 32
+"""Up to this many modes in a register, overlapping windows are as quick to sweep as to take powers of."""
 
 
 class Junction(NamedTuple):
@@ -90,20 +92,17 @@ def starts(shape: Shape) -> list[int]:
 
 
 def stage_meshes(program: Program) -> list[Interferometer]:
-    """Each conv on the modes of all the registers, and then the dense mesh. Each numbers its own angles from 0."""
+    """Each conv on the modes of all the registers, and then the dense mesh."""
+    convs, dense = (step for step in program.front if isinstance(step, Conv)), program.dense
+    return [*map(_conv_mesh, convs), mesh_of(dense.modes, dense.meshes, dense.angle_names)]
 
-    def mesh(shape: Shape, gates: Sequence[Sequence[Gate]], copies: int = 1) -> Mesh:
-        blocks = zip(starts(shape), gates, strict=False)
-        joined = [Gate(start + g.mode, g.angle - first_angle) for start, own in blocks for g in own]
-        return Mesh(sum(shape), joined, copies)
 
-    meshes: list[Interferometer] = []
-    first_angle = 0
-    for conv in (step for step in program.front if isinstance(step, Conv)):
-        overlapping = conv.stride < conv.kernel_size
-        meshes.append(Windows(conv, first_angle) if overlapping else mesh(conv.shape, conv.gates))
-        first_angle += len(conv.angle_names)
-    return [*meshes, mesh((program.dense.modes,), [program.dense.gates], prod(program.dense.records))]
+def _conv_mesh(conv: Conv) -> Interferometer:
+    swept = max(conv.shape) <= _WIDEST_SWEPT and Splitters.takes([own for own in conv.gates if own])
+    if conv.stride < conv.kernel_size and not swept:
+        return Windows(conv)
+    gates = [gate.placed(start) for start, own in zip(starts(conv.shape), conv.gates, strict=False) for gate in own]
+    return mesh_of(sum(conv.shape), [gates], conv.angle_names)
 
 
 def lay_out_front(program: Program, depth: int, ends: int) -> Front:
@@ -201,7 +200,8 @@ def _chains(program: Program, register: int) -> list[tuple[int, int]]:
                 pass
             case Conv():
                 for gate in step.gates[register]:
-                    sources[gate.mode] = sources[gate.mode + 1] = sources[gate.mode] | sources[gate.mode + 1]
+                    mixed = frozenset[int]().union(*(sources[mode] for mode in gate.modes))
+                    sources[gate.mode : gate.mode + gate.width] = [mixed] * gate.width
             case Pool() | Merge():
                 for measured, slot in zip(step.measured[register], step.refilled[register], strict=True):
                     if isinstance(step, Pool):

@@ -46,7 +46,7 @@ class ManyPhotons:
     def run(self, images: Tensor | Factors, angles: Sequence[Tensor], weights: Tensor | None, v: float) -> Tensor:
         """The (B, outcomes) probabilities before any division, or with (n, outcomes) `weights` their weighted sums."""
         assert isinstance(images, Tensor)
-        stages = matrices(self.meshes, angles, self.program.convention)
+        stages = matrices(self.meshes, angles)
         if weights is None:
             return self._in_pieces(partial(self._probabilities, v), self._contractions.values, images, *stages)
         values = self._contractions.values + 2 * images.shape[0] * self._pixels

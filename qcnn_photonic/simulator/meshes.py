@@ -1,14 +1,16 @@
-"""The matrix of a run of beam splitters on neighbouring modes. Matrices have a row for each input.
+"""The matrix of a run of gates, with gradients. Matrices have a row for each input.
 
-The gates are put into columns, like bricks: even columns hold gates on modes (0, 1), (2, 3), … and odd ones on
-(1, 2), (3, 4), …. There are two ways to multiply the columns, and a test holds one to the other:
+The gates are put into columns, and there are two ways to multiply those. A test holds one to the other.
 
-- A *tree* of matrix products takes the fewest calls, which suits a GPU, and autograd can follow it.
-- A *sweep* takes the least arithmetic, which suits a CPU. A real gate turns its two amplitudes (x, y) as e^(iθ/2)
-  turns x + iy. So with a row of amplitudes read as complex numbers, a whole column is one elementwise product.
+- A *tree* of matrix products takes any gates and the fewest calls, which suits a GPU, and autograd can follow it.
+- A *sweep* takes only splitters, and the least arithmetic, which suits a CPU. The columns lie like bricks: even ones
+  hold gates on modes (0, 1), (2, 3), … and odd ones on (1, 2), (3, 4), …. An Ry gate turns its two amplitudes (x, y)
+  as e^(iθ/2) turns x + iy. So with a row of amplitudes read as complex numbers, a column is one elementwise product.
+  With its written-out derivative, that takes two fifths off a step of `train digits`.
 """
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,107 +21,148 @@ from torch import Tensor
 from .._support import limits
 from .._support.torch_private import transformed
 from ..errors import InputError
-from ..network.program import Convention, Gate, splitter_matrix
-from .libraries import NUMPY, TORCH, Array, Constants, Library, by_autograd, needs_autograd
+from ..network.gates import Gate, Splitter, gate_matrix, is_real
+from .libraries import NUMPY, Array, Constants, by_autograd, needs_autograd
 
 
 class Interferometer(ABC):
-    """Beam splitters on `modes` modes, as a function of their angles."""
-
-    def __init__(self, modes: int) -> None:
-        self.modes, each = modes, np.arange(modes)
-        self.to_rx = Constants[Array](np.array([1, 1j, -1, -1j], np.complex64)[(each - each[:, None]) % 4])
-        """The factors that turn a matrix of Ry gates into that of Rx gates: mode m is seen m quarter turns on."""
+    """Gates as a function of one vector of angles."""
 
     @abstractmethod
-    def forward(self, xp: Library, angles: Tensor) -> tuple[Array, Any]:
-        """The matrix for real gates, and what `backward` needs."""
-
-    @abstractmethod
-    def backward(self, xp: Library, kept: Any, d_matrix: Array) -> Array:
-        """The gradient of the angles."""
-
     def recorded(self, angles: Tensor) -> Tensor:
-        """The matrix for real gates, by calls that autograd and `torch.func` can follow."""
-        return self.forward(TORCH, angles)[0]
+        """The (input, output) amplitudes, by calls that autograd and `torch.func` can follow."""
 
-    def matrix(self, angles: Tensor, convention: Convention = "ry") -> Tensor:
-        """The (input, output) amplitudes, with gradients."""
-        return matrices([self], [angles], convention)[0]
+    def matrix(self, angles: Tensor) -> Tensor:
+        """The same by the quickest way that has gradients."""
+        return self.recorded(angles)
+
+    def forward(self, angles: Tensor) -> tuple[Array, Any]:
+        """For the adjoint: the matrix of real gates, in either library, and what `backward` needs."""
+        with torch.enable_grad():
+            matrix = self.recorded(leaf := angles.detach().requires_grad_())
+        return matrix.detach(), (matrix, leaf)
+
+    def backward(self, kept: Any, d_matrix: Array) -> Array:
+        """The gradient of the angles."""
+        matrix, leaf = kept
+        with torch.enable_grad():
+            return torch.autograd.grad((matrix * torch.as_tensor(d_matrix)).sum(), leaf)[0]
 
 
-class _Tree(NamedTuple):
-    identity: Array
-    angles: Array
-    """Each gate's angle."""
+class _Entries(NamedTuple):
+    """Each entry of each gate's matrix is a cos(rate · angle) + b sin(rate · angle). A fixed gate has the rate 0."""
+
     positions: Array
-    """Where each gate's four entries go, in the flattened stack of the columns' matrices."""
+    """Where it goes in the flattened stack of the columns' matrices."""
+    angles: Array
+    rates: Array
+    a: Array
+    b: Array
 
 
 class Mesh(Interferometer):
-    """Any list of gates, in order of application. `Gate.angle` is a position in the vector of angles.
+    """One or more `runs` of any gates, whose parameters are at their places in `names`. Several give a stack."""
 
-    With several `copies`, the angles of one copy follow those of the last, and the matrix is a stack with one for each.
-    """
-
-    def __init__(self, modes: int, gates: Sequence[Gate], copies: int = 1) -> None:
-        free, placed = [0] * modes, []
-        for gate in gates:
-            column = max(free[gate.mode], free[gate.mode + 1])
-            column += (column + gate.mode) % 2
-            free[gate.mode] = free[gate.mode + 1] = column + 1
-            placed.append(column)
-        self.depth = max(*free, 1)
-        if copies * self.depth * modes**2 > limits.MESH_ENTRIES:
+    def __init__(self, modes: int, runs: Sequence[Sequence[Gate]], names: Sequence[str]) -> None:
+        self.modes, self._stack = modes, (len(runs),) if len(runs) > 1 else ()
+        gates, number = [gate for run in runs for gate in run], {name: place for place, name in enumerate(names)}
+        self._columns = np.array([column for run in runs for column in self._laid(run)], int)
+        self.depth = int(self._columns.max(initial=0)) + 1
+        if len(runs) * self.depth * modes**2 > limits.MESH_ENTRIES:
             raise InputError(
-                f"A stage needs {copies * self.depth:,} columns of gates on {modes} modes, which is past "
+                f"A stage needs {len(runs) * self.depth:,} columns of gates on {modes} modes, which is past "
                 "the simulator's limit. Use fewer gates, a smaller kernel or a smaller image."
             )
-        super().__init__(modes)
-        self._stack = (copies,) if copies > 1 else ()
-        table = np.array([placed, [gate.mode for gate in gates], [gate.angle for gate in gates]], dtype=np.int64)
-        (columns, lows, angles), copy = np.tile(table, copies), np.arange(copies).repeat(len(gates))
-        self._angles = angles + copy * (angles.max(initial=0) + 1)
-
-        # With its bits reversed, each column lies half a stack before the one that follows it, at every level.
+        self._runs = np.arange(len(runs)).repeat(list(map(len, runs)))
+        self._lows = np.array([gate.mode for gate in gates], int)
+        self._angles = np.array([number[gate.parameter] if gate.parameter else len(names) for gate in gates], int)
         self._levels = (self.depth - 1).bit_length()
-        places = sum(((columns >> bit) & 1) << (self._levels - 1 - bit) for bit in range(self._levels))
-        corners = (places * copies + copy) * modes**2 + lows * (modes + 1)
-        positions = np.concatenate([corners, corners + modes, corners + 1, corners + modes + 1])
-        self._tree = Constants(_Tree(np.tile(np.eye(modes).ravel(), copies), self._angles, positions))
+        self._entries = Constants(self._tabulate(gates, len(runs)))
 
+    def _laid(self, gates: Sequence[Gate]) -> list[int]:
+        """Each gate's column."""
+        free, columns = [0] * self.modes, []
+        for gate in gates:
+            low, high = gate.mode, gate.mode + gate.width
+            columns.append(self._column(low, max(free[low:high])))
+            free[low:high] = [columns[-1] + 1] * (high - low)
+        return columns
+
+    def _column(self, mode: int, first_free: int) -> int:
+        return first_free
+
+    def _tabulate(self, gates: Sequence[Gate], runs: int) -> _Entries:
+        # With its bits reversed, each column lies half a stack before the one that follows it, at every level.
+        places = sum(((self._columns >> bit) & 1) << (self._levels - 1 - bit) for bit in range(self._levels))
+        corners = (places * runs + self._runs) * self.modes**2 + self._lows * (self.modes + 1)
+        alike = defaultdict(list)
+        for i, gate in enumerate(gates):
+            alike[getattr(gate, "convention", "phase") if gate.parameter else gate].append(i)
+        parts = [[np.zeros(0, kind) for kind in (int, int, float, float, float)]]
+        for members in alike.values():
+            gate = gates[members[0]]
+            rate, name = 0.5 if isinstance(gate, Splitter) else 1.0, gate.parameter
+            # Rounding removes the 6e-17 of cos π/2.
+            a, b = (np.transpose(gate_matrix(gate, {name or "": angle})) for angle in (0.0, np.pi / 2 / rate))
+            inputs, outputs = np.indices(a.shape)
+            positions = corners[members, None, None] + inputs * self.modes + outputs
+            entries = (rate, a, b.round()) if name else (0.0, a, 0.0)
+            parts.append(np.broadcast_arrays(positions, self._angles[members, None, None], *entries))
+        positions, angles, rates, a, b = (np.concatenate(field, None) for field in zip(*parts, strict=True))
+        real = all(is_real(gates[members[0]]) for members in alike.values())
+        return _Entries(positions, angles, rates, *((a.real, b.real) if real else (a + 0j, b + 0j)))
+
+    def recorded(self, angles: Tensor) -> Tensor:
+        entries, n = self._entries.beside(angles), self.modes
+        turns = torch.nn.functional.pad(angles, (0, 1)).index_select(0, entries.angles) * entries.rates
+        values = torch.addcmul(entries.a * turns.cos(), entries.b, turns.sin())
+        idle = torch.eye(n, dtype=values.dtype, device=angles.device).repeat(2**self._levels, *self._stack, 1, 1)
+        stack = idle.flatten().scatter(0, entries.positions, values).view(-1, n, n)
+        for _ in range(self._levels):
+            stack = torch.bmm(*stack.chunk(2))
+        return stack if self._stack else stack[0]
+
+
+class Splitters(Mesh):
+    """A mesh of only Ry gates or only Rx gates, which all have a parameter. On a CPU it is swept."""
+
+    def __init__(self, modes: int, runs: Sequence[Sequence[Gate]], names: Sequence[str]) -> None:
+        super().__init__(modes, runs, names)
+        each = np.arange(modes)
+        turns = np.array([1, 1j, -1, -1j], np.complex64)[(each - each[:, None]) % 4]
+        self._to_rx = None if is_real(runs[0][0]) else Constants[Array](turns)
+        """The factors that turn a matrix of Ry gates into that of Rx gates: mode m is seen m quarter turns on."""
         # `_sweep` has a diagram of these pairs.
         self._pairs = modes // 2 + 1
-        self._turn_of = np.full((self.depth + self.depth % 2, copies, 1, self._pairs), -1)
-        self._turn_of[columns, copy, 0, (lows + 1) // 2] = self._angles
-        self._crossings = (columns // 2 * copies + copy) * (2 * self._pairs - 1) + lows + 1
+        self._turn_of = np.full((self.depth + self.depth % 2, len(runs), 1, self._pairs), -1)
+        self._turn_of[self._columns, self._runs, 0, (self._lows + 1) // 2] = self._angles
+        self._crossings = (self._columns // 2 * len(runs) + self._runs) * (2 * self._pairs - 1) + self._lows + 1
 
-    def forward(self, xp: Library, angles: Tensor) -> tuple[Array, Any]:
-        return self._sweep(xp.of(angles)) if xp is NUMPY and self._levels else self._multiply(xp, angles)
+    @staticmethod
+    def takes(runs: Sequence[Sequence[Gate]]) -> bool:
+        kinds = {isinstance(gate, Splitter) and gate.parameter and gate.convention for run in runs for gate in run}
+        return all(runs) and kinds in ({"ry"}, {"rx"})
 
-    def backward(self, xp: Library, kept: Any, d_matrix: Array) -> Array:
-        return self._sweep_back(d_matrix, *kept) if xp is NUMPY and self._levels else self._divide(xp, d_matrix, *kept)
+    def _column(self, mode: int, first_free: int) -> int:
+        return first_free + (first_free + mode) % 2
 
-    def _multiply(self, xp: Library, angles: Tensor) -> tuple[Array, Any]:
-        tree = self._tree.beside(angles, xp)
-        half = xp.take(xp.of(angles), tree.angles, 0) / 2
-        cos, sin = xp.cos(half), xp.sin(half)
-        upper, lower = splitter_matrix(cos, sin, "ry")
-        idle = xp.join([tree.identity] * 2**self._levels, 0)
-        stack = xp.put(idle, tree.positions, xp.join([*upper, *lower], 0)).reshape(-1, self.modes, self.modes)
-        halves = []  # Only torch gets here with more than one column.
-        for _ in range(self._levels):
-            halves.append(stack.chunk(2))
-            stack = xp.bmm(*halves[-1])
-        return stack if self._stack else stack[0], (tree, cos, sin, halves, len(angles))
+    def matrix(self, angles: Tensor) -> Tensor:
+        if transformed() or not angles.is_cpu:
+            return self.recorded(angles)
+        ry = _Swept.apply(self, angles)
+        return ry if self._to_rx is None else ry * self._to_rx.beside(ry)
 
-    def _divide(self, xp: Library, d: Array, tree: _Tree, cos: Array, sin: Array, halves: list, count: int) -> Array:
-        d = d.reshape(-1, self.modes, self.modes)
-        for earlier, later in reversed(halves):
-            d = xp.join([xp.bmm(d, later.mT), xp.bmm(earlier.mT, d)], 0)
-        upper, lower = splitter_matrix(-sin, cos, "ry")
-        slopes = xp.take(d.reshape(-1), tree.positions, 0) * xp.join([*upper, *lower], 0)
-        return xp.add_at(slopes.reshape(4, len(cos)).sum(0), tree.angles, 0, count) / 2
+    def as_ry(self, angles: Tensor) -> Tensor:
+        """What the sweep gives, by way of the tree."""
+        matrix = self.recorded(angles)
+        return matrix if self._to_rx is None else (matrix / self._to_rx.beside(angles)).real
+
+    def forward(self, angles: Tensor) -> tuple[Array, Any]:
+        return self._sweep(NUMPY.of(angles)) if angles.is_cpu else super().forward(angles)
+
+    def backward(self, kept: Any, d_matrix: Array) -> Array:
+        swept = isinstance(kept[0], np.ndarray)
+        return self._sweep_back(NUMPY.of(d_matrix), *kept) if swept else super().backward(kept, d_matrix)
 
     def _sweep(self, angles: np.ndarray) -> tuple[np.ndarray, Any]:
         """Apply the columns one after another, to the identity in frame 0.
@@ -163,38 +206,25 @@ class Mesh(Interferometer):
         return NUMPY.add_at(crossed.take(self._crossings), self._angles, 0, count) / 2
 
 
-def mesh_library(angles: Tensor) -> Library:
-    """The library that multiplies meshes quickest on the device of `angles`, when autograd need not follow."""
-    return NUMPY if angles.is_cpu else TORCH
+class _Swept(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, mesh: Splitters, angles: Tensor) -> Tensor:
+        ctx.save_for_backward(angles)
+        ctx.mesh, (matrix, ctx.kept) = mesh, mesh.forward(angles)
+        return torch.from_numpy(matrix)
+
+    @staticmethod
+    def backward(ctx: Any, d_matrix: Tensor) -> tuple[None, Tensor | None]:
+        if needs_autograd(d_matrix):
+            return None, by_autograd(ctx.mesh.as_ry, ctx.saved_tensors, d_matrix)[0]
+        return None, torch.from_numpy(ctx.mesh.backward(ctx.kept, d_matrix))
 
 
-def matrices(meshes: Sequence[Interferometer], angles: Sequence[Tensor], convention: Convention) -> Sequence[Tensor]:
+def mesh_of(modes: int, runs: Sequence[Sequence[Gate]], names: Sequence[str]) -> Mesh:
+    """The quickest kind of `Mesh` that takes these gates."""
+    return (Splitters if Splitters.takes(runs) else Mesh)(modes, runs, names)
+
+
+def matrices(meshes: Sequence[Interferometer], angles: Sequence[Tensor]) -> list[Tensor]:
     """The matrix of each mesh, for its own vector of angles."""
-    if transformed():
-        real = [mesh.recorded(own) for mesh, own in zip(meshes, angles, strict=True)]
-    else:
-        real = _Matrices.apply(meshes, *angles)
-    return real if convention == "ry" else [ry * mesh.to_rx.beside(ry) for mesh, ry in zip(meshes, real, strict=True)]
-
-
-class _Matrices(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, meshes: Sequence[Interferometer], *angles: Tensor) -> tuple[Tensor, ...]:
-        ctx.meshes, xp = meshes, mesh_library(angles[0])
-        ctx.save_for_backward(*angles)
-        built = [mesh.forward(xp, own) for mesh, own in zip(meshes, angles, strict=True)]
-        ctx.kept = [kept for _, kept in built]
-        return tuple(xp.tensor(matrix) for matrix, _ in built)
-
-    @staticmethod
-    def backward(ctx: Any, *d_matrices: Tensor) -> tuple[Tensor | None, ...]:
-        found: list[Tensor | None] = []
-        for mesh, kept, angles, d_matrix in zip(ctx.meshes, ctx.kept, ctx.saved_tensors, d_matrices, strict=True):
-            if not angles.requires_grad:
-                found.append(None)
-            elif needs_autograd(d_matrix):
-                found += by_autograd(mesh.recorded, [angles], d_matrix)
-            else:
-                xp = mesh_library(angles)
-                found.append(xp.tensor(mesh.backward(xp, kept, xp.of(d_matrix))))
-        return None, *found
+    return [mesh.matrix(own) for mesh, own in zip(meshes, angles, strict=True)]

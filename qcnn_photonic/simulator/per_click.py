@@ -57,7 +57,7 @@ class PerClick:
 
     def run(self, images: Tensor | Factors, angles: Sequence[Tensor], weights: Tensor | None, v: float) -> Tensor:
         """The (B, outcomes) probabilities before any division, or with (n, outcomes) `weights` their weighted sums."""
-        first_mesh = angles[-1][: len(self.program.dense.gates)]
+        first_mesh = angles[-1][: self.program.dense.angles_per_mesh]
         total = self._no_click.run(images, [*angles[:-1], first_mesh], weights, v)
         if not isinstance(images, Factors):
             return total + self._clicked(images, angles, weights, v)
@@ -67,7 +67,7 @@ class PerClick:
     def _clicked(self, images: Tensor, angles: Sequence[Tensor], weights: Tensor | None, v: float) -> Tensor:
         """The sum over the records with a click."""
         front, identity, pairs = self._constants.beside(angles[-1])
-        *convs, dense = matrices(self.meshes, angles, self.program.convention)
+        *convs, dense = matrices(self.meshes, angles)
         row, column = registers_after(front, convs, like(identity, dense), self.program.registers, self._shape)
         amplitudes = row.entering.T @ (like(images, column.entering) @ column.entering)
         # Both are (row record, column record, the register's modes, M).
@@ -93,9 +93,10 @@ class PerClick:
 
 def _without_clicks(program: Program) -> Program:
     """The Program that keeps only the record with no click."""
-    last = program.pools[-1]
+    last, dense = program.pools[-1], program.dense
+    first_mesh = dense.angle_names[: dense.angles_per_mesh]
     front = tuple(replace(last, inject=False) if step is last else step for step in program.front)
-    return replace(program, front=front, dense=replace(program.dense, records=()))
+    return replace(program, front=front, dense=replace(dense, angle_names=first_mesh, records=()))
 
 
 def _fresh(register: Register, exits: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from .closed_form import Steps, Tables, TableSteps
 from .factors import Factors
 from .layout import Layout, lay_out
 from .libraries import NUMPY, TORCH, Array, Constants, Library, abs2, by_autograd, like, needs_autograd
-from .meshes import Interferometer, matrices, mesh_library
+from .meshes import Interferometer, matrices
 from .single_photon import follow
 
 NUMPY_VALUES = 150_000
@@ -100,7 +100,7 @@ class TwoPhotons:
         """
         rows, columns = factors.rows * factors.singular[:, :, None], factors.columns
         layout = self.layouts.beside(angles[-1])
-        *convs, dense = matrices(self.meshes, angles, self.program.convention)
+        *convs, dense = matrices(self.meshes, angles)
         paths = follow(TORCH, layout.front, convs, dense[layout.entrance], 2).entering.split(list(layout.shape))
         loaded = zip((rows, columns), paths, strict=True)
         a, b = (TORCH.bmm(path.T, like(part, path).permute(1, 2, 0)) for part, path in loaded)
@@ -133,7 +133,7 @@ class TwoPhotons:
             The weighted sums, and a function to call once, from their gradient to those of the weights and of each
             stage's angles. On a CPU all are numpy arrays.
         """
-        xp, own = self._library(images), mesh_library(images)
+        xp, own = self._library(images), NUMPY if images.is_cpu else TORCH
         sums, kept = self.forward(xp, v, images, weights, *angles)
 
         def backward(d_sums: Array) -> list[Array]:
@@ -146,36 +146,36 @@ class TwoPhotons:
         # Values are compared, since optimizers can change a tensor without changing its version.
         last, kind = self._last, (xp is NUMPY, angles[-1].dtype, v)
         if last is None or last[0] != kind or not all(map(torch.equal, last[1], angles)):
-            stages = [xp.of(matrix) for matrix in matrices(self.meshes, angles, self.program.convention)]
+            stages = [xp.of(matrix) for matrix in matrices(self.meshes, angles)]
             tables = closed_form.tabulate(xp, layout, stages, v)[0]
             last = self._last = kind, [own.detach().clone() for own in angles], tables
         return last[2]
 
     def recorded(self, v: float, images: Tensor, weights: Tensor | None, *angles: Tensor) -> Tensor:
         """Evaluate the closed form by calls that autograd and `torch.func` can follow."""
-        layout, stages = self.layouts.beside(angles[-1]), matrices(self.meshes, angles, self.program.convention)
+        layout, stages = self.layouts.beside(angles[-1]), matrices(self.meshes, angles)
         tables, _ = closed_form.tabulate(TORCH, layout, stages, v)
         return closed_form.evaluate(TORCH, layout, tables, images, weights)[0]
 
     def forward(self, xp: Library, v: float, images: Tensor, weights: Array, *angles: Tensor) -> tuple[Array, "_Kept"]:
         """Evaluate the closed form for real gates, and keep all that `backward` reads."""
-        layout, for_meshes = self.layouts.beside(angles[-1], xp), mesh_library(images)
-        built = [mesh.forward(for_meshes, own) for mesh, own in zip(self.meshes, angles, strict=True)]
+        layout = self.layouts.beside(angles[-1], xp)
+        built = [mesh.forward(own) for mesh, own in zip(self.meshes, angles, strict=True)]
         stages, weights = [xp.of(matrix) for matrix, _ in built], None if weights is None else xp.of(weights)
         tables, table_steps = closed_form.tabulate(xp, layout, stages, v)
         result, steps = closed_form.evaluate(xp, layout, tables, xp.of(images), weights)
-        return result, _Kept(layout, for_meshes, built, stages, weights, tables, table_steps, steps)
+        return result, _Kept(layout, built, stages, weights, tables, table_steps, steps)
 
     def backward(self, xp: Library, kept: "_Kept", d_result: Array, wanted: Sequence[bool]) -> list[Array | None]:
         """The gradients of the images, the weights and each stage's angles, where they are `wanted`."""
-        layout, tables, for_meshes = kept.layout, kept.tables, kept.for_meshes
+        layout, tables = kept.layout, kept.tables
         d_tables, d_columns_done, d_weights = adjoint.evaluate(
             xp, layout, tables, kept.steps, kept.weights, xp.of(d_result)
         )
         d_images = xp.mm(d_columns_done, 2 * tables.columns.T).reshape(-1, *layout.shape) if wanted[0] else None
         d_stages = adjoint.tabulate(xp, layout, kept.stages, kept.table_steps, d_tables)
         d_angles = [
-            mesh.backward(for_meshes, own, for_meshes.of(d_stage)) if needed else None
+            mesh.backward(own, d_stage) if needed else None
             for mesh, (_, own), d_stage, needed in zip(self.meshes, kept.meshes, d_stages, wanted[2:], strict=True)
         ]
         return [d_images, d_weights, *d_angles]
@@ -183,7 +183,6 @@ class TwoPhotons:
 
 class _Kept(NamedTuple):
     layout: Layout
-    for_meshes: Library
     meshes: list[tuple[Array, Any]]
     stages: list[Array]
     weights: Array | None

@@ -19,12 +19,13 @@ from networks import gradients, images
 from typer.testing import CliRunner
 
 from qcnn_photonic.backends import Simulator
-from qcnn_photonic.chip.circuit import Circuit, Permutation, Phase, Reinjection, Splitter, Sweep
+from qcnn_photonic.chip.circuit import Circuit, Reinjection, Sweep
 from qcnn_photonic.cli import app
 from qcnn_photonic.cloud.errors import JournalError, StillRunning
 from qcnn_photonic.cloud.journal import Journal
 from qcnn_photonic.cloud.keys import purchase_key
 from qcnn_photonic.cloud.shortfall import Purchases
+from qcnn_photonic.network.gates import Permutation, Phase, Splitter
 from qcnn_photonic.training import Recipe, fit
 
 V1, V2, V3 = (Path(__file__).parents[1] / "fixtures" / f"journal-v{version}.db" for version in (1, 2, 3))
@@ -157,7 +158,7 @@ def test_the_keys_encoding_is_pinned():
         '["splitter",0,null,"rx"],["reinjection",[0],1,[1]]],"detectors":"pnr","draw":0,"modes":2,"photons":[0,1],'
         '"platform":"qpu:ascella","registers":[],"seed":7,"server":"localhost:8765"}'
     )
-    more = (Splitter(0, None, "rx"), Reinjection("pool", (0,), 1, (1,)))
+    more = (Splitter(0, convention="rx"), Reinjection("pool", (0,), 1, (1,)))
     key = purchase_key(*SCOPE, replace(CIRCUIT, components=(*CIRCUIT.components, *more)))
     assert key == hashlib.sha256(text.encode()).hexdigest()[:32]
 

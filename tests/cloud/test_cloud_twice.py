@@ -11,10 +11,11 @@ from networks import images, seeded
 from sklearn.datasets import load_digits
 
 from qcnn_photonic import QCNNClassifier, QConv, QDense, QLoad, QMerge
-from qcnn_photonic.chip.circuit import Circuit, Phase, Splitter
+from qcnn_photonic.chip.circuit import Circuit
 from qcnn_photonic.cloud.errors import JournalError
 from qcnn_photonic.cloud.keys import TOLERANCE, SettingSpace
 from qcnn_photonic.errors import QCNNError
+from qcnn_photonic.network.gates import Phase, Splitter
 from qcnn_photonic.training import Recipe, fit
 
 SPACE = SettingSpace(Circuit((Splitter(0, "a"), Phase(1, "b")), (0, 1), (), (0, 1), False))

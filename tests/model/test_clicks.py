@@ -11,7 +11,7 @@ from torch.func import functional_call, stack_module_state, vmap
 from qcnn_photonic import QCNNClassifier, QDense, QPool
 from qcnn_photonic.errors import InputError
 from qcnn_photonic.estimator import QCNNEstimator
-from qcnn_photonic.simulator import libraries, meshes
+from qcnn_photonic.simulator import meshes
 from qcnn_photonic.training import Recipe, fit
 
 PER_CLICK = "QConv(2, 2), QPool(2), QDense(per_click=True)"
@@ -57,7 +57,7 @@ def test_a_step_stays_on_its_device(model):
 
 def test_the_meshes_that_a_gpu_multiplies_are_those_that_a_cpu_sweeps(model, monkeypatch):
     expected = gradients(model, images(model))
-    monkeypatch.setattr(meshes, "mesh_library", lambda angles: libraries.TORCH)
+    monkeypatch.setattr(meshes.Splitters, "matrix", meshes.Mesh.recorded)
     assert torch.allclose(gradients(model, images(model)), expected, rtol=0, atol=1e-12)
 
 

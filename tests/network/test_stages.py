@@ -69,7 +69,8 @@ def test_a_program_is_well_formed_or_its_advice_works(shape, stages):
         message = str(error)
     else:
         used = [gate.angle for step in program.front for gates in getattr(step, "gates", ()) for gate in gates]
-        assert {*used, *(gate.angle for gate in program.dense.gates)} == set(range(len(set(program.angle_names))))
+        assert {*used, *(gate.angle for gate in program.dense.gates)} == set(program.angle_names)
+        assert len(set(program.angle_names)) == len(program.angle_names)
         for depth, step in enumerate(program.front):
             for register, size in enumerate(program.shape_after(depth)):
                 if hasattr(step, "kept"):

@@ -7,12 +7,12 @@ import reference
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from networks import as_function, images, random_model, seeded
+from networks import as_function, gradients, images, random_model, seeded
 
 from qcnn_photonic import QConv, QDense, QPool
 from qcnn_photonic.backends import Simulator
-from qcnn_photonic.network.program import Gate
-from qcnn_photonic.simulator import Mesh, double_click, two_photons
+from qcnn_photonic.network.gates import Splitter
+from qcnn_photonic.simulator import double_click, layout, meshes, two_photons
 
 
 @pytest.mark.parametrize("convention", ["ry", "rx"])
@@ -97,14 +97,27 @@ def test_numpy_torch_and_a_pulled_back_readout_agree(seed, monkeypatch):
 
 @given(st.integers(2, 9), st.data(), st.sampled_from(["ry", "rx"]))
 def test_a_mesh_is_the_product_of_its_gates(modes, data, convention):
-    gates = data.draw(st.lists(st.builds(Gate, st.integers(0, modes - 2), st.integers(0, 2)), min_size=1, max_size=20))
-    mesh, angles = Mesh(modes, gates), torch.tensor([0.3, -1.9, 4.1], dtype=torch.float64, requires_grad=True)
-    lows, values = [gate.mode for gate in gates], [angles[gate.angle].item() for gate in gates]
-    assert np.allclose(mesh.matrix(angles, convention).detach().T, reference.mesh(modes, lows, values, convention))
+    splitters = st.builds(Splitter, st.integers(0, modes - 2), st.sampled_from("abc"), st.just(convention))
+    gates = data.draw(st.lists(splitters, min_size=1, max_size=20))
+    mesh = meshes.Splitters(modes, [gates], "abc")
+    angles = torch.tensor([0.3, -1.9, 4.1], dtype=torch.float64, requires_grad=True)
+    lows, values = [gate.mode for gate in gates], [angles["abc".index(gate.angle)].item() for gate in gates]
+    assert np.allclose(mesh.matrix(angles).detach().T, reference.mesh(modes, lows, values, convention))
     swept, multiplied = (
-        [m, torch.autograd.grad(m.exp().sum(), angles)] for m in (mesh.matrix(angles), mesh.recorded(angles))
+        [m, torch.autograd.grad(m.exp().abs().sum(), angles)] for m in (mesh.matrix(angles), mesh.recorded(angles))
     )
     torch.testing.assert_close(swept, multiplied, atol=1e-12, rtol=0)
+
+
+@pytest.mark.parametrize("stages", ["QConv(3, 2, False), QPool(2), QDense()", "QConv(4, 1), QDense()"])
+@pytest.mark.parametrize("convention", ["ry", "rx"])
+def test_powers_of_a_window_equal_the_sweep(stages, convention, monkeypatch):
+    found = []
+    for widest in (0, 100):
+        monkeypatch.setattr(layout, "_WIDEST_SWEPT", widest)
+        model = seeded((6, 8), 3, stages, convention)
+        found.append([model(images(model)), gradients(model, images(model))])
+    torch.testing.assert_close(*found, atol=1e-11, rtol=0)
 
 
 def fused_adam(model):

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping
 from math import ceil, cos, pi, sin
-from typing import assert_never
 
-from ..circuit import DUMP, Circuit, Permutation, Phase, Reinjection, Section, Selection, Splitter
+from ...network.gates import BALANCED, Gate, Permutation, Phase, Splitter, Unitary
+from ..circuit import DUMP, Circuit, Reinjection, Section, Selection
 from .shapes import INK, Box, Drawing, Polygon, Shape, Stroke, Text
 
 _PITCH, _GAP, _MARGIN = 19, 3, 6
@@ -27,19 +27,19 @@ def symbols(circuit: Circuit) -> dict[str, str]:
     found: dict[str, str] = {}
     counts: Counter[str] = Counter()
     for position, part in enumerate(circuit.hardware_parts):
-        if isinstance(part, Splitter | Phase) and part.angle is not None and part.angle not in found:
+        if isinstance(part, Splitter | Phase) and part.parameter and part.parameter not in found:
             splitter, phase = ("λ", "φ") if position < circuit.loaders else ("θ", "χ")
             letter = splitter if isinstance(part, Splitter) else phase
             counts[letter] += 1
-            found[part.angle] = letter + str(counts[letter]).translate(_SUBSCRIPTS)
+            found[part.parameter] = letter + str(counts[letter]).translate(_SUBSCRIPTS)
     return found
 
 
 def draw(circuit: Circuit, values: Mapping[str, float], title: str | None = None) -> Drawing:
     """Draw the circuit. Parameters that are not in `values` show their `symbols`, and a `title` brings a legend."""
     # The angles of a mesh that clicks choose have a value for each record, so they too show their symbols.
-    chosen = {gate.angle for part in circuit.components if isinstance(part, Selection) for gate in part.meshes[0]}
-    drawn = {part.angle for part in circuit.hardware_parts if isinstance(part, Splitter | Phase)} - chosen
+    chosen = {gate.parameter for part in circuit.components if isinstance(part, Selection) for gate in part.meshes[0]}
+    drawn = {part.parameter for part in circuit.hardware_parts if isinstance(part, Gate)} - chosen
     values = {name: value for name, value in values.items() if name in drawn}
     sheet = _Sheet(circuit, values, top=_MARGIN + (50 if title else 26))
     for section, end in zip(circuit.sections, [*(s.start for s in circuit.sections[1:]), None], strict=True):
@@ -58,8 +58,8 @@ def draw(circuit: Circuit, values: Mapping[str, float], title: str | None = None
 def _legend(circuit: Circuit, values: Mapping[str, float]) -> list[str]:
     """The lines of the legend, which explain only what is in the picture."""
     splitters = [part for part in circuit.hardware_parts[circuit.loaders :] if isinstance(part, Splitter)]
-    gates = " and ".join(sorted({f"BS.{part.convention.title()}" for part in splitters if part.angle}))
-    balanced = {part.convention for part in splitters if not part.angle}
+    gates = " and ".join(sorted({f"BS.{part.convention.title()}" for part in splitters if part.angle != BALANCED}))
+    balanced = {part.convention for part in splitters if part.angle == BALANCED}
     kinds = set(map(type, circuit.components[circuit.loaders :]))
     lines = {
         f"Boxes are beam splitters (Perceval's {gates}){', in radians' if values else ''}.": bool(gates),
@@ -125,16 +125,12 @@ class _Sheet:
         self.free = [left + _GAP] * self.circuit.modes
         for part in self.circuit.components[section.start : end]:
             match part:
-                case Splitter() | Phase():
-                    self._gate(part, fill)
-                case Permutation():
-                    self._permutation(part)
                 case Reinjection():
                     self._reinjection(part)
                 case Selection():
                     self._selection(part, fill)
                 case _:
-                    assert_never(part)
+                    self._gate(part, fill)
         right = max(*self.free, left + _width(heading, _SMALL) + 2)
         self.free = [right] * self.circuit.modes
         top, bottom, middle = self.y(0) - 28, self.y(self.circuit.modes - 0.4), (left + right) / 2
@@ -168,19 +164,25 @@ class _Sheet:
         rim = ((round(x + 8 * sin(k * pi / 8), 1), round(self.y(mode) + 6 * cos(k * pi / 8), 1)) for k in range(9))
         self.marks.append(Polygon(tuple(rim), INK))
 
-    def _gate(self, part: Splitter | Phase, fill: str) -> None:
-        if isinstance(part, Splitter):
-            last, width, height, rounding = part.mode + 1, self.gate_width, _PITCH + 15, 2.0
-        else:
-            last, width, height, rounding = part.mode, self.gate_width + 4, 17, 7.0
+    def _gate(self, part: Gate, fill: str) -> None:
+        if isinstance(part, Permutation):
+            self._permutation(part)
+            return
+        last, height = part.modes[-1], _PITCH * (part.width - 1) + 15
+        width, height, rounding = (self.gate_width + 4, 17, 7.0) if part.width == 1 else (self.gate_width, height, 2.0)
         centre = self._take(part.mode, last, width) + width / 2, self.y((part.mode + last) / 2)
-        self.marks.append(Box(centre, width, height, fill, INK, rounding, part.angle or "balanced"))
-        if part.angle is None:
-            self.marks.append(Text("½i" if part == Splitter(part.mode, None, "rx") else "½", centre, _LARGE))
-        elif part.angle in self.values:
-            self.marks.append(Text(f"{self.values[part.angle]:.2f}", centre, _SMALL, upright=False))
+        balanced = isinstance(part, Splitter) and part.angle == BALANCED
+        title = part.parameter or ("balanced" if balanced else "fixed")
+        self.marks.append(Box(centre, width, height, fill, INK, rounding, title))
+        if isinstance(part, Unitary):
+            self.marks.append(Text("U", centre, _LARGE))
+        elif isinstance(part, Splitter) and balanced:
+            self.marks.append(Text({"ry": "½", "rx": "½i", "h": "H"}[part.convention], centre, _LARGE))
+        elif part.parameter and part.parameter not in self.values:
+            self.marks.append(Text(self.symbols[part.parameter], centre, _LARGE))
         else:
-            self.marks.append(Text(self.symbols[part.angle], centre, _LARGE))
+            radians = self.values[part.parameter] if part.parameter else part.angle
+            self.marks.append(Text(f"{radians:.2f}", centre, _SMALL, upright=False))
 
     def _permutation(self, part: Permutation) -> None:
         moves = {mode: part.mode + target for mode, target in enumerate(part.targets, part.mode)}
