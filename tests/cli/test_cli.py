@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from running import QUICK, invoke, refused, run
 
-from qcnn_photonic import QCNNClassifier, data, workflows
+from qcnn_photonic import QCNNClassifier, data
 
 
 @pytest.fixture(autouse=True)
@@ -200,7 +200,7 @@ def test_classes_are_picked_and_named_and_validation_is_set_aside():
 
 @pytest.mark.parametrize("allocate", [lambda: torch.empty(2**60, dtype=torch.uint8), lambda: np.empty(2**60, np.uint8)])
 def test_memory_that_runs_out_is_told_in_our_words(monkeypatch, allocate):
-    monkeypatch.setattr(workflows, "train", lambda *arguments, **options: allocate())
+    monkeypatch.setattr("qcnn_photonic.workflows.training_run.train", lambda *arguments, **options: allocate())
     assert "Out of memory. Use fewer images" in refused("train bas --out model")
 
 
