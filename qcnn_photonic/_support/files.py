@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, argument
 
 
 def write_files(contents: Mapping[Path, bytes]) -> None:
@@ -35,7 +35,9 @@ def refuse_overwrite(path: Path, *, allowed: bool) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder; expected the name of a file to write.")
     if path.exists() and not allowed:
-        raise InputError(f"{path} already exists. Choose another name, or pass `force=True` to replace it.")
+        raise InputError(
+            f"{path} already exists. Choose another name, or pass {argument('force', True)} to replace it."
+        )
 
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:

@@ -23,7 +23,7 @@ from ..chip.transfer import Transfer
 from ..counts.measurement import Measurement
 from ..counts.readings import Cells, Readings, cells_of
 from ..counts.tally import Tally
-from ..errors import GradientError, InputError, SamplingError, brief, counted
+from ..errors import GradientError, InputError, SamplingError, argument, brief, counted
 from ..lowerings import LOWERINGS, ROUNDING, Lowered, Lowering, check_settings, fitted_circuit
 from ..lowerings.lowered import on_host
 from ..network.program import Program
@@ -64,7 +64,9 @@ class ChipBackend(Backend):
 
     def __init__(self, hardware: HardwareSource, lowering: str | None, samples: int | None, gradient: str | None):
         if not self._virtual and (gradient := "shift" if gradient is None else gradient) not in CHIP_GRADIENTS:
-            raise InputError(f"gradient must be one of {', '.join(CHIP_GRADIENTS)}; got {brief(gradient)}.")
+            raise InputError(
+                f"{argument('gradient')} must be one of {', '.join(CHIP_GRADIENTS)}; got {brief(gradient)}."
+            )
         self._named_lowering = lowering
         self.run_config = resolve(None, hardware, lowering, samples, gradient, passive=self._virtual)
 
@@ -226,7 +228,7 @@ class ChipBackend(Backend):
         if for_images and not self._reaches_images(state.program):
             raise GradientError(
                 f'The "{self.lowering}" lowering gives no gradient for images. Detach them, or use '
-                '`gradient="simulator"` or the "probed" lowering.'
+                f'{argument("gradient", "simulator")} or the "probed" lowering.'
             )
         # Back-propagation is free, so a step with frozen angles is a training step too, with errors of its own.
         gradient = for_images or (torch.is_grad_enabled() and (angles.requires_grad or self.gradient == "backprop"))
@@ -283,7 +285,7 @@ class ChipBackend(Backend):
             raise SamplingError(
                 f"{int(empty.sum())} of {counted(len(empty), 'setting')} gave no two-photon event, so "
                 f"{self.hardware.name} loses more light than it reports. At a tenth of its transmittance, "
-                f"{shots:,.0f} shots for each setting would do. Raise `samples`."
+                f"{shots:,.0f} shots for each setting would do. Raise {argument('samples')}."
             )
 
 
@@ -304,7 +306,8 @@ class _Results(torch.autograd.Function):
     def backward(ctx: Any, d_results: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise GradientError(
-                'Shifted settings give first derivatives only. For create_graph=True, use `gradient="simulator"`.'
+                "Shifted settings give first derivatives only. For create_graph=True, use "
+                f"{argument('gradient', 'simulator')}."
             )
         if not len(ctx.chip_pass.rule.shifts):
             return ctx.zeros.clone(), None, None, None

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from .._support import limits
 from ..chip.hardware import Hardware, load_hardware
-from ..errors import HardwareError, InputError, brief, whole_number
+from ..errors import HardwareError, InputError, argument, brief, whole_number
 from ..lowerings import LOWERINGS, choose_lowering
 from ..network.program import Program
 
@@ -96,7 +96,7 @@ def resolve(
     if gradient is None:
         gradient = "shift" if LOWERINGS[lowering].feed_forward else "backprop"
     if gradient not in (names := ("backprop", *CHIP_GRADIENTS)):
-        raise InputError(f"gradient must be one of {', '.join(names)}; got {brief(gradient)}.")
+        raise InputError(f"{argument('gradient')} must be one of {', '.join(names)}; got {brief(gradient)}.")
     samples = None if samples is None else whole_number("samples", samples, 1, limits.SAMPLES)
     return RunConfig(chip, lowering, samples, gradient)
 

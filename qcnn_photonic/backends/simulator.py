@@ -8,7 +8,7 @@ from .._support import limits
 from ..chip.shots import FEWEST_SAMPLES, allocate
 from ..counts.joining import JoinedMeasurement
 from ..counts.measurement import Measurement
-from ..errors import InputError, SamplingError, brief, whole_number
+from ..errors import InputError, SamplingError, argument, brief, whole_number
 from ..lowerings.lowered import on_host
 from ..simulator import State, transformed
 from .base import Backend, Network, Plan, choose_seed
@@ -79,7 +79,7 @@ class Simulator(Backend):
         # As on a chip, an image's samples are divided among its lit tiles by their shares.
         tiles, shares = state.program.tiles, on_host(state.shares).ravel()
         if self.samples < (fewest := FEWEST_SAMPLES * tiles):
-            raise SamplingError(f"{tiles:,} tiles need at least `samples={fewest}`; got {self.samples:,}.")
+            raise SamplingError(f"{tiles:,} tiles need at least {argument('samples', fewest)}; got {self.samples:,}.")
         lit, counts = np.flatnonzero(shares), np.zeros(p.shape, np.int64)
         samples = allocate(self.samples, shares[lit], lit // tiles)
         counts[lit] = self._rng.multinomial(samples, p[lit] / p[lit].sum(1, keepdims=True).clip(min=1e-300))

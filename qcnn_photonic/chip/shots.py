@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..errors import SamplingError, counted
+from ..errors import SamplingError, argument, counted
 from .circuit import Circuit
 from .hardware import Shots
 
@@ -37,7 +37,7 @@ def check_samples(samples: int, settings: int, circuit: Circuit, transmittance: 
         shots = settings * shots_needed(np.array(FEWEST_SAMPLES), circuit, transmittance)
         raise SamplingError(
             f"With {counted(samples, 'sample')}, {counted(settings, 'setting')} cannot each have usable events. "
-            f"`samples={FEWEST_SAMPLES * settings}` would do, which is about {shots:,.0f} shots."
+            f"{argument('samples', FEWEST_SAMPLES * settings)} would do, which is about {shots:,.0f} shots."
         )
 
 

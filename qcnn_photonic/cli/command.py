@@ -14,7 +14,7 @@ import typer
 from typer.models import ArgumentInfo
 
 from ..cloud.errors import StillRunning
-from ..errors import QCNNError, as_flag
+from ..errors import QCNNError, argument, as_flag
 from .output import Report, say
 
 _JSON = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
@@ -100,7 +100,7 @@ def command(function: Callable[..., Report]) -> Callable[..., None]:
         except (MemoryError, RuntimeError) as error:
             if not isinstance(error, MemoryError) and not _TORCH_OUT_OF_MEMORY.search(str(error)):
                 raise
-            _fail("Out of memory. Use fewer images, or shrink them with `size`.", "MemoryError", as_json)
+            _fail(f"Out of memory. Use fewer images, or shrink them with {argument('size')}.", "MemoryError", as_json)
         finally:
             as_flag.reset(spelling)
 

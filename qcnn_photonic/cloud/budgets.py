@@ -5,7 +5,7 @@ from numbers import Real
 
 from ..chip.cost import Budget, Plan
 from ..chip.hardware import Hardware
-from ..errors import InputError, brief, counted, whole_number
+from ..errors import InputError, argument, brief, counted, whole_number
 from ..lowerings import Lowering, fitted_circuit
 from ..lowerings.probed import PROBED
 from ..lowerings.routed import ROUTED
@@ -26,7 +26,9 @@ def total_budget(credit_budget: float | None, job_budget: int | None, shot_budge
     if credit_budget is None:
         credit_budget, job_budget = math.inf, _DEFAULT_JOBS if job_budget is None else job_budget
     elif isinstance(credit_budget, bool) or not isinstance(credit_budget, Real) or not 0 <= credit_budget <= 1e18:
-        raise InputError(f"`credit_budget` must be a number of credits, such as 200; got {brief(credit_budget)}.")
+        raise InputError(
+            f"{argument('credit_budget')} must be a number of credits, such as 200; got {brief(credit_budget)}."
+        )
     jobs = math.inf if job_budget is None else whole_number("job_budget", job_budget, 0, 2**62)
     shots = math.inf if shot_budget is None else whole_number("shot_budget", shot_budget, 0, 2**62)
     return Budget(jobs, shots, float(credit_budget))
@@ -70,7 +72,7 @@ def keeping_conv_and_pool(program: Program, hardware: Hardware, lowering: Loweri
     if not lowering.front_on_host and settings >= lowering.settings(program):
         return None
     return (
-        f'a model trained with `stages="{text}"`, which keeps the conv and the pool on the chip in '
+        f"a model trained with {argument('stages', text)}, which keeps the conv and the pool on the chip in "
         f'{counted(settings, "setting")} per image under "routed"'
     )
 
@@ -79,7 +81,7 @@ def cheaper_ways(program: Program, hardware: Hardware, lowering: Lowering, gradi
     """Changes to the run that would lower its cost, in words. `gradient` is None unless the run trains."""
     training, per_image, settings = gradient is not None, not lowering.shared, lowering.settings(program)
     chips = [chip for chip in _PRESETS if hardware.name.endswith(chip)] or _PRESETS
-    presets = " or ".join(f'`preset="{chip}"`' for chip in chips)
+    presets = " or ".join(argument("preset", chip) for chip in chips)
     whole = keeping_conv_and_pool(program, hardware, lowering) if per_image else None
     helps = {
         str(whole): whole is not None,
@@ -89,7 +91,7 @@ def cheaper_ways(program: Program, hardware: Hardware, lowering: Lowering, gradi
         'the "probed" lowering, whose settings serve any number of images but magnify the chip\'s errors': (
             per_image and not PROBED.obstacle(program) and PROBED.settings(program) < settings
         ),
-        "a smaller `batch`": training and per_image,
+        f"a smaller {argument('batch')}": training and per_image,
         "fewer steps": training,
         'the "spsa" or "simulator" gradient': gradient == "shift",
         "for inference in Python, torch.no_grad()": training,

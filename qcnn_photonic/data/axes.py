@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..errors import InputError, counted
+from ..errors import InputError, argument, counted
 
 Shape = tuple[int, ...]
 """How one image is stored: (H, W), or with 1 or 3 channels as (H, W, C) or (C, H, W)."""
@@ -22,12 +22,16 @@ def row_shape(what: object, count: int, hint: Shape | None) -> Shape:
     if side * side == count and (hint is None or _is_square(hint)):
         return side, side
     expected = "a square number" if hint is None else "×".join(map(str, hint))
-    advice = f"Remove any column that is not a pixel, or pass `shape`, such as `shape={1, count}` for a signal."
+    advice = (
+        f"Remove any column that is not a pixel, or pass {argument('shape')}, such as "
+        f"{argument('shape', (1, count))} for a signal."
+    )
     for height, width in ((hint or (0, 0))[:2], (math.isqrt(count // 3),) * 2):
         if 3 * height * width == count > 3:
             advice = (
-                f"For colour, pass `shape={height, width, 3}` if each pixel's red, green and blue stand together, "
-                f"or `shape={3, height, width}` if all the red comes first. For grey, pass another `shape`."
+                f"For colour, pass {argument('shape', (height, width, 3))} if each pixel's red, green and blue "
+                f"stand together, or {argument('shape', (3, height, width))} if all the red comes first. "
+                f"For grey, pass another {argument('shape')}."
             )
     raise InputError(f"{what}: a row has {counted(count, 'pixel')}, which is not {expected}. {advice}")
 
@@ -47,7 +51,8 @@ def check_colour_order(what: object, rows: np.ndarray, shape: Shape) -> None:
     if by_planes > _ROUGHER * by_pixels if first else by_pixels > _ROUGHER * by_planes:
         other = (height, width, 3) if first else (3, height, width)
         raise InputError(
-            f"{what}: these rows look like pictures with `shape={other}`, and scrambled with `shape={shape}`, as the "
+            f"{what}: these rows look like pictures with {argument('shape', other)}, and scrambled with "
+            f"{argument('shape', shape)}, as the "
             "model's training rows were read. Pass the one that is right."
         )
 
@@ -70,10 +75,10 @@ def as_stack(what: object, array: np.ndarray, hint: Shape | None, colour: bool) 
     stored = array.shape[1:]
     last = channels_last(stored, hint, colour)
     if last is None:
-        otherwise = "move them there" if stored == (3, 3, 3) else f"pass `shape={stored[1:]}`"
+        otherwise = "move them there" if stored == (3, 3, 3) else f"pass {argument('shape', stored[1:])}"
         raise InputError(
             f"{what} has images of shape {stored}, so the channels could be the first axis or the last. "
-            f"Pass `shape={stored}` if they are last, or {otherwise} if they are first."
+            f"Pass {argument('shape', stored)} if they are last, or {otherwise} if they are first."
         )
     return np.moveaxis(array, 3, 1) if last else array
 

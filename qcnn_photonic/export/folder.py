@@ -17,7 +17,7 @@ from ..chip.drawing import draw
 from ..chip.hardware import Hardware, load_hardware
 from ..chip.to_perceval import build_experiment, check_width
 from ..data import Dataset
-from ..errors import InputError, InputTypeError, counted
+from ..errors import InputError, InputTypeError, argument, counted
 from ..lowerings import LOWERINGS, fitted_circuit
 from ..model import QCNNClassifier
 from ..network.program import Shape
@@ -168,5 +168,5 @@ def _check_size(settings: int, circuit: Circuit, chip: Hardware, state: State) -
         raise InputError(
             f"The {counted(settings, 'setting')} of {counted(state.batch, 'image')} would take over "
             f"{limits.FILE_BYTES:,} bytes. Export fewer or smaller images, or a network with QLoad and no QPool, which "
-            'needs few settings (`preset="belenos"` or `preset="ascella"`).'
+            f"needs few settings ({argument('preset', 'belenos')} or {argument('preset', 'ascella')})."
         )

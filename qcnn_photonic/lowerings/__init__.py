@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from ..chip.circuit import Circuit
 from ..chip.hardware import Hardware
-from ..errors import HardwareError, InputError, brief
+from ..errors import HardwareError, InputError, argument, brief
 from ..network.compiler import compile_stages
 from ..network.program import Program, Shape
 from ..network.stages import stages_text
@@ -30,7 +30,7 @@ def choose_lowering(hardware: Hardware, name: str | None, program: Program | Non
     Some chips run "adaptive" only after a QLoad. Until the `program` is known it may be named there, but is no default.
     """
     if name is not None and name not in tuple(LOWERINGS):
-        raise InputError(f"lowering must be one of {', '.join(LOWERINGS)}; got {brief(name)}.")
+        raise InputError(f"{argument('lowering')} must be one of {', '.join(LOWERINGS)}; got {brief(name)}.")
     loads = name is not None if program is None else program.rank is not None
     possible = [each for each in LOWERINGS.values() if not _lacks(hardware, each, loads)]
     if name is None:
@@ -70,10 +70,15 @@ def fitted_circuit(program: Program, hardware: Hardware, name: str) -> Circuit:
     ways = _other_lowerings(program, hardware)
     if shape := _largest_shape(program, hardware, lowering):
         stages = stages_text(program.stages)
-        option = f' (`stages="{stages}"` `size={shape}`, in place of any preset)' if len(shape) == 2 else ""
+        flags = f" ({argument('stages', stages)} {argument('size', shape)}, in place of any preset)"
+        option = flags if len(shape) == 2 else ""
         ways.insert(0, f"these stages on {'×'.join(map(str, shape))} images{option}")
     smaller = "images" if program.tiling is None else "tiles"
-    presets = [f'`preset="{each}"` ({modes} modes)' for each, modes in _PRESET_MODES.items() if modes <= hardware.modes]
+    presets = [
+        f"{argument('preset', each)} ({modes} modes)"
+        for each, modes in _PRESET_MODES.items()
+        if modes <= hardware.modes
+    ]
     raise HardwareError(
         f"The {name} circuit needs {circuit.modes} modes, and {hardware.name} has {hardware.modes}. "
         f"What would fit: {' or '.join(ways) or f'a model with smaller {smaller} or fewer empty modes'}."

@@ -5,7 +5,7 @@ from typing import assert_never
 
 from ..chip.circuit import Circuit, Reinjection
 from ..chip.hardware import Hardware, Noise
-from ..errors import HardwareError
+from ..errors import HardwareError, argument
 from ..network.program import Conv, Load, Merge, Pool, Program, Tile
 from ..simulator import State
 from .loader import add_loaders
@@ -30,7 +30,7 @@ def circuit(program: Program, hardware: Hardware) -> Circuit:
     if threshold and program.dense.bunching and program.photons > 2:
         raise HardwareError(
             f"Threshold detectors cannot count {program.photons} photons in one output. Use QDense(bunching=False), "
-            'or a chip with detectors = "pnr", such as `hardware="ideal"`.'
+            f'or a chip with detectors = "pnr", such as {argument("hardware", "ideal")}.'
         )
     wiring, spares, detected = wire_steps(
         program, 0, len(program.front), threshold, load=bool(source_obstacle(hardware))
@@ -40,7 +40,8 @@ def circuit(program: Program, hardware: Hardware) -> Circuit:
         raise HardwareError(
             f"At {hardware.name}'s transmittance of {transmittance:g}, all {photons} photons are detected in one pulse "
             f"of {transmittance**-photons:.0e}, and the limit is one of {1 / _RAREST_EVENT:.0e}. "
-            'Use fewer pools, or `lowering="folded"` or `lowering="routed"`, which need only two photons.'
+            f"Use fewer pools, or {argument('lowering', 'folded')} or {argument('lowering', 'routed')}, which "
+            "need only two photons."
         )
     return wiring.finish(spares, {*spares, *detected})
 

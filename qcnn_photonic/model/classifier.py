@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from .._support import limits
 from .._support.torch_private import exporting, has_hooks, has_pre_hooks, is_watched
 from ..data import fingerprints
-from ..errors import InputError, brief, whole_number
+from ..errors import InputError, argument, brief, whole_number
 from ..network import stages as stage_kinds
 from ..network.program import Convention
 from ..network.stages import Stage, stage_config, stage_from_config
@@ -116,9 +116,11 @@ class QCNNClassifier(Optics):
     @common_light.setter
     def common_light(self, limit: float) -> None:
         if not (isinstance(limit, Real) and 0 < limit <= 1):
-            raise InputError(f"Expected `common_light` above 0 and at most 1; got {brief(limit)}.")
+            raise InputError(f"Expected {argument('common_light')} above 0 and at most 1; got {brief(limit)}.")
         if limit != self._common_light and not self.is_new:
-            raise InputError("A trained model keeps the input that it learnt on. Give `common_light` to a new one.")
+            raise InputError(
+                f"A trained model keeps the input that it learnt on. Give {argument('common_light')} to a new one."
+            )
         self._common_light = float(limit)
 
     @property

@@ -9,7 +9,7 @@ from .._support.seeding import seeded
 from .._support.torch_private import has_hooks
 from ..backends import Simulator
 from ..data import Dataset
-from ..errors import InputError, brief
+from ..errors import InputError, argument, brief
 from ..model import QCNNClassifier
 from ..network.stages import Stage, stage_config
 from ..training import Recipe, balanced_weights, fit
@@ -30,7 +30,7 @@ def check_rebuildable(model: QCNNClassifier) -> None:
 def is_balanced(class_weight: str | None) -> bool:
     """Whether a study's `class_weight` makes each class weigh the same."""
     if class_weight not in (None, "balanced"):
-        raise InputError(f'class_weight must be "balanced", or left out; got {brief(class_weight)}.')
+        raise InputError(f'{argument("class_weight")} must be "balanced", or left out; got {brief(class_weight)}.')
     return class_weight is not None
 
 

@@ -12,7 +12,7 @@ from ..backends.config import HardwareSource
 from ..chip.hardware import Hardware, load_hardware
 from ..data import Dataset
 from ..data.pixels import Size
-from ..errors import InputError, counted, whole_number
+from ..errors import InputError, argument, counted, whole_number
 from ..model import QCNNClassifier
 from ..training import pick_device
 from ..workflows import Score, score, score_for_chip, split
@@ -153,16 +153,16 @@ def _candidates(
     chip: Hardware | None, settings: int, lowering: str | None, size: Size | None, channels: int, signal: Size | None
 ) -> list[Candidate]:
     if chip is None and lowering is not None:
-        raise InputError("`lowering` is for a chip. Pass `hardware` too, or leave it out.")
+        raise InputError(f"{argument('lowering')} is for a chip. Pass {argument('hardware')} too, or leave it out.")
     if chip is not None and channels > 1:
-        raise InputError("The search for a chip takes grey images. Leave out the colour, or `hardware`.")
+        raise InputError(f"The search for a chip takes grey images. Leave out the colour, or {argument('hardware')}.")
     settings = whole_number("settings", settings, 1, limits.SETTINGS)
     found = for_simulator(size, channels, signal) if chip is None else for_chip(chip, settings, lowering, size, signal)
     if not found:
         ways = {
-            "leave `size` to the search": size is not None,
-            "leave `lowering` to the search": lowering is not None,
-            "allow more `settings`": chip is not None,
+            f"leave {argument('size')} to the search": size is not None,
+            f"leave {argument('lowering')} to the search": lowering is not None,
+            f"allow more {argument('settings')}": chip is not None,
         }
         where = (
             "these images"

@@ -9,7 +9,7 @@ from .._support.intervals import wilson_interval
 from ..backends import Backend, RunConfig, resolve
 from ..backends.config import HardwareSource
 from ..data import Dataset
-from ..errors import InputError, counted
+from ..errors import InputError, argument, counted
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
 from ..training import Scores, confusion, logits
@@ -29,13 +29,13 @@ def studied_chip(model: QCNNClassifier, hardware: HardwareSource | None, lowerin
     if model.program.photons > 2:
         raise InputError(
             f"Today's chips take two photons, and this model has {model.program.photons}. Only its noise study runs, "
-            "without `hardware` and `lowering`."
+            f"without {argument('hardware')} and {argument('lowering')}."
         )
     chip = resolve(model, hardware, lowering, fallback="belenos")
     if LOWERINGS[chip.lowering].feed_forward:
         raise InputError(
             f'Expected a lowering for a chip without feed-forward; got "{chip.lowering}" on {chip.hardware.name}. '
-            'Pass another `lowering`, or `hardware="belenos"`.'
+            f"Pass another {argument('lowering')}, or {argument('hardware', 'belenos')}."
         )
     return chip
 
@@ -59,7 +59,8 @@ def affordable_images(model: QCNNClassifier, data: Dataset, chip: RunConfig, lim
         if images < _FEWEST_IMAGES:
             raise InputError(
                 f"An image takes about {counted(settings // len(test), 'setting')} under {lowering.name}, so each "
-                'point would take minutes. Pass `lowering="probed"`, or a `limit` on the images.'
+                f"point would take minutes. Pass {argument('lowering', 'probed')}, or a {argument('limit')} on "
+                "the images."
             )
         test = test.sample(images)
     return test, min(max(_SETTINGS // settings, 1), _MOST_CHIPS)

@@ -41,8 +41,8 @@ def new_model(
         width = data.size[1]
         raise InputError(
             f"These are signals of {max(data.stored_size):,} values, which {data.size[0]}×{width} would stretch to an "
-            f"image. Keep them a line: leave out any `preset`, and pass `size={1, width}` and "
-            '`stages="QDense(bunching=False)"`, with `hardware` to train for a chip.'
+            f"image. Keep them a line: leave out any {argument('preset')}, and pass {argument('size', (1, width))} and "
+            f"{argument('stages', 'QDense(bunching=False)')}, with {argument('hardware')} to train for a chip."
         )
     with seeded(whole_number("seed", seed, 0, limits.SEED)):
         if preset is None:
@@ -115,7 +115,7 @@ def train(
     aside = parts.validation
     validation = None if aside is None else (aside.batch(), aside.targets(model.class_names))
     if class_weight not in (None, "balanced"):
-        raise InputError(f'`class_weight` must be "balanced", or left out; got {brief(class_weight)}.')
+        raise InputError(f'{argument("class_weight")} must be "balanced", or left out; got {brief(class_weight)}.')
     weights, keep_best = balanced_weights(y) if class_weight else None, keep_best and aside is not None
     history = fit(
         model,
