@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -97,7 +98,7 @@ def drawn(folder, model, *arguments, **options):
     """The drawing's width, and its texts."""
     export(model, images(model, 1), folder, *arguments, **options)
     root = ElementTree.parse(folder / "circuit.svg").getroot()
-    return float(root.get("width")), list(root.iterfind(".//{*}text"))
+    return float(root.get("width").removesuffix("pt")), list(root.iterfind(".//{*}text"))
 
 
 def test_the_drawing_names_the_mode_that_each_branch_measures(tmp_path):
@@ -118,7 +119,7 @@ def test_an_8x8_drawing_for_a_paper(tmp_path, hardware, points):
     model = seeded((8, 8), 2)
     width, texts = drawn(tmp_path, model, hardware, pdf=not hardware, symbols=True, bare=True)
     words = {text.text for text in texts}
-    assert min(float(text.get("font-size")) for text in texts) / width * 6.5 * 72 > points
+    assert min(float(re.search(r"([\d.]+)px", text.get("style"))[1]) for text in texts) / width * 6.5 * 72 > points
     assert not any("." in word or "circuit" in word for word in words)
     angles = json.loads((tmp_path / "angles.json").read_text())["angles"]
     assert {angle["symbol"] for angle in angles} == {word for word in words if word.startswith("θ")}
@@ -214,7 +215,10 @@ def test_the_example_circuits_are_current(tmp_path, capsys):
     runpy.run_path(str(ROOT / "circuits/regenerate.py"))["regenerate"](tmp_path)
     for fresh in tmp_path.iterdir():
         kept = ROOT / "circuits" / fresh.name
-        for name in ("circuit.svg", "angles.json", "predict.py"):
+        # The markup around a drawing's words differs between releases of matplotlib.
+        old, new = (re.findall(r">([^<]*)</text>", (folder / "circuit.svg").read_text()) for folder in (kept, fresh))
+        assert old == new != [], "Run `make circuits`."
+        for name in ("angles.json", "predict.py"):
             assert (kept / name).read_text() == (fresh / name).read_text(), "Run `make circuits`."
         old, new = (json.loads((folder / "export.json").read_text()) for folder in (kept, fresh))
         assert np.allclose(predict(kept, capsys)["logits"], new["logits"], atol=1e-4)

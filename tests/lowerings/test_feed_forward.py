@@ -90,7 +90,7 @@ def test_the_dense_stage_alone_has_the_pools_detectors_first():
 def test_the_drawing_has_one_mesh():
     model = network((8, 8), "QConv(2, 2), QPool(2), QDense(per_click=True)")
     picture = network_svg(model.program, model.angles())
-    assert picture.count("<title>QDense_px") == len(model.program.dense.gates) == 28
+    assert picture.count("fill: #bbf7d0") == len(model.program.dense.gates) == 28
     assert footprints(model.program)["adaptive"] == footprints(seeded((8, 8), 2).program)["adaptive"]
 
 

@@ -2,6 +2,6 @@
 
 from .placement import draw, symbols
 from .rectangle import draw_mesh
-from .shapes import Drawing
+from .sheet import Drawing
 
 __all__ = ["Drawing", "draw", "draw_mesh", "symbols"]

@@ -6,7 +6,7 @@ from math import ceil, cos, pi, sin
 
 from ...network.gates import BALANCED, Gate, Permutation, Phase, Splitter, Unitary
 from ..circuit import DUMP, Circuit, Reinjection, Section, Selection
-from .shapes import INK, Box, Drawing, Polygon, Shape, Stroke, Text
+from .sheet import BANDS, INK, WIRES, Drawing
 
 _PITCH, _GAP, _MARGIN = 19, 3, 6
 _LARGE, _SMALL = 11, 10
@@ -41,18 +41,16 @@ def draw(circuit: Circuit, values: Mapping[str, float], title: str | None = None
     chosen = {gate.parameter for part in circuit.components if isinstance(part, Selection) for gate in part.meshes[0]}
     drawn = {part.parameter for part in circuit.hardware_parts if isinstance(part, Gate)} - chosen
     values = {name: value for name, value in values.items() if name in drawn}
-    sheet = _Sheet(circuit, values, top=_MARGIN + (50 if title else 26))
+    sheet = _Circuit(circuit, values, top=_MARGIN + (50 if title else 26))
     for section, end in zip(circuit.sections, [*(s.start for s in circuit.sections[1:]), None], strict=True):
         sheet.section(section, end)
-    width, height = sheet.outputs() + _MARGIN, sheet.y(circuit.modes)
-    captions = []
+    sheet.width, sheet.height = sheet.outputs() + _MARGIN, sheet.y(circuit.modes)
     if title:
-        captions.append(Text(title, (_MARGIN, 14), 13, "start"))
+        sheet.caption(title, 14, 13)
         for line in _legend(circuit, values):
-            captions.append(Text(line, (_MARGIN, height + 6), _SMALL, "start"))
-            height += 15
-        width = max(width, *(2 * _MARGIN + _width(caption.text, caption.size) for caption in captions))
-    return Drawing(width, height, (*sheet.bands, *sheet.wires, *sheet.marks, *captions))
+            sheet.caption(line, sheet.height + 6, _SMALL)
+            sheet.height += 15
+    return sheet
 
 
 def _legend(circuit: Circuit, values: Mapping[str, float]) -> list[str]:
@@ -83,17 +81,15 @@ def _width(text: str, size: float) -> int:
     return ceil(size * sum(0.41 if letter in "₀₁₂₃₄₅₆₇₈₉ il.,()'" else 0.66 for letter in text))
 
 
-class _Sheet:
+class _Circuit(Drawing):
     """Places components from left to right, each as far left as its modes allow."""
 
     def __init__(self, circuit: Circuit, values: Mapping[str, float], top: float) -> None:
+        super().__init__()
         self.circuit, self.values, self.top = circuit, values, top
         self.symbols = symbols(circuit)
         shown = (symbol for name, symbol in self.symbols.items() if name not in values)
         self.gate_width = max([15, *(_width(symbol, _LARGE) + 1 for symbol in shown)])
-        self.bands: list[Shape] = []
-        self.wires: list[Shape] = []
-        self.marks: list[Shape] = []
         self.names = dict.fromkeys(circuit.photons, "spare")
         """For each mode, the name that its wire had at the input. Names follow their wires through permutations."""
         for axis, modes in zip(circuit.axes, circuit.registers or circuit.loaded, strict=True):
@@ -101,11 +97,11 @@ class _Sheet:
         numbers = _MARGIN + _width(str(circuit.modes - 1), _SMALL)
         left = numbers + 14 + max(_width(name, _SMALL) for name in self.names.values())
         for mode in range(circuit.modes):
-            self.marks.append(Text(str(mode), (numbers, self.y(mode)), _SMALL, "end", _FAINT))
+            self.text(str(mode), (numbers, self.y(mode)), _SMALL, "right", _FAINT)
             if mode in self.names:
-                self.marks.append(Text(self.names[mode], (left - 7, self.y(mode)), _SMALL, "end"))
+                self.text(self.names[mode], (left - 7, self.y(mode)), _SMALL, "right")
             if mode in circuit.photons:
-                self.marks.append(Box((left, self.y(mode)), 7, 7, INK, rounding=3.5))
+                self.box((left, self.y(mode)), (7, 7), INK, rounding=3.5)
         self.free = [left + 6.0] * circuit.modes
         """For each mode, the x from which it has room."""
         self.drawn: dict[int, float] = dict.fromkeys(range(circuit.modes), left)
@@ -115,6 +111,10 @@ class _Sheet:
 
     def y(self, mode: float) -> float:
         return self.top + mode * _PITCH
+
+    def caption(self, text: str, y: float, size: float) -> None:
+        self.text(text, (_MARGIN, y), size, "left")
+        self.width = max(self.width, 2 * _MARGIN + _width(text, size))
 
     def section(self, section: Section, end: int | None) -> None:
         kind = section.name.partition("_")[0]
@@ -134,8 +134,8 @@ class _Sheet:
         right = max(*self.free, left + _width(heading, _SMALL) + 2)
         self.free = [right] * self.circuit.modes
         top, bottom, middle = self.y(0) - 28, self.y(self.circuit.modes - 0.4), (left + right) / 2
-        self.bands.append(Box((middle, (top + bottom) / 2), right - left - 1, bottom - top, band))
-        self.marks.append(Text(heading, (middle, top + 9), _SMALL))
+        self.box((middle, (top + bottom) / 2), (right - left - 1, bottom - top), band, layer=BANDS)
+        self.text(heading, (middle, top + 9), _SMALL)
 
     def outputs(self) -> float:
         """Draw the last detectors, and return where their names end."""
@@ -146,7 +146,7 @@ class _Sheet:
             port = self.circuit.ports[mode]
             name = self.circuit.port_name(mode) if port >= 0 else "dump" if port == DUMP else idle
             self._detector(mode, x)
-            self.marks.append(Text(name, (x + 12, self.y(mode)), _SMALL, "start", INK if port >= 0 else _FAINT))
+            self.text(name, (x + 12, self.y(mode)), _SMALL, "left", INK if port >= 0 else _FAINT)
             right = max(right, _width(name, _SMALL))
         return x + 12 + right
 
@@ -157,12 +157,11 @@ class _Sheet:
         return left
 
     def _wire(self, mode: int, x: float) -> None:
-        self.wires.append(Stroke(((self.drawn.pop(mode), self.y(mode)), (x, self.y(mode)))))
+        self.line([(self.drawn.pop(mode), self.y(mode)), (x, self.y(mode))], layer=WIRES)
 
     def _detector(self, mode: int, x: float) -> None:
         self._wire(mode, x)
-        rim = ((round(x + 8 * sin(k * pi / 8), 1), round(self.y(mode) + 6 * cos(k * pi / 8), 1)) for k in range(9))
-        self.marks.append(Polygon(tuple(rim), INK))
+        self.polygon([(x + 8 * sin(k * pi / 8), self.y(mode) + 6 * cos(k * pi / 8)) for k in range(9)], INK)
 
     def _gate(self, part: Gate, fill: str) -> None:
         if isinstance(part, Permutation):
@@ -171,18 +170,16 @@ class _Sheet:
         last, height = part.modes[-1], _PITCH * (part.width - 1) + 15
         width, height, rounding = (self.gate_width + 4, 17, 7.0) if part.width == 1 else (self.gate_width, height, 2.0)
         centre = self._take(part.mode, last, width) + width / 2, self.y((part.mode + last) / 2)
-        balanced = isinstance(part, Splitter) and part.angle == BALANCED
-        title = part.parameter or ("balanced" if balanced else "fixed")
-        self.marks.append(Box(centre, width, height, fill, INK, rounding, title))
+        self.box(centre, (width, height), fill, INK, rounding)
         if isinstance(part, Unitary):
-            self.marks.append(Text("U", centre, _LARGE))
-        elif isinstance(part, Splitter) and balanced:
-            self.marks.append(Text({"ry": "½", "rx": "½i", "h": "H"}[part.convention], centre, _LARGE))
+            self.text("U", centre, _LARGE)
+        elif isinstance(part, Splitter) and part.angle == BALANCED:
+            self.text({"ry": "½", "rx": "½i", "h": "H"}[part.convention], centre, _LARGE)
         elif part.parameter and part.parameter not in self.values:
-            self.marks.append(Text(self.symbols[part.parameter], centre, _LARGE))
+            self.text(self.symbols[part.parameter], centre, _LARGE)
         else:
             radians = self.values[part.parameter] if part.parameter else part.angle
-            self.marks.append(Text(f"{radians:.2f}", centre, _SMALL, upright=False))
+            self.text(f"{radians:.2f}", centre, _SMALL, turn=90)
 
     def _permutation(self, part: Permutation) -> None:
         moves = {mode: part.mode + target for mode, target in enumerate(part.targets, part.mode)}
@@ -192,7 +189,7 @@ class _Sheet:
         for mode, target in moves.items():
             self._wire(mode, left)
             start, end = self.y(mode), self.y(target)
-            self.wires.append(Stroke(((left, start), (middle, start), (middle, end), (right, end)), curved=True))
+            self.line([(left, start), (middle, start), (middle, end), (right, end)], curved=True, layer=WIRES)
         self.drawn |= dict.fromkeys(moves, right)
         self.names = {moves.get(mode, mode): name for mode, name in self.names.items()}
 
@@ -208,13 +205,11 @@ class _Sheet:
             label = f"click on {self.names[mode]}"
             self.signals[mode] = left + width + 4 + _width(label, _SMALL)
             self._detector(mode, left)
-            self.marks += [
-                Stroke(((left + 8, y), (x, y), (x, start)), _BRANCH, dashed=True),
-                Stroke(((x, start), (x, neck)), _BRANCH, 1.6),
-                Box((x, start), 4, 4, _BRANCH),
-                Polygon(((x - 3.5, neck), (x + 3.5, neck), (x, end)), _BRANCH),
-                Text(label, (left + width + 2, y), _SMALL, "start", _BRANCH),
-            ]
+            self.line([(left + 8, y), (x, y), (x, start)], _BRANCH, dashed=True)
+            self.line([(x, start), (x, neck)], _BRANCH, 1.6)
+            self.box((x, start), (4, 4), _BRANCH)
+            self.polygon([(x - 3.5, neck), (x + 3.5, neck), (x, end)], _BRANCH)
+            self.text(label, (left + width + 2, y), _SMALL, "left", _BRANCH)
 
     def _selection(self, part: Selection, fill: str) -> None:
         """Draw one mesh in a frame, with a control line to it from each of the pool's detectors."""
@@ -228,11 +223,8 @@ class _Sheet:
         right = max(*self.free[first : last + 1], start + step * len(watched)) + 1
         self.free[first : last + 1] = [right + _GAP] * len(part.span)
         top, bottom = self.y(first) - 11, self.y(last) + 11
-        frame = (left, top), (right, top), (right, bottom), (left, bottom), (left, top)
-        self.marks.append(Stroke(frame, _BRANCH, dashed=True))
+        self.line([(left, top), (right, top), (right, bottom), (left, bottom), (left, top)], _BRANCH, dashed=True)
         for i, mode in enumerate(watched):
             x, y = start + step * i, self.y(mode)
-            self.marks += [
-                Stroke(((self.signals[mode], y), (x, y), (x, top - 5)), _BRANCH, dashed=True),
-                Polygon(((x - 2.5, top - 5), (x + 2.5, top - 5), (x, top)), _BRANCH),
-            ]
+            self.line([(self.signals[mode], y), (x, y), (x, top - 5)], _BRANCH, dashed=True)
+            self.polygon([(x - 2.5, top - 5), (x + 2.5, top - 5), (x, top)], _BRANCH)
