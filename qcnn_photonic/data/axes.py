@@ -52,8 +52,7 @@ def check_colour_order(what: object, rows: np.ndarray, shape: Shape) -> None:
         other = (height, width, 3) if first else (3, height, width)
         raise InputError(
             f"{what}: these rows look like pictures with {argument('shape', other)}, and scrambled with "
-            f"{argument('shape', shape)}, as the "
-            "model's training rows were read. Pass the one that is right."
+            f"{argument('shape', shape)}, as the model's training rows were read. Pass the one that is right."
         )
 
 

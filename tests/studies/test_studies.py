@@ -151,7 +151,7 @@ def test_balanced_classes_are_trained_for_and_ranked_by():
     scores = [row["validation_balanced_accuracy"] for row in balanced.candidates]
     assert scores == sorted(scores, reverse=True)
     assert balanced.test.confusion_matrix[:, 0].sum() > plain.test.confusion_matrix[:, 0].sum()
-    with pytest.raises(QCNNError, match="class_weight must be"):
+    with pytest.raises(QCNNError, match="`class_weight` must be"):
         studies.design(rare, class_weight="equal")
 
 
