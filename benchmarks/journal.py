@@ -64,10 +64,12 @@ def main() -> None:
                         patterns,
                         counts[: len(order)],
                         source_figures(BELENOS.noise, len(order)),
+                        order.samples,
                     )
                     journal.settle(name, "done", results, int(order.shots.sum()), "", None)
             recorded = time.perf_counter()
-            readings = Purchases(journal, "key", sweeps).readings(0)
+            held = Purchases(journal, "key", sweeps)
+            readings = [held.readings(jobs, 0) for jobs in held.calibrations()]
             replayed = time.perf_counter()
             assert sum(each.counts.sum() for each in readings) == SAMPLES * len(sweep)
             times = f"{recorded - start:.1f} s | {replayed - recorded:.1f} s"

@@ -41,7 +41,7 @@ def dropped():
 
 
 class Cloud(Emulator):
-    """Routes are named details, availability, create, status, result and cancel."""
+    """Routes are named details, availability, usage, create, status, result and cancel."""
 
     def __init__(self, hardware=PURE, **options):
         super().__init__(hardware, seed=0, **options)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .._support import limits
 from ..chip.circuit import Circuit, Sweep
-from ..chip.cost import JOB_SECONDS, Budget, Plan
+from ..chip.cost import JOB_SECONDS, Budget, Plan, Pricing
 from ..chip.hardware import SHIPPED, Hardware, load_hardware
 from ..chip.shots import FEWEST_SAMPLES
 from ..cloud.account import Account
@@ -254,6 +254,9 @@ class CloudBackend(ChipBackend):
     def _purchases(self, sweeps: Sequence[Sweep], draw: int) -> Purchases:
         return self._account.purchases(sweeps, self.seed, draw, self.accept_broken)
 
+    def _pricing(self, circuit: Circuit) -> Pricing:
+        return replace(super()._pricing(circuit), tariff=self.journal.tariff())
+
     def _price(self, to_buy: Sequence[MissingSettings], images: int = 0) -> Plan:
         sweeps = [Sweep(circuit, order.angles, None, order.samples, together) for circuit, order, together in to_buy]
         return replace(self._pricing(to_buy[0].circuit).exact(sweeps), images=images)
@@ -314,7 +317,7 @@ class CloudBackend(ChipBackend):
         self._names_used.update(job.name for job in purchases.jobs)
         if not shifted:
             self.jobs_used = purchases.jobs
-        return purchases.readings(self.hardware.noise.mesh_error)
+        return [purchases.readings(jobs, self.hardware.noise.mesh_error) for jobs in purchases.calibrations()]
 
     def _buy(self, chip_pass: ChipPass, shortfall: Shortfall) -> None:
         """Run one round of jobs. If it would cost more than was agreed, only quote again, and leave it to the next."""

@@ -4,7 +4,7 @@ import html
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ _USABLE = 0.925  # Of a job's time. The rest is for a slow day, since a job that
 _VALUES_PER_JOB = 15_000  # Perceval's time to encode a job grows with the square of this.
 _VALUES_BESIDE_ANGLES = 4
 _CREDITS_PER_SHOT = 1e-6
+_ROUNDING = 0.005  # Of a reported charge, in credits.
 _MOST_RUNS = 200_000
 
 
@@ -138,6 +139,32 @@ def job_credits(largest_shots: Shots) -> Shots:
 
 
 @dataclass(frozen=True)
+class Tariff:
+    """How far the service's charges have exceeded the rule of `job_credits`. By default they have not.
+
+    Attributes:
+        share: The part that is billed of the shots that the rule leaves free.
+        factor: What the price is multiplied by, once billing every shot does not explain a charge.
+    """
+
+    share: float = 0.0
+    factor: float = 1.0
+
+    def credits(self, by_rule: float, shots: float, jobs: int = 1) -> float:
+        """The price of `jobs` that take `shots` in all, and cost `by_rule` credits by the rule."""
+        return self.factor * (by_rule + self.share * max(0, jobs + _CREDITS_PER_SHOT * shots - by_rule))
+
+    def covering(self, charged: float, by_rule: float, shots: float) -> "Tariff":
+        """This tariff, raised as far as it takes to explain what one job was `charged`."""
+        if charged <= self.credits(by_rule, shots) + _ROUNDING:
+            return self
+        every_shot = Tariff(1).credits(by_rule, shots)
+        if charged < every_shot:
+            return Tariff((charged - by_rule) / (every_shot - by_rule))
+        return Tariff(1, charged / every_shot)
+
+
+@dataclass(frozen=True)
 class Packing:
     """Fills jobs of `job_seconds` in order, with settings that have `parameters` angles each."""
 
@@ -237,6 +264,7 @@ class Pricing:
     circuit: Circuit
     hardware: Hardware
     job_seconds: float
+    tariff: Tariff = field(default_factory=Tariff)
 
     @property
     def packing(self) -> Packing:
@@ -285,4 +313,5 @@ class Pricing:
         return shots_needed(samples, self.circuit, self.hardware.noise.transmittance)
 
     def _plan(self, settings: int, samples: int, shots: float, price: Price) -> Plan:
+        price = price._replace(credits=self.tariff.credits(price.credits, int(shots), price.jobs))
         return Plan(self.lowering, self.circuit.modes, int(settings), int(samples), int(shots), *price)

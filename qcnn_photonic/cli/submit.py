@@ -59,6 +59,9 @@ def emulate(
         str, typer.Option(help="The output efficiencies to publish: right, wrong or none.")
     ] = "right",
     broken: Annotated[bool, typer.Option("--broken", help="Return counts that are close to noise.")] = False,
+    fault: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Misbehave, as with lowered-shots or slow. Repeatable.")
+    ] = None,
     job_seconds: Annotated[int, typer.Option(min=1, help="The time limit for one job.")] = 300,
     seed: Annotated[int | None, typer.Option(min=0, help="Makes the chip's noise repeatable.")] = None,
 ) -> Report:
@@ -66,9 +69,10 @@ def emulate(
     from ..cloud.emulator import Emulator
 
     stack = ExitStack()
-    emulator = stack.enter_context(
-        Emulator(hardware, port, job_seconds=job_seconds, seed=seed, efficiencies=efficiencies, broken=broken)
+    emulator = Emulator(
+        hardware, port, job_seconds=job_seconds, seed=seed, efficiencies=efficiencies, broken=broken, faults=fault or ()
     )
+    stack.enter_context(emulator)
 
     def serve() -> None:
         with stack, suppress(KeyboardInterrupt):

@@ -4,18 +4,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
-import numpy as np
-
 from .._support.interrupts import reclaim_ctrl_c
 from ..chip.circuit import Circuit, Sweep
 from ..chip.hardware import Hardware
-from . import health, jobs, timing
+from . import charges, health, jobs, timing
 from .connection import Connection
 from .errors import JobError
 from .journal import Journal
-from .keys import angle_tolerance, purchase_key, server_name
+from .keys import purchase_key
 from .platform import Platform
-from .records import RUNNING, Job
+from .records import RUNNING
 from .shortfall import Purchases, Shortfall
 
 
@@ -32,7 +30,7 @@ class Account:
     def timed_hardware(self, job_seconds: int) -> Hardware:
         """The platform's hardware, with the times that fit the journal's latest jobs there."""
         finished = self.journal.timed_jobs(self.connection.platform, timing.JOBS_REMEMBERED)
-        return timing.learned(self.platform.hardware, list(filter(self._is_here, finished)), job_seconds)
+        return timing.learned(self.platform.hardware, list(filter(self.connection.serves, finished)), job_seconds)
 
     def key(self, circuit: Circuit, seed: int, draw: int) -> str:
         return purchase_key(self.connection.url, self.connection.platform, seed, draw, circuit)
@@ -45,9 +43,8 @@ class Account:
     def purchases(self, sweeps: Sequence[Sweep], seed: int, draw: int, accept_broken: bool) -> Purchases:
         """The purchases of that draw that serve `sweeps`. Counts are checked before they serve anything."""
         self.check_new_jobs(sweeps[0].circuit, seed, draw)
-        most_samples = max(int(np.asarray(sweep.samples).max()) for sweep in sweeps)
-        tolerance = angle_tolerance(self.platform.hardware.noise.mesh_error, most_samples)
-        return Purchases(self.journal, self.key(sweeps[0].circuit, seed, draw), sweeps, tolerance, accept_broken)
+        key, mesh_error = self.key(sweeps[0].circuit, seed, draw), self.platform.hardware.noise.mesh_error
+        return Purchases(self.journal, key, sweeps, mesh_error, accept_broken)
 
     def shortfall(self, purchases: Purchases) -> Shortfall:
         """Give the settings that `purchases` lack, or raise the error of a job that stands in their way."""
@@ -61,9 +58,10 @@ class Account:
 
     def collect_pending(self) -> None:
         """Poll each job that an earlier run left on this platform once, since until it ends it counts in full."""
-        for job in filter(self._is_here, self.journal.jobs(*RUNNING)):
+        for job in filter(self.connection.serves, self.journal.jobs(*RUNNING)):
             with suppress(JobError):  # It is raised again for a run that needs this job.
                 jobs.collect(self.journal, self.connection, job.name)
+        charges.read_charges(self.journal, self.connection)
 
     @contextmanager
     def spending(self) -> Iterator[None]:
@@ -74,7 +72,3 @@ class Account:
                 yield
             except KeyboardInterrupt:
                 raise KeyboardInterrupt(f"Interrupted. {jobs.left_running(self.journal)}") from None
-
-    def _is_here(self, job: Job) -> bool:
-        here = self.connection
-        return (server_name(job.url), job.platform.lower()) == (server_name(here.url), here.platform)

@@ -11,25 +11,24 @@ from urllib.parse import quote_plus, urlsplit
 import requests
 from perceval.providers.quandela.remote_config import RemoteConfig
 from perceval.providers.quandela.rpc_handler import RPCHandler
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from ..errors import InputError
 from .errors import AccessError, CloudError, CreditError, MaintenanceError, TokenError, UncertainSubmission
-from .replies import Details, Envelope, Queue, Reply, Status, fault_in
+from .keys import server_name
+from .records import Job, Usage
+from .replies import Details, Envelope, Queue, Status, UsageReport, fault_in
 
 RETRY_DELAYS: tuple[float, ...] = (0.25, 0.5, 1, 2, 4, 8, 15, 30)
 """The seconds between the tries of a request that only reads."""
 
-_FULL_QUEUE = r"queue.*\b(full|limit|max)|\b(full|many|max).*\b(queue|jobs)|\bmore than \d+ jobs?\b"
+_REPLY_SECONDS = 90
+"""Replies have taken longer than Perceval's own limit of 10 s, though not 60 s."""
 
-Shape = TypeVar("Shape", bound=Reply)
-
-
-class Refused(CloudError):
-    """A job was certainly not created."""
+Shape = TypeVar("Shape", bound=BaseModel)
 
 
-class Busy(Refused):
+class Busy(CloudError):
     """The account has no room or no free credit for a job until one of its others ends."""
 
 
@@ -83,7 +82,9 @@ class Connection:
             raise TokenError(f"Expected a Quandela Cloud token. {found}. Set PCVL_CLOUD_TOKEN.")
         # A proxy would carry a loopback request, and its token, off this machine.
         proxies = {"http": None, "https": None, "all": None} if self._local else None
-        return RPCHandler(self.platform, self.url, token, proxies)
+        handler = RPCHandler(self.platform, self.url, token, proxies)
+        handler.request_timeout = _REPLY_SECONDS
+        return handler
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle leaves the token out. The copy looks it up again when it is first used."""
@@ -94,16 +95,23 @@ class Connection:
         text = str(message).replace(self._rpc.token, "<token>")
         return "".join(c if c.isprintable() else " " for c in text[:400])
 
-    def details(self, older_route: bool = False) -> Details:
+    def serves(self, job: Job) -> bool:
+        """Whether `job` was sent to this platform."""
+        return (server_name(job.url), job.platform.lower()) == (server_name(self.url), self.platform)
+
+    def details(self) -> Details:
         """Read the platform's record. Perceval's own reader fails on a record with no architecture."""
-        name = quote_plus(self.platform)
-        url = f"{self.url}/api/platform/{name}" if older_route else f"{self.url}/api/platforms/{name}/processor"
+        url = f"{self.url}/api/platforms/{quote_plus(self.platform)}/processor"
+        return self._read(Details, "the platform's details", lambda: self._rpc.get_request(url))
+
+    def usage(self) -> Usage | None:
+        """What the account has been charged on this platform so far. None if the report is missing or unreadable."""
+        url = f"{self.url}/api/tokens/usage/report"
         try:
-            return self._read(Details, "the platform's details", lambda: self._rpc.get_request(url))
-        except NotFound:
-            if older_route:
-                raise
-        return self.details(older_route=True)
+            report = self._read(UsageReport, "the usage report", lambda: self._rpc.get_request(url), patient=False)
+        except CloudError:
+            return None
+        return report.on(self.platform)
 
     def has_room(self) -> bool | None:
         """Whether the account's queue takes another job. None if the service does not say."""
@@ -129,7 +137,7 @@ class Connection:
             time.sleep(delay)
         return self._read(Envelope, what, request).results
 
-    def _read(self, shape: type[Shape], what: str, request: Callable[[], Any]) -> Shape:
+    def _read(self, shape: type[Shape], what: str, request: Callable[[], Any], patient: bool = True) -> Shape:
         for tries, delay in enumerate((*RETRY_DELAYS, None)):
             try:
                 reply = shape.model_validate(request())
@@ -143,7 +151,7 @@ class Connection:
             if code in (401, 402, 403):
                 raise self._denied(code, body, problem, token_worked=False)
             # A wrong URL or name is more likely than a passing fault here, so it is reported sooner.
-            if delay is None or (tries == 2 and (code in (400, 404) or not self._reached)):
+            if delay is None or (tries == 2 and (code in (400, 404) or not (self._reached and patient))):
                 break
             time.sleep(delay)
         message = f"Could not read {what} from {self.platform} at {self.url}: {problem}."
@@ -155,15 +163,10 @@ class Connection:
     def _denied(self, code: int, words: str, problem: str, token_worked: bool) -> CloudError:
         if re.search(r"\breserved\b", words, re.I):
             return Busy(f"The account's credit is reserved by its other jobs: {problem}. Run again when they end.")
-        if re.search(r"\bno permission\b", words, re.I):
+        if re.search(r"\b(no permission|is locked)\b", words, re.I):
             return AccessError(
                 f"The token is valid, but may not use {self.platform}: {problem}. On Quandela Cloud, allow it that "
                 "platform, and check that the account's plan includes it."
-            )
-        if re.search(r"\bis locked\b", words, re.I):
-            return AccessError(
-                f"{self.platform} is locked for this account: {problem}. The token is not at fault. Check the "
-                "account's plan and the token's permissions on Quandela Cloud, or choose another platform."
             )
         # Spent credit and a bad token both answer 401. If the words do not tell, a token that just worked does.
         silent = code == 401 and token_worked and not re.search(r"\btoken", words, re.I)
@@ -188,10 +191,11 @@ class Connection:
             unsent = isinstance(error, requests.ConnectTimeout)
         if code in (401, 402, 403):
             raise self._denied(code, words.replace(self._rpc.token, ""), problem, token_worked=True)
-        if unsent or (400 <= code < 500 and code != 408):
-            kind = Busy if re.search(_FULL_QUEUE, words, re.I) else Refused
-            advice = " If a setting has more shots than it allows, lower `samples`." if "shots" in words.lower() else ""
-            raise kind(f"{self.platform} did not take the job: {problem}. Nothing was charged for it.{advice}")
+        if code == 400 and re.search(r"cannot create more than \d+ jobs?", words, re.I):
+            raise Busy(f"The account's queue is full: {problem}.")
+        # The service also answers 400 when it has lowered the shots to what the credit covers, and created the job.
+        if unsent or (400 < code < 500 and code != 408):
+            raise CloudError(f"{self.platform} did not take the job: {problem}. Nothing was charged for it.")
         raise UncertainSubmission(problem)
 
     def cancel(self, job_id: str) -> None:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from ..chip.circuit import Circuit
 from ..chip.hardware import Hardware
 from ..errors import counted
-from . import jobs
-from .connection import Busy, Connection, Refused
+from . import charges, jobs
+from .connection import Busy, Connection
 from .errors import CloudError, StillRunning
 from .journal import Journal
 from .platform import Platform
@@ -58,20 +58,22 @@ class Dispatcher:
     def run(self, orders: Sequence[tuple[Circuit, Order]], running: set[str]) -> None:
         """Send each order as one job, the first alone, and wait for those and for `running`.
 
-        Returns early if a job ends badly, or if the rest should be packed again. The caller sees what is missing.
+        Returns early if a job ends badly, or if the rest should be packed or priced again. The caller sees what lacks.
         """
         unsent = deque((circuit, order, self._seconds(self.packed_for, order)) for circuit, order in orders)
         self._running = {name: self._seconds(self.packed_for, self.journal.order(name)) for name in running}
         unsent_seconds = sum(seconds for *_, seconds in unsent)
         self.report(0, len(unsent) + len(running), unsent_seconds + sum(self._running.values()))
         pause, since, sent, at_once = POLL_SECONDS[0], time.monotonic(), False, 1
+        tariff = self.journal.tariff()
         while True:
             since = time.monotonic() if self._running else since
             on_chip, ended = self._poll()
             if ended:
+                charges.read_charges(self.journal, self.connection)
                 left = unsent_seconds + sum(self._running.values())
                 self.report(len(ended), len(unsent) + len(self._running), max(left, 0.0))
-                if self.found_broken() or set(ended) != {"done"}:
+                if self.found_broken() or set(ended) != {"done"} or self.journal.tariff() != tariff:
                     return
                 at_once = _MOST_AT_ONCE
             if not (unsent or self._running):
@@ -124,9 +126,6 @@ class Dispatcher:
             return jobs.send(self.journal, self.connection, platform, circuit, order)
         except Busy as busy:
             self._obstacle = str(busy)
-        except Refused:
-            if self.connection.has_room() is not False:
-                raise
         return None
 
     def _check_patience(self, platform: Platform, waited: float) -> None:

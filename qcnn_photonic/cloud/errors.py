@@ -24,7 +24,7 @@ class CreditError(CloudError):
 
 
 class MaintenanceError(CloudError):
-    """The platform is not running jobs: it is in maintenance, or is calibrating."""
+    """The platform is not running jobs: it is down, or is calibrating."""
 
 
 class JobError(CloudError):
@@ -36,7 +36,7 @@ class BrokenChipError(JobError):
 
 
 class UncertainSubmission(CloudError):
-    """A job was sent and no reply came, so it may or may not exist."""
+    """A job was sent, and the reply was lost or proved nothing, so it may or may not exist."""
 
 
 class JournalError(CloudError):

@@ -26,13 +26,14 @@ def check_new_jobs(
     if not circuit.passive:  # Only a passive circuit has a closed form to compare its counts with.
         return False
     broken = False
-    for name in journal.unchecked(key_of(draw)):
+    for name in [job.name for job in journal.with_counts([key_of(draw)]) if job.broken is None]:
         keys = [key_of(step) for step in range(max(draw - _MOST_POOLED, 0), draw + 1)]
-        names, earlier = [name], journal.inconclusive(keys)[-_MOST_POOLED:]
+        inconclusive = [job.name for job in journal.with_counts(keys) if job.broken is False and job.mesh_error is None]
+        names, earlier = [name], inconclusive[-_MOST_POOLED:]
         while not (fit := _judge(journal, names, circuit, hardware)).conclusive and earlier:
             names.append(earlier.pop())
         for judged in names if fit.conclusive else [name]:
-            journal.record_check(judged, fit.mesh_error if fit.conclusive else None, fit.broken)
+            journal.update(judged, mesh_error=fit.mesh_error if fit.conclusive else None, broken=fit.broken)
         broken |= fit.broken
     return broken
 

@@ -3,6 +3,7 @@
 import re
 import shlex
 import uuid
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -10,12 +11,13 @@ import numpy as np
 
 from ..chip.circuit import Circuit
 from ..errors import InputError
-from .connection import Connection, NotFound, Refused, is_job_id
-from .errors import AccessError, BrokenChipError, CloudError, CreditError, JobError, TokenError, UncertainSubmission
+from . import charges
+from .connection import Connection, NotFound, is_job_id
+from .errors import BrokenChipError, CloudError, JobError, UncertainSubmission
 from .journal import Journal
 from .keys import server_name
 from .platform import Platform
-from .records import RUNNING, STOPPED, Job, Order, Results, source_figures
+from .records import RUNNING, STOPPED, Job, Order, Results
 from .replies import Status, decode, is_error_text
 
 _UNFINISHED = ("waiting", "running", "suspended", "cancel_requested")
@@ -25,7 +27,7 @@ def command(journal: Journal, words: str) -> str:
     return f"`qcnn-photonic jobs {words} --journal {shlex.quote(str(journal.path))}`"
 
 
-def uncertain(journal: Journal, name: str, cause: str = "the run was interrupted, or the reply was lost") -> CloudError:
+def uncertain(journal: Journal, name: str, cause: str = "no reply gave its id") -> CloudError:
     return UncertainSubmission(
         f"Job {name} was sent, and it is not known whether it exists ({cause}). Sending it again could pay twice. "
         f"Look for that name on Quandela Cloud. If it is there, run {command(journal, f'adopt {name} JOB_ID')}. "
@@ -65,22 +67,16 @@ def send(journal: Journal, connection: Connection, platform: Platform, circuit: 
     """Create one job, and return its name. The intent is on disk before the request leaves."""
     name = f"qcnn-{uuid.uuid4().hex[:16]}"  # The service takes 50 characters at most.
     body = platform.encode(name, circuit, order)
-    journal.intend(
-        name,
-        order,
-        platform=platform.name,
-        url=connection.url,
-        modes=circuit.modes,
-        calibration=platform.calibration,
-        noise=platform.hardware.noise.model_dump_json(),
-    )
+    figures = {"calibration": platform.calibration, "noise": platform.hardware.noise.model_dump_json()}
+    usage = charges.usage_before(connection)
+    journal.intend(name, order, platform=platform.name, url=connection.url, modes=circuit.modes, usage=usage, **figures)
     try:
         job_id = connection.create(body)
-    except (Refused, AccessError, CreditError, TokenError):
-        journal.withdraw(name)
-        raise
     except UncertainSubmission as error:
         raise uncertain(journal, name, str(error)) from None
+    except CloudError:
+        journal.withdraw(name)
+        raise
     journal.mark(name, "pending", was=["uncertain"], job_id=job_id)
     return name
 
@@ -115,27 +111,37 @@ def _collect(journal: Journal, connection: Connection, name: str, job_id: str) -
     if word not in ("completed", "canceled"):
         raise ValueError(f"its 'status' is '{connection.quote(status.status)}', which this release does not know")
     results = _results(connection, job, order, completed=word == "completed")
-    unfinished = np.delete(order.shots, results.rows)
-    if not len(unfinished):
+    held = np.zeros_like(order.samples)
+    if results is not None:
+        held[results.rows] = results.samples
+    whole = held == order.samples
+    if whole.all() or word == "completed":
         state = "done"
     elif job.state == "canceling" or not _out_of_time(status):
         state = "canceled"
-    elif len(results.rows):
+    elif whole.any():
         state = "cut off"
     else:
         state, message = "failed", f"it was cut off before it finished one setting; lower `samples` ({message})"
-    # No row reports the shots of the setting that was running, so it counts in full.
-    journal.settle(name, state, results, int(results.shots.sum() + unfinished[:1].sum()), message, status.duration)
+    shots = 0 if results is None else results.shots.sum()
+    if not held[~whole].any():  # No row reports the shots of the setting that was running, so it counts in full.
+        shots += order.shots[~whole][:1].sum()
+    if lowered := state == "done" and not whole.all():
+        message = f"its shots were lowered, and it has {held.sum():,} of {order.samples.sum():,} samples"
+    journal.settle(name, state, results, int(shots), message, status.duration)
+    if lowered:
+        rest = command(journal, f"discard {name}")
+        warnings.warn(f"Job {name} is used as it is: {message}. To buy the rest, run {rest}.", stacklevel=1)
     return word
 
 
-def _results(connection: Connection, job: Job, order: Order, completed: bool) -> Results:
+def _results(connection: Connection, job: Job, order: Order, completed: bool) -> Results | None:
     text = connection.results(str(job.job_id), expected=completed)
     if not completed and (text is None or is_error_text(text)):
-        return Results.of({}, order.shots, source_figures(job.read_noise(), len(order)), job.modes)
+        return None
     if text is None:
         raise ValueError("the field 'results' stayed null")
-    results = decode(text, order, job.modes, job.read_noise())
+    results = decode(text, order, job.modes, job.read_noise(), completed)
     if completed and len(results.rows) < len(order):
         raise ValueError(f"the rows of 'results_list' cover {len(results.rows)} of its {len(order)} settings")
     return results
@@ -164,7 +170,9 @@ def collect_pending(journal: Journal, name: str | None = None, token: str | None
     with journal.locked():
         pending = journal.jobs(*RUNNING) if name is None else [_in_state(journal, name, RUNNING)]
         for job in pending:
-            collect(journal, Connection(job.platform, token, job.url), job.name)
+            connection = Connection(job.platform, token, job.url)
+            collect(journal, connection, job.name)
+            charges.read_charges(journal, connection)
     return [journal.job(job.name) for job in pending]
 
 
@@ -196,7 +204,10 @@ def discard(journal: Journal, name: str, token: str | None = None) -> None:
     """Allow a job's unfinished settings to be bought again. Its finished ones are kept, unless it is broken."""
     with journal.locked():
         job = journal.job(name)
-        states = [job.state] if job.broken else ["uncertain", *RUNNING, *STOPPED]
+        lowered = job.state == "done" and any(
+            (results.samples < journal.order(job.name).samples).any() for _, results in journal.results([job.name])
+        )
+        states = [job.state] if job.broken or lowered else ["uncertain", *RUNNING, *STOPPED]
         job = _in_state(journal, name, states)
         if job.state in RUNNING:
             connection = Connection(job.platform, token, job.url)

@@ -6,12 +6,14 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import filelock
 import numpy as np
 
+from ..chip.cost import Tariff
 from ..errors import InputError, counted
 from . import schema
 from .errors import JournalError
@@ -19,10 +21,11 @@ from .keys import TOLERANCE
 from .records import PAYLOAD_VERSION, SOURCE, Job, Order, Results, StoredOrder
 
 _CHARGED = "(job_id IS NOT NULL OR state = 'uncertain')"
-_ORDER = "key, names, samples, settings.shots, angles, image"
-_RESULTS = "rows, results.shots, patterns, count_bytes, counts, row_noise"
+_JOINED = "jobs JOIN settings ON settings.job = name LEFT JOIN results ON results.job = name"
+_ORDER = "key, names, samples, settings.shots AS ceilings, angles, image"
+_HELD = "samples, rows, row_samples"
+_RESULTS = f"{_HELD}, results.shots AS used, patterns, count_bytes, counts, row_noise"
 _EXPORTED = ("job_id", "platform", "url", "sent", "collected", "payload_version", "mesh_error", "broken")
-_JOB_COLUMNS = len(Job._fields)
 
 
 def _now() -> str:
@@ -31,6 +34,10 @@ def _now() -> str:
 
 def _alike(first: np.ndarray, second: np.ndarray) -> bool:
     return first.shape == second.shape and bool((abs(first - second) <= TOLERANCE).all())
+
+
+def _raised(tariff: Tariff, job: Job) -> Tariff:
+    return tariff.covering(job.charged or 0, job.credits, job.shots)
 
 
 def _first_note(db: sqlite3.Connection, topic: str, angles: np.ndarray) -> tuple[int | None, int | None]:
@@ -84,6 +91,7 @@ class Journal:
     def _open(self) -> Iterator[sqlite3.Connection]:
         try:
             with closing(sqlite3.connect(self.path, timeout=30)) as db, db:
+                db.row_factory = sqlite3.Row
                 yield db
         except (sqlite3.Error, ValueError) as error:  # ValueError: an array or JSON text that is damaged.
             raise JournalError(f"Cannot use {self.path} as a journal: {error}. Check the name and the disk.") from None
@@ -140,8 +148,23 @@ class Journal:
         return sum(job.shots for job in charged), len(charged)
 
     def credits(self) -> float:
-        """The price of the jobs that are bought, pending or uncertain, by the unofficial rule."""
-        return sum(job.credits for job in self._select(_CHARGED))
+        """The price of the jobs that are bought, pending or uncertain: the rule's, or their charge if that is more.
+
+        A job whose charge is not known is priced by the tariff that the jobs before it showed.
+        """
+        total, tariff = 0.0, Tariff()
+        for job in self._select(_CHARGED):
+            total += tariff.credits(job.credits, job.shots) if job.charged is None else max(job.credits, job.charged)
+            tariff = _raised(tariff, job)
+        return total
+
+    def tariff(self) -> Tariff:
+        """The lowest tariff that explains every charge so far."""
+        return reduce(_raised, self._select("charged > 1"), Tariff())
+
+    def unbilled(self) -> list[Job]:
+        """The jobs whose charge is still to be read from the usage report."""
+        return self._select("usage IS NOT NULL AND job_id IS NOT NULL")
 
     def warning(self) -> str | None:
         """A warning for a quote if the journal holds jobs of payload version 1, and else None."""
@@ -155,80 +178,38 @@ class Journal:
 
     def orders(self, key: str) -> list[StoredOrder]:
         """Every order that was placed under `key`, oldest first."""
-        found = []
+        query = f"SELECT jobs.*, {_ORDER}, {_HELD} FROM {_JOINED} WHERE key = ? ORDER BY settings.rowid"
         with self._open() as db:
-            for rows, *columns in db.execute(
-                f"SELECT rows, jobs.*, {_ORDER} FROM settings JOIN jobs ON settings.job = name "
-                "LEFT JOIN results ON results.job = name WHERE key = ? ORDER BY settings.rowid",
-                [key],
-            ):
-                order = schema.read_order(*columns[_JOB_COLUMNS:])
-                finished = np.zeros(len(order), dtype=bool)
-                finished[np.frombuffer(rows or b"", schema.INTEGERS)] = True
-                found.append(StoredOrder(schema.read_job(columns[:_JOB_COLUMNS]), order, finished))
-        return found
+            rows = db.execute(query, [key])
+            return [StoredOrder(schema.read_job(row), schema.read_order(row), schema.read_held(row)) for row in rows]
 
-    def unchecked(self, key: str) -> list[str]:
-        """The names of the jobs under `key` whose counts no run has checked for a broken chip."""
-        with self._open() as db:
-            rows = db.execute(
-                "SELECT name FROM settings JOIN jobs ON settings.job = name JOIN results ON results.job = name "
-                "WHERE key = ? AND broken IS NULL AND payload_version = ?",
-                [key, PAYLOAD_VERSION],
-            )
-            return [name for (name,) in rows]
-
-    def inconclusive(self, keys: Sequence[str]) -> list[str]:
-        """The names of the checked jobs under `keys` whose counts were too few to judge the chip by, oldest first."""
-        with self._open() as db:
-            rows = db.execute(
-                "SELECT name FROM settings JOIN jobs ON settings.job = name "
-                "WHERE settings.key IN (SELECT value FROM json_each(?)) AND broken = 0 AND mesh_error IS NULL "
-                "ORDER BY jobs.rowid",
-                [json.dumps(keys)],
-            )
-            return [name for (name,) in rows]
-
-    def record_check(self, name: str, mesh_error: float | None, broken: bool) -> None:
-        with self._open() as db:
-            db.execute("UPDATE jobs SET mesh_error = ?, broken = ? WHERE name = ?", [mesh_error, broken, name])
+    def with_counts(self, keys: Sequence[str]) -> list[Job]:
+        """The jobs under any of `keys` that have finished a setting, oldest first."""
+        under = "SELECT job FROM settings JOIN results USING (job) WHERE key IN (SELECT value FROM json_each(?))"
+        return self._select(f"name IN ({under}) AND payload_version = ?", json.dumps(keys), PAYLOAD_VERSION)
 
     def order(self, name: str) -> Order:
         with self._open() as db:
-            return schema.read_order(*db.execute(f"SELECT {_ORDER} FROM settings WHERE job = ?", [name]).fetchone())
+            return schema.read_order(db.execute(f"SELECT {_ORDER} FROM settings WHERE job = ?", [name]).fetchone())
 
     def results(self, names: Sequence[str]) -> Iterator[tuple[Job, Results]]:
         """Each of the named jobs with its results. Each must have finished a setting."""
         with self._open() as db:
             for name in names:
-                row = db.execute(
-                    f"SELECT jobs.*, {_RESULTS} FROM jobs JOIN results ON job = name WHERE name = ?", [name]
-                ).fetchone()
-                job = schema.read_job(row[:_JOB_COLUMNS])
-                yield job, schema.read_results(job, *row[_JOB_COLUMNS:])
+                row = db.execute(f"SELECT jobs.*, {_RESULTS} FROM {_JOINED} WHERE name = ?", [name]).fetchone()
+                yield (job := schema.read_job(row)), schema.read_results(job, row)
 
     def intend(self, name: str, order: Order, **about: Any) -> None:
         """Record a job before it is sent, inside `locked`.
 
-        `about` holds the job's platform, url, modes, calibration and noise, as `Job` has them.
+        `about` holds the job's platform, url, modes, calibration, noise and usage, as `Job` has them.
         """
-        job = Job(
-            name,
-            job_id=None,
-            state="uncertain",
-            shots=int(order.shots.sum()),
-            sent=_now(),
-            collected=None,
-            message="",
-            settings=len(order),
-            largest_shots=int(order.shots.max()),
-            duration=None,
-            payload_version=PAYLOAD_VERSION,
-            **about,
-        )
+        about |= {"settings": len(order), "shots": int(order.shots.sum()), "largest_shots": int(order.shots.max())}
+        about |= {"payload_version": PAYLOAD_VERSION, "sent": _now()}
+        job = Job(name, None, "uncertain", collected=None, message="", duration=None, **about)
         with self._open() as db:
             db.execute("BEGIN IMMEDIATE")
-            if db.execute("SELECT value FROM meta WHERE key = 'spender'").fetchone() != (self._claim,):
+            if db.execute("SELECT 1 FROM meta WHERE key = 'spender' AND value = ?", [self._claim]).fetchone() is None:
                 raise JournalError(
                     f"Another process is spending on {self.path}: it took over after the lock file was deleted. "
                     "Nothing was bought twice. Wait for it, and run again."
@@ -240,6 +221,17 @@ class Journal:
         with self._open() as db:
             db.execute("DELETE FROM settings WHERE job = ?", [name])
             db.execute("DELETE FROM jobs WHERE name = ?", [name])
+
+    def update(self, name: str, **columns: object) -> None:
+        """Set some fields of a job."""
+        with self._open() as db:
+            assignments = ", ".join(f"{column} = ?" for column in columns)
+            db.execute(f"UPDATE jobs SET {assignments} WHERE name = ?", [*columns.values(), name])
+
+    def keep_fit(self, names: Sequence[str], fit: str) -> None:
+        """Give `fit` to those of the named jobs that have none yet."""
+        with self._open() as db:
+            db.executemany("UPDATE jobs SET fit = ? WHERE name = ? AND fit IS NULL", [(fit, name) for name in names])
 
     def mark(self, name: str, state: str, *, was: Sequence[str], job_id: str | None = None) -> None:
         """Change a job's state if it is still one of `was`, since `jobs cancel` runs without the lock."""
@@ -284,6 +276,11 @@ class Journal:
         """The value that is noted under `topic` for a model with these angles, within the tolerance."""
         with self._open() as db:
             return _first_note(db, topic, angles)[1]
+
+    def noted(self, topic: str) -> list[int]:
+        """Every value that is noted under `topic`, whatever its angles, oldest first."""
+        with self._open() as db:
+            return [value for (value,) in db.execute("SELECT value FROM notes WHERE topic = ? ORDER BY rowid", [topic])]
 
     def note(self, topic: str, angles: np.ndarray, value: int) -> None:
         """Keep `value` for `recall`, in the place of any earlier one."""

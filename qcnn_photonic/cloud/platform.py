@@ -16,12 +16,13 @@ from ..chip.circuit import Circuit, Sweep
 from ..chip.hardware import Hardware, Noise, hardware_from
 from ..chip.to_perceval import build_experiment
 from ..errors import HardwareError
-from .connection import Connection, NotFound
+from .connection import Connection
 from .errors import CloudError, MaintenanceError
 from .records import Order
 from .replies import DARK, Constraints, Details, Perfs, Specs
 
-_DOWN = ("maintenance", "unreachable", "unavailable", "offline", "retired", "decommissioned")
+_DOWN = ("unreachable", "unavailable", "offline", "retired", "decommissioned")
+"""Not "maintenance": both QPUs have taken and queued jobs while they said that."""
 _OLDEST_SERVER = (1, 3)
 """The first version of Perceval that reads payload version 2."""
 _WIDEST = 4096
@@ -54,17 +55,12 @@ class Platform:
     def __init__(self, connection: Connection, config: Hardware | None) -> None:
         self.name, self._quote = connection.platform, connection.quote
         details = connection.details()
-        if config is None and "modes" not in _capabilities(details.specs or Specs()):
-            with suppress(NotFound):
-                details = details.model_copy(update={"specs": connection.details(older_route=True).specs})
         self._status, self._perfs, specs = details.status or "", details.perfs or Perfs(), details.specs or Specs()
         self.calibrating = "calibrat" in self._status.lower()
         self.calibration = self._perfs.model_dump_json(by_alias=True, exclude_none=True)
         self._constraints = specs.constraints or Constraints()
-        commands = _commands(specs)
         self._config, self._version = config, specs.pcvl_version or ""
-        self._command = commands.get("sample_count", CommandFactory.sample_count)
-        self._offered = [*commands, *(specs.available_commands or ())]
+        self._offered = specs.available_commands
         try:
             self.hardware = self._hardware(details, config)
         except CloudError:
@@ -162,30 +158,17 @@ class Platform:
         # Version 2 takes time in the square of the objects that it writes, so equal angles share one float.
         distinct, places = np.unique(order.angles, return_inverse=True)
         angles = distinct.astype(object)[places.reshape(order.angles.shape)].tolist()
-        work = ComputationIterator(Computation(self._command, build_experiment(circuit, order.image)))
+        work = ComputationIterator(Computation(CommandFactory.sample_count, build_experiment(circuit, order.image)))
         work.job_name = name
         # Not `add_iteration`, which searches the whole circuit for each name of each setting.
         work.iterations.extend(
             {"circuit_params": dict(zip(order.names, row, strict=True)), "max_samples": wanted, "max_shots": shots}
             for row, wanted, shots in zip(angles, samples.tolist(), order.shots.tolist(), strict=True)
         )
-        try:
-            work.add_params(max_samples=int(samples.max()), max_shots=int(order.shots.max()))
-            # With mitigations unset, the platform may alter the counts and split the sweep.
-            payload = PayloadGenerator.from_computation(work, mitigations=[])
-            return RPCBasedCommunicationLayer(_Drafts(self.name)).send(payload)
-        except Exception as error:  # Perceval raises whatever the platform's own form of the command leads to.
-            raise CloudError(
-                f"Perceval cannot write a job for {self.name} from its 'commands': {self._quote(error)}. "
-                "Nothing was sent. Choose another platform."
-            ) from None
-
-
-def _commands(specs: Specs) -> dict[str, Any]:
-    """The commands that the platform advertises, by name, or none if they cannot be read."""
-    with suppress(Exception):  # Perceval's readers raise whatever a malformed field leads to.
-        return {command.name: command for command in deserialize(specs.commands) or ()}
-    return {}
+        work.add_params(max_samples=int(samples.max()), max_shots=int(order.shots.max()))
+        # With mitigations unset, the platform may alter the counts and split the sweep.
+        payload = PayloadGenerator.from_computation(work, mitigations=[])
+        return RPCBasedCommunicationLayer(_Drafts(self.name)).send(payload)
 
 
 def _capabilities(specs: Specs) -> dict[str, Any]:
@@ -198,7 +181,7 @@ def _capabilities(specs: Specs) -> dict[str, Any]:
     if (detector := (specs.detector or "").lower()) in ("threshold", "pnr"):
         found["detectors"] = detector
     if specs.architecture is not None and not {"modes", "detectors"} <= found.keys():
-        with suppress(Exception):  # As above.
+        with suppress(Exception):  # Perceval's readers raise whatever a malformed field leads to.
             chip = deserialize(specs.architecture)
             found.setdefault("modes", chip.m)
             if any(detector is not None for detector in chip.detectors):

@@ -73,17 +73,19 @@ class Results(NamedTuple):
     """(finished, patterns)."""
     noise: np.ndarray
     """(finished, 3): the `SOURCE` figures while each setting ran."""
+    samples: np.ndarray
+    """(finished,): the samples that were ordered, or the events of a setting that was stopped short of its order."""
 
     @classmethod
-    def of(cls, found: dict[int, dict[tuple[int, ...], int]], shots: np.ndarray, noise: np.ndarray, modes: int) -> Self:
-        """Build results from the counts by pattern of each finished row, and the shots and noise of every row."""
+    def of(cls, found: dict[int, dict[tuple[int, ...], int]], used: Order, noise: np.ndarray, modes: int) -> Self:
+        """Build results from each finished row's counts by pattern, and every row's shots, samples and noise."""
         rows = sorted(found)
         columns = {pattern: i for i, pattern in enumerate({pattern: None for row in rows for pattern in found[row]})}
         counts = np.zeros((len(rows), len(columns)), dtype=np.int64)
         for line, row in zip(counts, rows, strict=True):
             line[[columns[pattern] for pattern in found[row]]] = list(found[row].values())
         patterns = np.array(list(columns), dtype=np.int64).reshape(len(columns), modes)
-        return cls(np.array(rows, dtype=np.int64), shots[rows], patterns, counts, noise[rows])
+        return cls(np.array(rows, dtype=np.int64), used.shots[rows], patterns, counts, noise[rows], used.samples[rows])
 
     def by_cell(self, cells: "Cells", rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The (rows, cells) counts of some finished settings. Patterns that are no cell are left out."""
@@ -91,6 +93,13 @@ class Results(NamedTuple):
         table = np.zeros((len(counts), len(cells)), dtype=np.int64)
         np.add.at(table.T, cell[cell >= 0], counts.T[cell >= 0].astype(np.int64))
         return table
+
+
+class Usage(NamedTuple):
+    """The service's own totals for one platform."""
+
+    credits: float
+    jobs: int
 
 
 class Job(NamedTuple):
@@ -122,6 +131,12 @@ class Job(NamedTuple):
     """The mesh error that fits the job's counts, if they have been checked and are enough to tell."""
     broken: bool | None = None
     """Whether the job's counts are those of a broken chip. None until a run has checked them."""
+    usage: str | None = None
+    """The `Usage` that the job's charge will be measured from, as JSON. None once it has been, or if it cannot be."""
+    charged: float | None = None
+    """The credits that the usage report showed for the job, if it did."""
+    fit: str | None = None
+    """The first fit of the chip's errors that corrected the job's counts, as JSON."""
 
     @property
     def credits(self) -> float:
@@ -137,5 +152,5 @@ class StoredOrder(NamedTuple):
 
     job: Job
     order: Order
-    finished: np.ndarray
-    """(settings,): whether each setting has counts."""
+    held: np.ndarray
+    """(settings,): the `Results.samples` of each setting, or 0 if it has no counts."""

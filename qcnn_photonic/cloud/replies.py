@@ -13,6 +13,7 @@ from pydantic import (
     ConfigDict,
     Field,
     Json,
+    RootModel,
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
@@ -20,7 +21,7 @@ from pydantic import (
 
 from ..chip.hardware import Noise, indistinguishability_from
 from .keys import TOLERANCE
-from .records import Order, Results, source_figures
+from .records import Order, Results, Usage, source_figures
 
 T = TypeVar("T")
 
@@ -86,7 +87,6 @@ class Constraints(Reply):
 class Specs(Reply):
     architecture: Maybe[str] = None
     available_commands: Maybe[list[str]] = None
-    commands: Maybe[str] = None
     constraints: Maybe[Constraints] = None
     detector: Maybe[str] = None
     pcvl_version: Maybe[str] = None
@@ -115,8 +115,28 @@ class Envelope(Reply):
     results: Maybe[str] = None
 
 
+class _PlatformUsage(Reply):
+    platform_name: str
+    nb_jobs: Maybe[Count] = None
+    credits: Number | None
+    free_credits: Number | None
+
+
+class _TokenUsage(Reply):
+    usage: list[_PlatformUsage]
+
+
+class UsageReport(RootModel[list[_TokenUsage]]):
+    def on(self, platform: str) -> Usage:
+        """The totals over all tokens. A platform that was never used has no row."""
+        rows = [row for token in self.root for row in token.usage if row.platform_name.lower() == platform]
+        credits = sum((row.credits or 0) + (row.free_credits or 0) for row in rows)
+        return Usage(credits, sum(row.nb_jobs or 0 for row in rows))
+
+
 class _Iteration(Reply):
     circuit_params: dict[str, Maybe[float]]
+    max_shots: Maybe[Count] = None
 
 
 class _NoiseModel(Reply):
@@ -154,10 +174,12 @@ def is_error_text(results: str) -> bool:
     return not results.lstrip().startswith("{")
 
 
-def decode(text: str, order: Order, modes: int, published: Noise) -> Results:
+def decode(text: str, order: Order, modes: int, published: Noise, completed: bool) -> Results:
     """Read the counts in a sweep's results. Raise ValueError unless they belong to settings of `order`.
 
     A job can wait for hours, so a row's own noise replaces the figures that were `published` when it was sent.
+    A row has all that was ordered once it reaches its samples or its ceiling. A job that was stopped can end in one
+    that reaches neither, and so can any row of a job whose shots the service lowered.
     """
     try:
         rows = _Sweep.model_validate(json.loads(text)).results_list
@@ -167,31 +189,37 @@ def decode(text: str, order: Order, modes: int, published: Noise) -> Results:
         raise ValueError("the field 'results' is not JSON, so they are not the results of a sweep") from None
     found: dict[int, dict[tuple[int, ...], int]] = {}
     patterns: dict[Any, tuple[int, ...]] = {}  # Perceval's states are slow to read, so each is read once.
-    shots, left = order.shots.copy(), replace(order, angles=order.angles.copy())
+    shots, samples, left = order.shots.copy(), order.samples.copy(), order.angles.copy()
     noise = source_figures(published, len(order))
     for row in rows:
-        place = _place(row, left)
-        left.angles[place] = np.inf
+        place = _place(row, order.names, left)
+        left[place] = np.inf
         if (own := row.noise) is not None:
             noise[place] = source_figures(_source_noise(published, own.hom, own.g2, own.transmittance))
         counts = _counts(row)
-        patterns |= {state: tuple(state) for state in counts.keys() - patterns.keys()}
-        found[place] = {patterns[state]: count for state, count in counts.items()}
         events = sum(counts.values())
-        if row.nb_shots_used is not None and row.nb_shots_used >= max(events, 1):
+        if row.nb_shots_used and row.nb_shots_used >= events:
             shots[place] = row.nb_shots_used
+        elif not completed and row is rows[-1] and events < samples[place]:
+            break  # It may be partial, and counts from an unknown number of shots give no rate.
+        elif row.iteration.max_shots:
+            shots[place] = min(shots[place], row.iteration.max_shots)
         if events > shots[place]:
             raise ValueError("they hold more events than there were shots")
+        if shots[place] < 0.99 * order.shots[place]:  # A platform need not stop exactly at the ceiling.
+            samples[place] = min(events, samples[place])
+        patterns |= {state: tuple(state) for state in counts.keys() - patterns.keys()}
+        found[place] = {patterns[state]: count for state, count in counts.items()}
     if any(len(pattern) != modes for pattern in patterns.values()):
         raise ValueError(f"they are not for {modes} modes")
     if sum(shots.tolist()) >= 2**62:
         raise ValueError("their 'nb_shots_used' is beyond belief")
-    return Results.of(found, shots, noise, modes)
+    return Results.of(found, replace(order, shots=shots, samples=samples), noise, modes)
 
 
-def _place(row: _Row, order: Order) -> int:
-    angles = np.array([row.iteration.circuit_params.get(name) for name in order.names], dtype=float)
-    distances = np.abs(order.angles - angles).max(1, initial=0)
+def _place(row: _Row, names: tuple[str, ...], ordered: np.ndarray) -> int:
+    angles = np.array([row.iteration.circuit_params.get(name) for name in names], dtype=float)
+    distances = np.abs(ordered - angles).max(1, initial=0)
     if not distances.min() < TOLERANCE:  # A missing angle gives NaN.
         raise ValueError("by their 'iteration.circuit_params' they are for other settings")
     return int(distances.argmin())

@@ -2,8 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from ..chip.hardware import Noise
 from .records import RUNNING, SOURCE, Job, Order, Results, source_figures
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 APPLICATION_ID = int.from_bytes(b"QCNN")
 
 FLOATS, INTEGERS, PHOTONS = np.dtype("<f8"), np.dtype("<i8"), np.dtype("u1")
@@ -42,6 +41,12 @@ _FORMAT_3 = (
     "ALTER TABLE results ADD COLUMN row_noise BLOB",
     "CREATE TABLE notes (topic TEXT NOT NULL, angles BLOB NOT NULL, value INTEGER NOT NULL)",
     "CREATE INDEX notes_by_topic ON notes (topic)",
+)
+_FORMAT_4 = (
+    "ALTER TABLE jobs ADD COLUMN usage TEXT",
+    "ALTER TABLE jobs ADD COLUMN charged REAL",
+    "ALTER TABLE jobs ADD COLUMN fit TEXT",
+    "ALTER TABLE results ADD COLUMN row_samples BLOB",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
 
@@ -49,14 +54,14 @@ _FORMAT_3 = (
 def upgrade(db: sqlite3.Connection, version: int) -> None:
     """Bring a journal of an earlier `version` to the current format. Version 0 is an empty file."""
     old_jobs = _take_format_1(db) if version == 1 else []
-    for statement in (*(_FORMAT_2 if version < 2 else ()), *_FORMAT_3):
+    for statement in chain(*(_FORMAT_2, _FORMAT_3, _FORMAT_4)[max(0, version - 1) :]):
         db.execute(statement)
     for job, settings in old_jobs:
         _migrate_job(db, job, settings)
 
 
-def read_job(row: Sequence[Any]) -> Job:
-    job = Job(*row)
+def read_job(row: sqlite3.Row) -> Job:
+    job = Job(*row[: len(Job._fields)])
     return job if job.broken is None else job._replace(broken=bool(job.broken))
 
 
@@ -70,43 +75,43 @@ def insert_job(db: sqlite3.Connection, job: Job, order: Order) -> None:
     )
 
 
-def read_order(key: str, names: str, samples: bytes, shots: bytes, angles: bytes, image: bytes | None) -> Order:
-    wanted = np.frombuffer(samples, INTEGERS)
-    return Order(
-        key,
-        tuple(json.loads(names)),
-        np.frombuffer(angles, FLOATS).reshape(len(wanted), -1),
-        wanted,
-        np.frombuffer(shots, INTEGERS),
-        None if image is None else np.frombuffer(image, FLOATS),
-    )
+def read_order(row: sqlite3.Row) -> Order:
+    samples, shots = np.frombuffer(row["samples"], INTEGERS), np.frombuffer(row["ceilings"], INTEGERS)
+    angles = np.frombuffer(row["angles"], FLOATS).reshape(len(samples), -1)
+    image = None if row["image"] is None else np.frombuffer(row["image"], FLOATS)
+    return Order(row["key"], tuple(json.loads(row["names"])), angles, samples, shots, image)
+
+
+def read_held(row: sqlite3.Row) -> np.ndarray:
+    """The (settings,) samples that a job holds. Before format 4, a setting with counts held all that were ordered."""
+    ordered, places = np.frombuffer(row["samples"], INTEGERS), np.frombuffer(row["rows"] or b"", INTEGERS)
+    held = np.zeros_like(ordered)
+    held[places] = np.frombuffer(row["row_samples"], INTEGERS) if row["row_samples"] else ordered[places]
+    return held
 
 
 def insert_results(db: sqlite3.Connection, name: str, results: Results) -> None:
     width = np.min_scalar_type(results.counts.max(initial=0)).itemsize
-    rows, shots = (array.astype(INTEGERS).tobytes() for array in (results.rows, results.shots))
+    rows, shots, held = (array.astype(INTEGERS).tobytes() for array in (results.rows, results.shots, results.samples))
     patterns, counts = results.patterns.astype(PHOTONS).tobytes(), results.counts.astype(f"<u{width}").tobytes()
-    row = [name, rows, shots, patterns, width, counts, results.noise.astype(FLOATS).tobytes()]
-    db.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+    row = [name, rows, shots, patterns, width, counts, results.noise.astype(FLOATS).tobytes(), held]
+    db.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
-def read_results(
-    job: Job, rows: bytes, shots: bytes, patterns: bytes, count_bytes: int, counts: bytes, row_noise: bytes | None
-) -> Results:
-    places, seen = np.frombuffer(rows, INTEGERS), np.frombuffer(patterns, PHOTONS).reshape(-1, job.modes)
-    table = np.frombuffer(counts, f"<u{count_bytes}").reshape(len(places), len(seen))
-    # Format 2 kept only the figures that were published when the job was sent.
-    noise = np.frombuffer(row_noise, FLOATS) if row_noise else source_figures(job.read_noise(), len(places))
-    return Results(places, np.frombuffer(shots, INTEGERS), seen, table, noise.reshape(len(places), len(SOURCE)))
+def read_results(job: Job, row: sqlite3.Row) -> Results:
+    places, shots = np.frombuffer(row["rows"], INTEGERS), np.frombuffer(row["used"], INTEGERS)
+    patterns = np.frombuffer(row["patterns"], PHOTONS).reshape(-1, job.modes)
+    counts = np.frombuffer(row["counts"], f"<u{row['count_bytes']}").reshape(len(places), len(patterns))
+    own = row["row_noise"]  # Format 2 kept only the figures that were published when the job was sent.
+    noise = np.frombuffer(own, FLOATS) if own else source_figures(job.read_noise(), len(places))
+    return Results(places, shots, patterns, counts, noise.reshape(len(places), len(SOURCE)), read_held(row)[places])
 
 
 def _take_format_1(db: sqlite3.Connection) -> list[tuple[dict[str, Any], list[sqlite3.Row]]]:
     """Drop the tables of format 1, and return each of its jobs with its settings."""
-    db.row_factory = sqlite3.Row
     jobs = [dict(row) for row in db.execute("SELECT * FROM jobs ORDER BY rowid")]
     rows = db.execute("SELECT * FROM settings ORDER BY job, id").fetchall()
     settings = {name: list(own) for name, own in groupby(rows, lambda row: row["job"])}
-    db.row_factory = None
     db.execute("DROP TABLE jobs")
     db.execute("DROP TABLE settings")
     # That seed was random unless one was given, and would set a run with no seed apart from one with seed 0.
@@ -134,4 +139,4 @@ def _migrate_job(db: sqlite3.Connection, job: dict[str, Any], settings: list[sql
     insert_job(db, Job(**job, payload_version=None, largest_shots=int(order.shots.max()), duration=None), order)
     if found:
         noise = source_figures(Noise.model_validate_json(job["noise"]), len(order))
-        insert_results(db, job["name"], Results.of(found, order.shots, noise, job["modes"]))
+        insert_results(db, job["name"], Results.of(found, order, noise, job["modes"]))

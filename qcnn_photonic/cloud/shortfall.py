@@ -1,20 +1,22 @@
 """Compares the settings that a run wants with what the journal already holds."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ..chip.circuit import Circuit, Sweep
 from ..chip.cost import Packing
+from ..chip.hardware import Hardware
 from ..chip.shots import FEWEST_SAMPLES, shots_needed, shots_per_sample
 from ..counts.readings import Readings, cells_of
 from .journal import Journal
-from .keys import TOLERANCE, SettingSpace
-from .records import PAYLOAD_VERSION, RUNNING, SOURCE, STOPPED, Job, Order, Results, StoredOrder, weighted_noise
+from .keys import SettingSpace, angle_tolerance
+from .records import PAYLOAD_VERSION, RUNNING, SOURCE, Job, Order, Results, StoredOrder, weighted_noise
 
 _LONGEST_CALIBRATION = timedelta(hours=12)
 _SOURCE_DRIFT = (0.01, 0.005, 0.002)
@@ -26,23 +28,12 @@ def _enough(samples: np.ndarray) -> np.ndarray:
     return 0.999 * samples - 2
 
 
-def _calibrations(jobs: Sequence[tuple[Job, Results]]) -> list[list[int]]:
-    """Divide jobs, oldest first, into runs that one calibration served. Each run is a list of their positions."""
-    groups: list[list[int]] = []
-    for position, job in enumerate(jobs):
-        if not groups or _recalibrated(jobs[groups[-1][0]], job):
-            groups.append([])
-        groups[-1].append(position)
-    return groups
-
-
-def _recalibrated(first: tuple[Job, Results], later: tuple[Job, Results]) -> bool:
-    """Whether hours lie between two jobs, or their source figures or published efficiencies differ."""
-    (job, results), (other, other_results) = first, later
-    outputs = [json.loads(each.calibration).get("Transmission per mode (%)") for each in (job, other)]
-    same_source = (abs(results.noise.mean(0) - other_results.noise.mean(0)) <= _SOURCE_DRIFT).all()
-    hours_apart = abs(datetime.fromisoformat(other.sent) - datetime.fromisoformat(job.sent)) > _LONGEST_CALIBRATION
-    return hours_apart or not same_source or outputs[0] != outputs[1]
+def _recalibrated(jobs: list[Job], sources: list[np.ndarray]) -> bool:
+    """Whether hours lie between two jobs, or their mean `SOURCE` figures or published efficiencies differ."""
+    outputs = [json.loads(job.calibration).get("Transmission per mode (%)") for job in jobs]
+    first, later = (datetime.fromisoformat(job.sent) for job in jobs)
+    drifted = (abs(sources[0] - sources[1]) > _SOURCE_DRIFT).any()
+    return abs(later - first) > _LONGEST_CALIBRATION or drifted or outputs[0] != outputs[1]
 
 
 def _may_serve(stored: StoredOrder) -> bool:
@@ -78,6 +69,32 @@ class Shortfall:
         return bool(self.to_buy or self.running or self.stopped)
 
 
+class _Wanted:
+    """The settings of some sweeps of one circuit, in order, as `points` of a `space` with the `samples` of each."""
+
+    def __init__(self, sweeps: Sequence[Sweep], mesh_error: float) -> None:
+        self.sweeps, self.samples = sweeps, np.concatenate([np.asarray(sweep.samples) for sweep in sweeps])
+        self.space = SettingSpace(sweeps[0].circuit, angle_tolerance(mesh_error, int(self.samples.max())))
+        self.points = np.concatenate([self.space.points(sweep.values, sweep.image) for sweep in sweeps])
+
+    def to_buy(self, lacking: np.ndarray) -> Iterator[Sweep]:
+        """The settings that lack samples. One that occurs twice is bought once, with the larger of its needs."""
+        short, needs = np.flatnonzero(lacking), np.zeros_like(lacking)
+        np.maximum.at(needs, short[self.space.representatives(self.points[short])], lacking[short])
+        ends = np.cumsum([len(sweep) for sweep in self.sweeps])
+        for sweep, own in zip(self.sweeps, np.split(needs, ends[:-1]), strict=True):
+            if len(rows := np.flatnonzero(own)):
+                samples = np.maximum(own[rows], FEWEST_SAMPLES)
+                together = None if sweep.together is None else sweep.together[rows]
+                yield Sweep(sweep.circuit, sweep.values[rows], sweep.image, samples, together)
+
+
+def distinct(sweeps: Sequence[Sweep], hardware: Hardware) -> list[Sweep]:
+    """What an empty journal would buy for `sweeps`."""
+    wanted = _Wanted(sweeps, hardware.noise.mesh_error)
+    return list(wanted.to_buy(wanted.samples))
+
+
 class Purchases:
     """The purchases in the journal that serve `sweeps`, which share the circuit that `key` is for.
 
@@ -86,27 +103,20 @@ class Purchases:
     """
 
     def __init__(
-        self,
-        journal: Journal,
-        key: str,
-        sweeps: Sequence[Sweep],
-        tolerance: float = TOLERANCE,
-        accept_broken: bool = False,
+        self, journal: Journal, key: str, sweeps: Sequence[Sweep], mesh_error: float = 0, accept_broken: bool = False
     ) -> None:
-        self.journal, self.key, self.sweeps, self.circuit = journal, key, sweeps, sweeps[0].circuit
-        self._space = SettingSpace(self.circuit, tolerance)
-        self._points = np.concatenate([self._space.points(sweep.values, sweep.image) for sweep in sweeps])
-        wanted = np.concatenate([np.asarray(sweep.samples) for sweep in sweeps])
-        self._stored = [each for each in journal.orders(key) if _may_serve(each)]
-        self.accept_broken = accept_broken
+        self.journal, self.key, self.circuit, self.accept_broken = journal, key, sweeps[0].circuit, accept_broken
+        self._wanted, self._stored = _Wanted(sweeps, mesh_error), list(filter(_may_serve, journal.orders(key)))
+        wanted = self._wanted.samples
         # One entry for each purchase that is used: the setting that it serves, its job, its row there, its samples,
         # and whether it has counts that may be used.
         self._setting, self._job, self._row, samples, self._usable = self._match(wanted)
         bought = np.bincount(self._setting, samples, len(wanted)).astype(np.int64)
-        self._lacking = np.where(bought >= _enough(wanted), 0, wanted - bought)
+        self.lacking = np.where(bought >= _enough(wanted), 0, wanted - bought)
+        """(settings,): the samples that are still to buy."""
         self.held_share = float(np.mean(bought > 0))
         """The share of the settings that were bought before."""
-        self.tops_up = bool(self._lacking[bought > 0].any())
+        self.tops_up = bool(self.lacking[bought > 0].any())
         """Whether a setting that was bought before lacks samples."""
 
     def _match(self, wanted: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -114,14 +124,17 @@ class Purchases:
             return (*[np.zeros(0, dtype=int)] * 4, np.zeros(0, dtype=bool))
         sizes = [len(each.order) for each in self._stored]
         job, row = np.repeat(np.arange(len(sizes)), sizes), np.concatenate([np.arange(size) for size in sizes])
-        samples = np.concatenate([each.order.samples for each in self._stored])
-        finished = np.concatenate([each.finished for each in self._stored])
-        live = finished | np.array([each.job.state in (*RUNNING, *STOPPED) for each in self._stored])[job]
-        usable = finished & np.array([self.accept_broken or not each.job.broken for each in self._stored])[job]
+        held, states = np.concatenate([each.held for each in self._stored]), [each.job.state for each in self._stored]
+        # A job that is cut off or discarded stands only for what it holds, and an uncertain one holds nothing.
+        ordered = np.concatenate([each.order.samples for each in self._stored])
+        samples = np.where(np.isin(states, ("cut off", "discarded", "uncertain"))[job], held, ordered)
+        usable = (held == samples) | np.equal(states, "done")[job]
+        usable &= np.array([self.accept_broken or not each.job.broken for each in self._stored])[job]
 
-        points = np.concatenate([self._space.points(each.order.angles, each.order.image) for each in self._stored])
-        setting, found = self._space.matches(self._points, points)
-        setting, found = setting[live[found]], found[live[found]]
+        space = self._wanted.space
+        points = np.concatenate([space.points(each.order.angles, each.order.image) for each in self._stored])
+        setting, found = space.matches(self._wanted.points, points)
+        setting, found = setting[samples[found] > 0], found[samples[found] > 0]
         earlier = np.cumsum(samples[found]) - samples[found]
         earlier -= earlier[np.searchsorted(setting, setting)]  # Now it counts the same setting's purchases alone.
         used = earlier < _enough(wanted)[setting]
@@ -134,7 +147,7 @@ class Purchases:
 
     @property
     def must_buy(self) -> bool:
-        return bool(self._lacking.any())
+        return bool(self.lacking.any())
 
     @property
     def met(self) -> bool:
@@ -144,44 +157,40 @@ class Purchases:
         result = Shortfall()
         for stored in (self._stored[job] for job in np.unique(self._job[~self._usable])):
             (result.running if stored.job.state in RUNNING else result.stopped).add(stored.job.name)
-        if not self.must_buy:
-            return result
-        # A setting that occurs twice is bought once, with the larger of its needs.
-        short, lacking = np.flatnonzero(self._lacking), np.zeros_like(self._lacking)
-        np.maximum.at(lacking, short[self._space.representatives(self._points[short])], self._lacking[short])
-        ends = np.cumsum([len(sweep) for sweep in self.sweeps])
-        for sweep, own in zip(self.sweeps, np.split(lacking, ends[:-1]), strict=True):
-            if len(rows := np.flatnonzero(own)):
-                samples = np.maximum(own[rows], FEWEST_SAMPLES)
-                shots = shots_needed(samples, self.circuit, transmittance).astype(np.int64)
-                order = Order(self.key, self.circuit.parameters, sweep.values[rows], samples, shots, sweep.image)
-                together = None if sweep.together is None else sweep.together[rows]
-                result.to_buy.append(MissingSettings(self.circuit, order, together))
+        for sweep in self._wanted.to_buy(self.lacking) if self.must_buy else ():
+            samples = np.asarray(sweep.samples)
+            shots = shots_needed(samples, self.circuit, transmittance).astype(np.int64)
+            order = Order(self.key, self.circuit.parameters, sweep.values, samples, shots, sweep.image)
+            result.to_buy.append(MissingSettings(self.circuit, order, sweep.together))
         return result
 
-    def readings(self, mesh_error: float) -> list[Readings]:
-        """The counts that were bought under each calibration. No purchase may be lacking.
-
-        No platform publishes its `mesh_error`, so the first guess at that is the caller's.
-        """
-        cells, by_job = cells_of(self.circuit), np.argsort(self._job, kind="stable")
+    @cached_property
+    def _results(self) -> dict[str, tuple[Results, np.ndarray]]:
+        """By the name of each of `jobs`, its results and the places of its purchases."""
+        by_job = np.argsort(self._job, kind="stable")
         purchases = np.split(by_job, np.unique(self._job[by_job], return_index=True)[1][1:])
-        stored = list(self.journal.results([job.name for job in self.jobs]))
-        readings = []
-        for calibration in _calibrations(stored):
-            settings = np.unique(np.concatenate([self._setting[purchases[job]] for job in calibration]))
-            counts, pairs = np.zeros((len(settings), len(cells)), dtype=np.int64), np.zeros(len(settings))
-            figures, weights = [], []
-            for job in calibration:
-                own, (_, results) = purchases[job], stored[job]
-                places = np.searchsorted(settings, self._setting[own])
-                rows = np.searchsorted(results.rows, self._row[own])
-                transmittance = results.noise[rows, SOURCE.index("transmittance")]
-                sent = results.shots[rows] / shots_per_sample(self.circuit, transmittance)
-                np.add.at(counts, places, results.by_cell(cells, rows))
-                np.add.at(pairs, places, sent)
-                figures.append(results.noise[rows])
-                weights.append(sent)
-            noise = weighted_noise(np.concatenate(figures), np.concatenate(weights), mesh_error)
-            readings.append(Readings(counts, pairs, noise, settings))
-        return readings
+        stored = self.journal.results([job.name for job in self.jobs])
+        return {job.name: (results, own) for (job, results), own in zip(stored, purchases, strict=True)}
+
+    def calibrations(self) -> list[list[Job]]:
+        """Divide `jobs` into runs that one calibration served. No purchase may be lacking."""
+        groups: list[list[Job]] = []
+        for job in self.jobs:
+            pair = [groups[-1][0], job] if groups else []
+            if not pair or _recalibrated(pair, [self._results[each.name][0].noise.mean(0) for each in pair]):
+                groups.append([])
+            groups[-1].append(job)
+        return groups
+
+    def readings(self, jobs: Sequence[Job], mesh_error: float) -> Readings:
+        """The counts that some of `jobs` hold. No platform publishes its `mesh_error`, so the caller guesses that."""
+        cells, parts = cells_of(self.circuit), []
+        for results, own in (self._results[job.name] for job in jobs):
+            rows = np.searchsorted(results.rows, self._row[own])
+            parts.append((self._setting[own], results.by_cell(cells, rows), results.shots[rows], results.noise[rows]))
+        setting, found, shots, figures = map(np.concatenate, zip(*parts, strict=True))
+        settings, places = np.unique(setting, return_inverse=True)
+        counts = np.zeros((len(settings), len(cells)), dtype=np.int64)
+        np.add.at(counts, places, found)
+        sent = shots / shots_per_sample(self.circuit, figures[:, SOURCE.index("transmittance")])
+        return Readings(counts, np.bincount(places, sent), weighted_noise(figures, sent, mesh_error), settings)

@@ -10,7 +10,7 @@ import requests
 from cloud_support import PURE, recalibrated
 from perceval import FockState
 
-from qcnn_photonic.cloud.emulator import Emulator
+from qcnn_photonic.cloud.emulator import Emulator, execution
 
 SAMPLES = 100_000
 
@@ -29,10 +29,10 @@ def client(cloud, experiment, shots=10**9):
     return layer, computer, pcvl.ExecutionFactory(computer, experiment, max_shots_per_call=shots)
 
 
-def results(execution):
-    while not execution.is_complete:
+def results(job):
+    while not job.is_complete:
         time.sleep(0.01)
-    return execution.get_results()
+    return job.get_results()
 
 
 def send(cloud, experiment):
@@ -70,20 +70,21 @@ def mesh(modes=6):
     return experiment
 
 
-def shares(cloud, thetas, **more):
+def shares(cloud, thetas):
     """For each angle, the share of the shots that gave each coincidence."""
     factory = client(cloud, mesh(), 10**10)[2]
-    factory.add_iteration_list([{"circuit_params": {"theta": theta, "phi": 0.7}} | more for theta in thetas])
+    factory.add_iteration_list([{"circuit_params": {"theta": theta, "phi": 0.7}} for theta in thetas])
     rows = results(factory.sample_count.execute_async(max_samples=10**10))["results_list"]
     states = [FockState([int(mode in (m, n)) for mode in range(6)]) for m in range(6) for n in range(m)]
     return np.array([[dict(row["results"].items()).get(state, 0) for state in states] for row in rows]) / 10**10
 
 
-def test_the_closed_form_and_perceval_give_the_same_coincidences(serve):
+def test_the_closed_form_and_perceval_give_the_same_coincidences(serve, monkeypatch):
     hardware = recalibrated(PURE, output_efficiencies=(0.6, 1.4, 1.0) * 4)
     cloud = serve(hardware, job_seconds=10**6)
-    # An iteration that names its filter is beyond the closed form.
-    closed, perceval = shares(cloud, [0.4, 2.0]), shares(cloud, [0.4, 2.0], min_detected_photons=2)
+    closed = shares(cloud, [0.4, 2.0])
+    monkeypatch.setattr(execution, "_is_a_pair", lambda experiment: False)
+    perceval = shares(cloud, [0.4, 2.0])
     assert closed == pytest.approx(perceval, abs=5 * (2 * closed.max() / 10**10) ** 0.5)
 
 
@@ -108,10 +109,13 @@ def test_it_times_a_job_by_its_settings_and_shots_and_limits_its_name(serve):
         layer.send(computer.prepare_payload(work))
 
 
-def test_probs_are_offered_too(serve):
-    factory = client(serve("ideal"), splitter(), SAMPLES)[2]
-    found = results(factory.probs.execute_async())["results"]
-    assert found[FockState([2, 0])] == pytest.approx(0.5, abs=2.5 / SAMPLES**0.5)
+def test_it_refuses_a_sweep_of_what_it_would_not_vary(cloud):
+    layer, computer, factory = client(cloud, splitter())
+    factory.add_iteration_list([{"input_state": FockState([1, 0])}])
+    work = factory.build_computation("sample_count")
+    work.add_params(max_samples=10)
+    with pytest.raises(requests.HTTPError, match="sweeps only circuit_params"):
+        layer.send(computer.prepare_payload(work))
 
 
 def superposed():
@@ -145,14 +149,14 @@ def test_it_refuses_what_a_qpu_would(serve, experiment, reason):
     assert not cloud.jobs
 
 
-def test_it_refuses_a_job_when_the_queue_is_full_or_it_is_in_maintenance(cloud):
+def test_it_refuses_a_job_when_the_queue_is_full_or_it_is_down(cloud):
     cloud.release.clear()
     send(cloud, splitter())
     with pytest.raises(requests.HTTPError, match=r"400.*Cannot create more than 1 jobs"):
         send(cloud, splitter())
     cloud.release.set()
-    cloud.status = "maintenance"
-    with pytest.raises(requests.HTTPError, match=r"400.*maintenance"):
+    cloud.status = "unreachable"
+    with pytest.raises(requests.HTTPError, match=r"400.*unreachable"):
         send(cloud, splitter())
     assert len(cloud.jobs) == 1
 
@@ -164,4 +168,4 @@ def test_it_wants_a_token_and_survives_nonsense():
         session.headers["Authorization"] = "Bearer any"
         assert session.post(f"{emulator.url}/api/job", data="{").status_code == 400
         assert session.get(f"{emulator.url}/api/job/status/none").status_code == 404
-        assert session.get(f"{emulator.url}/api/platform/qpu:other").status_code == 404
+        assert session.get(f"{emulator.url}/api/platforms/qpu:other/processor").status_code == 404

@@ -71,7 +71,7 @@ def test_polls_back_off(cloud, monkeypatch):
 def test_a_full_queue_is_waited_for(cloud):
     cloud.instead["availability"] = [FULL] * 3
     cloud.classify()
-    assert [route for route in cloud.asked if route != "details"][:5] == ["availability"] * 4 + ["create"]
+    assert [route for route in cloud.asked if route != "details"][:6] == ["availability"] * 4 + ["usage", "create"]
 
 
 def test_a_queue_that_fills_at_the_last_moment_costs_nothing(cloud):
@@ -231,11 +231,10 @@ def test_a_job_that_the_platform_has_forgotten_can_be_discarded(cloud, code):
         ("create", 403, "Forbidden", TokenError, "refused the token"),
         ("create", 403, "No permission to use platform qpu:ascella", AccessError, "token is valid.*plan"),
         ("details", 403, "No permission to use platform", AccessError, "token is valid.*plan"),
-        ("create", 403, "Platform qpu:ascella is locked", AccessError, "token is not at fault.*plan"),
-        ("create", 400, "max_shots is too large", CloudError, "Nothing was charged.*lower `samples`"),
+        ("create", 403, "Platform qpu:ascella is locked", AccessError, "token is valid.*plan"),
         ("create", 401, "Unauthorized", CreditError, "Add credit"),
         ("create", 401, "Not enough credits for this token", CreditError, "Add credit"),
-        ("create", 400, "This emulator dislikes it", CloudError, "This emulator dislikes it.*Nothing was charged"),
+        ("create", 422, "This emulator dislikes it", CloudError, "This emulator dislikes it.*Nothing was charged"),
         ("create", 429, "Slow down", CloudError, "Slow down.*Nothing was charged"),
     ],
 )
@@ -253,7 +252,7 @@ def test_a_wrong_platform_name_shows_the_servers_words(cloud):
         cloud.backend()
 
 
-@pytest.mark.parametrize("status", ["maintenance", "calibration", "unreachable"])
+@pytest.mark.parametrize("status", ["calibration", "unreachable"])
 @pytest.mark.parametrize("reply", [{}, {"perfs": {"Transmittance (%)": 0}}, {"specs": None}])
 def test_nothing_is_sent_to_a_platform_that_is_not_running(cloud, status, reply):
     cloud.status = status
@@ -282,9 +281,9 @@ def test_a_calibration_in_the_middle_of_a_run_is_waited_for(cloud, monkeypatch, 
         assert len(cloud.bodies) == 1
 
 
-def test_maintenance_stops_a_wait_but_not_the_collection(cloud):
+def test_an_outage_stops_a_wait_but_not_the_collection(cloud):
     leave_pending(cloud)
-    cloud.status = "maintenance"
+    cloud.status = "unreachable"
     with pytest.raises(MaintenanceError):
         cloud.classify()
     cloud.release.set()

@@ -46,7 +46,7 @@ def damaged(value, path, junk, drop):
     return value
 
 
-@pytest.mark.parametrize("route", ["details", "availability", "create", "status", "result"])
+@pytest.mark.parametrize("route", ["details", "availability", "usage", "create", "status", "result"])
 def test_a_damaged_reply_gives_a_right_result_or_our_error(serve, monkeypatch, route):
     cloud = serve()
     monkeypatch.setattr(connection, "RETRY_DELAYS", ())

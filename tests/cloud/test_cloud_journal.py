@@ -191,7 +191,7 @@ def test_a_stored_journal_opens_whole(tmp_path, fixture):
 
 def test_a_format_2_journal_serves_its_counts_of_payload_version_2_and_no_others(tmp_path):
     journal, key = Journal(shutil.copy(V2, tmp_path)), purchase_key(*SCOPE, CIRCUIT)
-    (readings,) = Purchases(journal, key, [sweep([0.25, -1.5])]).readings(0)
+    readings = Purchases(journal, key, [sweep([0.25, -1.5])]).readings(journal.jobs()[:1], 0)
     assert readings.counts.tolist() == [[10, 90, 0]]
     assert readings.pairs == pytest.approx([3600 * 0.05 / 1.95])
     assert (readings.noise.indistinguishability, readings.noise.output_efficiencies) == (0.87, None)
@@ -245,7 +245,7 @@ def test_a_migration_that_fails_leaves_the_file_as_it_was(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("pragma", "message"), [("user_version = 4", "format version 4"), ("application_id = 1", "not a journal")]
+    ("pragma", "message"), [("user_version = 5", "format version 5"), ("application_id = 1", "not a journal")]
 )
 def test_another_database_is_refused_and_left_alone(tmp_path, pragma, message):
     path = Path(shutil.copy(V2, tmp_path))

@@ -71,13 +71,13 @@ def test_training_killed_twenty_times_buys_nothing_twice_and_loses_nothing(cloud
         else:
             jobs.discard(journal, job.name)
 
-    # The fifth request creates the first job, so whatever the timers do, one creation reply is lost.
-    assert start(requests=5)[1] == -signal.SIGKILL
+    # The sixth request creates the first job, so whatever the timers do, one creation reply is lost.
+    assert start(requests=6)[1] == -signal.SIGKILL
     assert (len(cloud.jobs), len(journal.jobs("uncertain"))) == (1, 1)
     for kill in range(20):
         if kill == 10:
             cloud.hardware = recalibrated(cloud.hardware, indistinguishability=0.8, transmittance=0.04)
-        fate = {"requests": rng.randint(3, 10), "delay": rng.choice([None, rng.uniform(0, 0.03)])}
+        fate = {"requests": rng.randint(3, 12), "delay": rng.choice([None, rng.uniform(0, 0.03)])}
         if journal.jobs("uncertain"):
             assert start()[1] == UNCERTAIN
             resolve()

@@ -108,11 +108,6 @@ def test_a_chip_with_no_config_must_publish_what_we_need(serve, without, field):
         cloud.backend(hardware=None)
 
 
-def test_the_older_route_serves_where_the_first_is_gone(cloud):
-    cloud.instead["details"] = [({}, 404)] * 3
-    assert cloud.backend(hardware="ideal").hardware.modes == 12
-
-
 @pytest.mark.parametrize("jobs_before", [0, 1])
 def test_nothing_is_bought_from_a_chip_that_cannot_see_its_photons(cloud, jobs_before):
     cloud.edit["details"] = lambda reply: (

@@ -4,24 +4,19 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import perceval as pcvl
 
 from ...chip.coincidences import pair_chances
-from ...chip.hardware import Hardware
+from ...chip.hardware import Hardware, Noise
 from ...chip.to_perceval import slos
-from .qpu import JobRequest, raw_hom, variant
+from .qpu import JobRequest, raw_hom
 
 Values = dict[str, float]
-
-
-class _Chances(NamedTuple):
-    states: list[Any]
-    per_shot: np.ndarray
-    """The chance that a shot is a sample of each state."""
-    photons: int
+Chances = tuple[list[Any], np.ndarray]
+"""Fock states, and the chance that a shot is a sample of each."""
 
 
 @dataclass
@@ -29,80 +24,73 @@ class Chip:
     """The emulator's QPU for the time of one job.
 
     Attributes:
+        published: The source's figures that each row reports, which need not be the true ones.
         mesh: The seed of this chip's mesh errors. With it, a setting has the same mesh error whenever it is run.
     """
 
     hardware: Hardware
+    published: Noise
+    request: JobRequest
     mesh: int
     rng: np.random.Generator
 
-    def rows(self, request: JobRequest) -> Iterator[dict[str, Any]]:
-        """The result of each iteration."""
+    def chances(self) -> Iterator[Chances]:
+        """The outcomes of each iteration."""
+        request = self.request
         settings = [request.defaults["circuit_params"] | it.get("circuit_params", {}) for it in request.iterations]
-        run = self._closed_form if _is_a_pair(request) else self._perceval
-        for iteration, chances in zip(request.iterations, run(request, settings), strict=True):
-            yield self._sample(request, iteration, chances)
+        return self._closed_form(settings) if _is_a_pair(request.experiment) else self._perceval(settings)
 
-    def _closed_form(self, request: JobRequest, settings: list[Values]) -> Iterator[_Chances]:
-        modes = request.experiment.circuit_size
-        for columns in _columns(request.experiment, settings):
+    def _closed_form(self, settings: list[Values]) -> Iterator[Chances]:
+        modes = self.request.experiment.circuit_size
+        for columns in _columns(self.request.experiment, settings):
             fixed = np.rint(columns.view(float) * 1e6).astype("<i8").tobytes()
             flaws = np.random.default_rng([self.mesh, int.from_bytes(hashlib.sha256(fixed).digest())])
             a, b = columns.T[:, None]
-            chances = pair_chances(a, b, self.hardware, flaws)[0]
-            yield _Chances(_pair_states(modes), chances[np.triu_indices(modes)], 2)
+            yield _pair_states(modes), pair_chances(a, b, self.hardware, flaws)[0][np.triu_indices(modes)]
 
-    def _perceval(self, request: JobRequest, settings: list[Values]) -> Iterator[_Chances]:
+    def _perceval(self, settings: list[Values]) -> Iterator[Chances]:
         """Simulate the settings on Perceval, without the mesh error, which is defined only for two photons."""
-        probs, efficiencies = slos(self.hardware.noise), self.hardware.noise.efficiencies(request.experiment.m)
-        for iteration, values in zip(request.iterations, settings, strict=True):
-            experiment = variant(request.experiment, iteration)
+        experiment, noise = self.request.experiment, self.hardware.noise
+        probs, efficiencies = slos(noise), noise.efficiencies(experiment.m)
+        for values in settings:
             for name, parameter in experiment.get_circuit_parameters().items():
                 parameter.set_value(values[name])
-            exact, state = probs(experiment), experiment.input_state
-            photons = state.n if isinstance(state, pcvl.BasicState) else state.n_max
+            exact = probs(experiment)
             states = list(exact["results"].keys())
-            chances = np.array(list(exact["results"].values())) * exact["global_perf"] / self._any_click(photons)
-            if states and self.hardware.noise.output_efficiencies:
+            chances = np.array(list(exact["results"].values())) * exact["global_perf"] / self._any_click
+            if states and noise.output_efficiencies:
                 chances = chances * (efficiencies ** np.array([list(each) for each in states])).prod(1)
-            yield _Chances(states, chances, photons)
+            yield states, chances
 
-    def _any_click(self, photons: int) -> float:
-        return 1 - (1 - self.hardware.noise.transmittance) ** photons
+    @property
+    def _any_click(self) -> float:
+        return 1 - (1 - self.hardware.noise.transmittance) ** self.request.photons
 
-    def _sample(self, request: JobRequest, iteration: dict[str, Any], chances: _Chances) -> dict[str, Any]:
-        """Take shots until there are `max_samples` samples or `max_shots` shots."""
-        asked, total = request.defaults | iteration, float(chances.per_shot.sum())
-        shots, rate = asked["max_shots"], min(1.0, total)
-        wanted = asked["max_samples"] or shots
+    def row(self, chances: Chances, max_samples: int | None, shots: int) -> dict[str, Any]:
+        """The result of taking shots until there are `max_samples` samples or that many `shots`."""
+        (states, per_shot), wanted = chances, max_samples or shots
+        rate = min(1.0, float(per_shot.sum()))
         samples = min(wanted, int(self.rng.binomial(shots, rate)))
         if samples == wanted:
             shots = min(shots, wanted + int(self.rng.negative_binomial(wanted, rate)))
-        drawn = self.rng.multinomial(samples, chances.per_shot / total).tolist() if samples else []
-        counts = {state: count for state, count in zip(chances.states, drawn, strict=False) if count}
-        if request.command == "probs":
-            results = pcvl.BSDistribution({state: count / samples for state, count in counts.items()})
-        else:
-            results = pcvl.BSCount(counts)
-        noise = self.hardware.noise
+        drawn = self.rng.multinomial(samples, per_shot / per_shot.sum()).tolist() if samples else []
         return {
-            "results": results,
-            "noise": pcvl.NoiseModel(**noise.source() | {"indistinguishability": raw_hom(noise)}),
-            "global_perf": rate * self._any_click(chances.photons),
+            "results": pcvl.BSCount({state: count for state, count in zip(states, drawn, strict=False) if count}),
+            "noise": pcvl.NoiseModel(**self.published.source() | {"indistinguishability": raw_hom(self.published)}),
+            "global_perf": rate * self._any_click,
             "nb_shots_used": shots,
         }
 
 
-def _is_a_pair(request: JobRequest) -> bool:
-    """Whether every iteration sends two single photons through passive optics, and keeps just the coincidences."""
-    experiment, state = request.experiment, request.experiment.input_state
+def _is_a_pair(experiment: pcvl.Experiment) -> bool:
+    """Whether two single photons go through passive optics, and just the coincidences are kept."""
+    state = experiment.input_state
     return (
         isinstance(state, pcvl.FockState)
         and sorted(state)[-2:] == [1, 1]
         and state.n == experiment.min_photons_filter == 2
         and experiment.is_unitary
         and not (experiment.has_feedforward or experiment.heralds or experiment.post_select_fn.has_condition)
-        and all(iteration.keys() <= {"circuit_params", "max_shots", "max_samples"} for iteration in request.iterations)
     )
 
 

@@ -1,6 +1,5 @@
 """What the emulator's QPU publishes, and the jobs that it takes. The forms are those recorded from the real ones."""
 
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -16,23 +15,27 @@ from ...chip.hardware import Hardware, Noise
 from ...chip.to_perceval import add_detectors
 
 _BELENOS_INPUTS = [0, 2, 4, 6, 8, 9, 12, 13, 16, 18, 20, 22]
+_SWEPT = {"circuit_params", "max_shots", "max_samples"}
 
 
 @dataclass(frozen=True)
 class JobRequest:
     experiment: pcvl.Experiment
-    command: str
     defaults: dict[str, Any]
     """The values that an iteration takes where it gives none of its own."""
     iterations: list[dict[str, Any]]
     is_sweep: bool
-    context: dict[str, Any] | None
 
     @property
     def photons(self) -> int:
         """The photons in the experiment's input, on which the rate of shots depends."""
         state = self.experiment.input_state
         return state.n if isinstance(state, pcvl.BasicState) else state.n_max
+
+    @property
+    def ceilings(self) -> list[int]:
+        """The most shots that each iteration may take."""
+        return [(self.defaults | iteration)["max_shots"] for iteration in self.iterations]
 
 
 def _constraints(hardware: Hardware) -> dict[str, Any]:
@@ -55,9 +58,9 @@ def raw_hom(noise: Noise) -> float:
     return max(0, noise.indistinguishability * (1 - noise.g2) - noise.g2)
 
 
-def platform_details(hardware: Hardware, efficiencies: np.ndarray | None) -> dict[str, Any]:
-    """The record of a QPU like `hardware` that publishes these (modes,) output efficiencies, or none."""
-    noise, inputs = hardware.noise, _inputs(hardware)
+def platform_details(hardware: Hardware, noise: Noise, efficiencies: np.ndarray | None) -> dict[str, Any]:
+    """The record of a QPU like `hardware` that publishes this source, and these (modes,) efficiencies or none."""
+    inputs = _inputs(hardware)
     perfs: dict[str, Any] = {
         "Clock (MHz)": hardware.clock_mhz,
         "HOM (%)": 100 * raw_hom(noise),
@@ -94,8 +97,8 @@ def read_request(payload: dict[str, Any], hardware: Hardware) -> JobRequest:
         raise ValueError("The emulator reads only payload version 2.")
     work = deserialize(payload["computation"])
     experiment, sweep = work.experiment, getattr(work, "iterations", [])
-    if payload["command"] not in ("sample_count", "probs"):
-        raise ValueError("The emulator runs only sample_count and probs.")
+    if payload["command"] != "sample_count" or any(iteration.keys() - _SWEPT for iteration in sweep):
+        raise ValueError(f"The emulator runs only sample_count, and sweeps only {', '.join(sorted(_SWEPT))}.")
     if experiment.has_feedforward and not hardware.feed_forward:
         raise ValueError(f"{hardware.name} has no feed-forward.")
     if experiment.min_photons_filter is None:
@@ -110,32 +113,10 @@ def read_request(payload: dict[str, Any], hardware: Hardware) -> JobRequest:
 
     parameters = experiment.get_circuit_parameters()
     values = {name: float(parameter) for name, parameter in parameters.items() if parameter.defined}
-    defaults = {
-        "circuit_params": values,
-        "max_shots": payload["max_shots"],
-        "max_samples": payload.get("max_samples"),
-    }
+    defaults = {"circuit_params": values, "max_shots": payload["max_shots"], "max_samples": payload.get("max_samples")}
     for iteration in sweep or [{}]:
         if unmatched := set(parameters) ^ {*values, *iteration.get("circuit_params", ())}:
             raise ValueError(f"These parameters have no value, or do not exist: {sorted(unmatched)}.")
         if not (defaults | iteration)["max_shots"] > 0:
             raise ValueError("max_shots must be positive.")
-        if "input_state" in iteration:
-            ConstraintChecker.verify_experiment(_constraints(hardware), variant(experiment, iteration))
-    context = payload.get("job_context")
-    return JobRequest(experiment, payload["command"], defaults, sweep or [{}], bool(sweep), context)
-
-
-_SETTERS = {
-    "input_state": "with_input",
-    "min_detected_photons": "min_detected_photons_filter",
-    "postselect": "set_postselection",
-}
-
-
-def variant(experiment: pcvl.Experiment, iteration: dict[str, Any]) -> pcvl.Experiment:
-    """The experiment with an iteration's input, photon filter and post-selection. It is copied only if it changes."""
-    for key in _SETTERS.keys() & iteration.keys():
-        experiment = deepcopy(experiment)
-        getattr(experiment, _SETTERS[key])(iteration[key])
-    return experiment
+    return JobRequest(experiment, defaults, sweep or [{}], bool(sweep))

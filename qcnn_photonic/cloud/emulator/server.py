@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 import uuid
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,16 +16,18 @@ import numpy as np
 from perceval.serialization import serialize
 from werkzeug.serving import WSGIRequestHandler, make_server
 
-from ...chip.cost import JOB_SECONDS
-from ...chip.hardware import Hardware, load_hardware
+from ...chip.cost import JOB_SECONDS, job_credits
+from ...chip.hardware import Hardware, Noise, load_hardware
 from ...errors import InputError, brief
 from .execution import Chip
-from .qpu import JobRequest, platform_details, read_request
+from .qpu import JobRequest, platform_details, raw_hom, read_request
+
+FAULTS = {"lowered-shots", "partial-row", "maintenance", "slow", "bills-every-shot", "wrong-g2", "collapsed-source"}
 
 _ENDED = ("completed", "error", "canceled")
-_TAKES_JOBS = ("running", "available")
+_TAKES_JOBS = ("running", "available", "maintenance")
 _LONGEST_NAME = 50
-_BROKEN_MESH_ERROR = 1.5
+_BROKEN_MESH_ERROR, _COLLAPSED_SOURCE, _WRONG_G2, _SLOW_SECONDS = 1.5, 0.58, 0.182, 15
 _WRONG_SPREAD = 0.3
 """The spread of the logarithms of wrong efficiencies, which is about that of a list that Belenos published."""
 _LONGEST_OVERRUN = 1.13
@@ -34,6 +37,7 @@ _LONGEST_OVERRUN = 1.13
 @dataclass
 class EmulatedJob:
     name: str
+    platform: str
     request: JobRequest
     status: str = "waiting"
     message: str | None = None
@@ -42,6 +46,7 @@ class EmulatedJob:
     rows: list[dict[str, Any]] = field(default_factory=list)
     seconds: float = 0.0
     """The time that the job would have taken on the chip."""
+    credits: float = 0.0
 
 
 class _Quiet(WSGIRequestHandler):
@@ -62,6 +67,11 @@ class Emulator:
         seed: The seed of the samples, and of the mesh error, which is the same whenever the same setting is run.
         efficiencies: The output efficiencies that it publishes: "right", "wrong" (drawn at random) or "none".
         broken: Whether its counts are close to noise while it publishes normal figures, as Belenos's once were.
+        faults: More that the real service was seen or suspected to do. "lowered-shots" creates each job with a quarter
+            of its shots, and answers 400. "partial-row" ends a job that is cut off with part of a setting.
+            "maintenance" says so, and takes jobs. "slow" takes 15 s to reply. "bills-every-shot" charges for all of a
+            job's shots. "wrong-g2" publishes a g2 of 18.2%. "collapsed-source" has an indistinguishability of 0.58,
+            and publishes its usual one.
 
     Examples:
         >>> with Emulator("belenos") as emulator:
@@ -78,13 +88,17 @@ class Emulator:
         seed: int | None = None,
         efficiencies: str = "right",
         broken: bool = False,
+        faults: Iterable[str] = (),
     ) -> None:
         if efficiencies not in ("right", "wrong", "none"):
             raise InputError(f'`efficiencies` must be "right", "wrong" or "none"; got {brief(efficiencies)}.')
+        self.faults = {faults} if isinstance(faults, str) else set(faults)
+        if unknown := sorted(self.faults - FAULTS):
+            raise InputError(f"Expected faults among {', '.join(sorted(FAULTS))}; got {brief(unknown[0])}.")
         self.hardware = load_hardware(hardware)
         self.platform = f"qpu:{self.hardware.name}"
         self.job_seconds, self.efficiencies, self.broken = job_seconds, efficiencies, broken
-        self.status = "running"
+        self.status = "maintenance" if "maintenance" in self.faults else "running"
         self.jobs: dict[str, EmulatedJob] = {}
         self._rng = np.random.default_rng(seed)
         self._mesh = int(self._rng.integers(2**63))
@@ -93,9 +107,9 @@ class Emulator:
 
         self.app = flask.Flask(__name__)
         self.app.config["MAX_CONTENT_LENGTH"] = 2**26
-        self.app.before_request(self._authorize)
+        self.app.before_request(self._receive)
         self.app.get("/api/platforms/<name>/processor")(self._details)
-        self.app.get("/api/platform/<name>")(self._details)
+        self.app.get("/api/tokens/usage/report")(self._usage)
         self.app.get("/api/jobs/availability")(self._availability)
         self.app.post("/api/job")(self._create)
         self.app.get("/api/job/status/<job_id>")(self._status)
@@ -119,7 +133,8 @@ class Emulator:
             self._cancel(job_id)
         self._chip.shutdown()
 
-    def _authorize(self) -> Any:
+    def _receive(self) -> Any:
+        time.sleep(_SLOW_SECONDS * ("slow" in self.faults))
         credentials = flask.request.authorization
         return None if credentials and credentials.token else ({"error": "A bearer token is required."}, 401)
 
@@ -132,7 +147,27 @@ class Emulator:
         modes = self.hardware.modes
         wrong = np.random.default_rng(self._mesh).lognormal(0, _WRONG_SPREAD, modes)
         published = {"right": self.hardware.noise.efficiencies(modes), "wrong": wrong / wrong.mean(), "none": None}
-        return platform_details(self.hardware, published[self.efficiencies]) | {"status": self.status}
+        return platform_details(self.hardware, self._published(), published[self.efficiencies]) | {
+            "status": self.status
+        }
+
+    def _published(self) -> Noise:
+        """The source that the platform reports. A wrong g2 comes with the true visibility."""
+        noise = self.hardware.noise
+        if "wrong-g2" not in self.faults:
+            return noise
+        # Beside so large a g2 that visibility implies more than 1, which a copy does not check.
+        implied = (raw_hom(noise) + _WRONG_G2) / (1 - _WRONG_G2)
+        return noise.model_copy(update={"g2": _WRONG_G2, "indistinguishability": implied})
+
+    def _usage(self) -> Any:
+        ended = [job for job in list(self.jobs.values()) if job.status in _ENDED]
+        rows = [
+            {"platform_name": name, "nb_jobs": len(own), "credits": 0.0, "free_credits": sum(own)}
+            for name in {job.platform for job in ended}
+            if (own := [job.credits for job in ended if job.platform == name])
+        ]
+        return [{"total_jobs": len(ended), "usage": rows}]
 
     def _availability(self) -> dict[str, int]:
         queued = sum(job.status not in _ENDED for job in list(self.jobs.values()))
@@ -145,40 +180,58 @@ class Emulator:
                 raise ValueError(f"This emulator serves {self.platform}, whose status is {self.status}.")
             if len(body["job_name"]) > _LONGEST_NAME:
                 raise ValueError(f"A job's name has at most {_LONGEST_NAME} characters.")
-            job = EmulatedJob(str(body["job_name"]), read_request(body["payload"], self.hardware))
+            job = EmulatedJob(
+                str(body["job_name"]), body["platform_name"], read_request(body["payload"], self.hardware)
+            )
         except Exception as error:  # Perceval's readers raise whatever a malformed field leads to.
             return {"error": f"{type(error).__name__}: {error}"[:500]}, 400
+        if lowered := "lowered-shots" in self.faults:
+            for iteration, ceiling in zip(job.request.iterations, job.request.ceilings, strict=True):
+                iteration["max_shots"] = max(1, ceiling // 4)
         job_id = str(uuid.uuid4())
         with self._lock:
             if self._availability()["num_jobs_in_queue"]:
                 return {"error": "Cannot create more than 1 jobs"}, 400
             self.jobs[job_id] = job
         self._chip.submit(self.execute, job)
-        return {"job_id": job_id}
+        # The real words were not recorded.
+        return ({"error": "The shots were lowered to what the credit covers."}, 400) if lowered else {"job_id": job_id}
 
     def execute(self, job: EmulatedJob) -> None:
         """Run a queued `job` to its end. A subclass can override this to hold jobs back or to spoil them."""
         with self._lock:
             job.status = "running" if job.status == "waiting" else job.status
-        hardware, end, job.seconds = self.hardware, "completed", self.hardware.seconds_per_job
-        if self.broken:
-            noise = hardware.noise.model_copy(update={"mesh_error": _BROKEN_MESH_ERROR})
-            hardware = hardware.model_copy(update={"noise": noise})
         try:
-            for row in Chip(hardware, self._mesh, self._rng).rows(job.request):
-                if job.status == "cancel_requested":
-                    end = "canceled"
-                    break
-                job.seconds += hardware.seconds(row["nb_shots_used"], job.request.photons)
-                if job.seconds > self.job_seconds:
-                    end, job.failure_code = "canceled", f"Max duration reached ({self.job_seconds:.1f} seconds)"
-                    job.seconds = min(job.seconds, _LONGEST_OVERRUN * self.job_seconds)
-                    break
-                job.rows.append(row)
+            end = self._run(job)
         except Exception as error:  # A job's failure is reported to its owner, and must not stop the server.
             end, job.message = "error", str(error)
+        used, ceiling = sum(row["nb_shots_used"] for row in job.rows), max(job.request.ceilings)
+        by_rule = min(used, ceiling) if end == "completed" else ceiling
+        job.credits = float(job_credits(used if "bills-every-shot" in self.faults else by_rule))
         with self._lock:
             job.status = end
+
+    def _run(self, job: EmulatedJob) -> str:
+        """Add rows to `job` for as long as it may run, and return the status that it ends with."""
+        hidden = {"mesh_error": _BROKEN_MESH_ERROR} if self.broken else {}
+        hidden |= {"indistinguishability": _COLLAPSED_SOURCE} if "collapsed-source" in self.faults else {}
+        hardware = self.hardware.model_copy(update={"noise": self.hardware.noise.model_copy(update=hidden)})
+        chip = Chip(hardware, self._published(), job.request, self._mesh, self._rng)
+        job.seconds = hardware.seconds_per_job
+        for iteration, chances in zip(job.request.iterations, chip.chances(), strict=True):
+            if job.status == "cancel_requested":
+                return "canceled"
+            asked = job.request.defaults | iteration
+            row = chip.row(chances, asked["max_samples"], asked["max_shots"])
+            left, needed = self.job_seconds - job.seconds, hardware.seconds(row["nb_shots_used"], job.request.photons)
+            job.seconds = min(job.seconds + needed, _LONGEST_OVERRUN * self.job_seconds)
+            if needed > left:
+                job.failure_code = f"Max duration reached ({self.job_seconds:.1f} seconds)"
+                if "partial-row" in self.faults and left > 0:
+                    job.rows.append(chip.row(chances, asked["max_samples"], int(row["nb_shots_used"] * left / needed)))
+                return "canceled"
+            job.rows.append(row)
+        return "completed"
 
     def _find(self, job_id: str) -> EmulatedJob:
         return self.jobs.get(job_id) or flask.abort(404)
@@ -210,8 +263,7 @@ class Emulator:
         if job.request.is_sweep:
             rows = [row | {"iteration": it} for row, it in zip(job.rows, job.request.iterations, strict=False)]
             result = {"results_list": rows, "messages": []}
-        context = {"job_context": job.request.context} if job.request.context else {}
-        return json.dumps(serialize(result | context))
+        return json.dumps(serialize(result))
 
     def _cancel(self, job_id: str) -> dict[str, Any]:
         job = self._find(job_id)
