@@ -16,7 +16,7 @@ from sklearn.preprocessing import MaxAbsScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from qcnn_photonic import QCNNClassifier, QCNNError, QCNNEstimator, data
-from qcnn_photonic.training import recipe
+from qcnn_photonic.training import regime
 
 BARS = data.load("bas")
 X, Y = BARS.images, np.array(["rows", "columns"])[BARS.targets(["0", "1"])]
@@ -92,7 +92,7 @@ def test_weights_set_the_odds_of_images_that_cannot_be_told_apart():
         estimator = QCNNEstimator("QDense()", steps=150, restarts=1, class_weight=class_weight, random_state=0)
         return estimator.fit(x, y, sample_weight).predict_proba(x[:1])[0, 1]
 
-    smoothed = [share + recipe.LABEL_SMOOTHING * (0.5 - share) for share in (1 / 4, 1 / 2, 3 / 4)]
+    smoothed = [share + regime.LABEL_SMOOTHING * (0.5 - share) for share in (1 / 4, 1 / 2, 3 / 4)]
     found = [chance_of_rare(), chance_of_rare("balanced"), chance_of_rare({"rare": 3}, np.where(y == "rare", 3, 1))]
     assert found == pytest.approx(smoothed, abs=0.02)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -67,6 +68,15 @@ class StageLayer(nn.Module):
         # starts there generalises better than from random angles.
         if self.px is not None:
             nn.init.normal_(self.px, math.pi / 2, 0.2)
+
+    def draw_restarts(self, parameter: str, starts: Tensor, rng: np.random.Generator) -> None:
+        """Redraw rivals for a race in `starts`, whose rows are copies of that parameter. The first row must stay."""
+        drawn = starts[(len(starts) + 1) // 2 :]  # Half of them keep these angles, which start well placed.
+        drawn.copy_(torch.from_numpy(rng.uniform(0, 2 * math.pi, drawn.shape)))
+
+    def pace(self, parameter: str) -> float:
+        """A factor on the learning rate of that parameter, against that of a splitter's angle."""
+        return 1.0
 
     def extra_repr(self) -> str:
         return repr(self.engine.program.stages[self.depth])
@@ -195,6 +205,10 @@ class DenseLayer(StageLayer):
         if self.px is not None:
             meshes = self.px.detach().view(-1, len(self.engine.program.dense.gates))
             meshes[1:] = nn.init.uniform_(meshes[0], 0, 2 * math.pi)  # Every record starts with the same mesh.
+
+    def draw_restarts(self, parameter: str, starts: Tensor, rng: np.random.Generator) -> None:
+        meshes = starts[1:].unflatten(1, (-1, len(self.program.dense.gates)))  # Every record starts with the same one.
+        meshes.copy_(torch.from_numpy(rng.uniform(0, 2 * math.pi, meshes[:, :1].shape)))
 
     @property
     def output_size(self) -> int:

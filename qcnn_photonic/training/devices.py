@@ -1,10 +1,11 @@
 """Where work runs: which device, how many images at once, and whether as a graph."""
 
 import torch
+from torch import Tensor, nn
 
-from .._support.torch_private import is_watched
 from ..errors import InputError, brief
-from ..model import QCNNClassifier
+from ..model.optics import photonic_layers
+from .parts import backends, bare_classifier, is_unmodified
 
 CPU_BYTES = 2**30
 """The memory that one pass may use on a CPU. A larger batch goes through in pieces."""
@@ -33,28 +34,48 @@ def pick_device(name: str | torch.device) -> torch.device:
     raise InputError(f"Expected the device {there}; got {brief(str(name))}.{advice}")
 
 
-def device_of(model: QCNNClassifier) -> torch.device:
+def parameters(model: nn.Module) -> list[nn.Parameter]:
+    """Return the model's parameters, but for those of lazy layers that have not run yet."""
+    return [parameter for parameter in model.parameters() if not nn.parameter.is_lazy(parameter)]
+
+
+def _like(model: nn.Module) -> Tensor:
+    return next(iter(parameters(model)), torch.empty(0))
+
+
+def device_of(model: nn.Module) -> torch.device:
     """Return the device of the model's parameters."""
-    return next(model.parameters()).device
+    return _like(model).device
 
 
-def pass_bytes(model: QCNNClassifier, images: int) -> int:
-    """Estimate the bytes that a forward and backward pass over so many images needs."""
-    return images * model.engine.bytes_per_image * next(model.parameters()).element_size() // 4
+def generator_of(model: nn.Module) -> torch.Generator:
+    """Return the generator that the model's dropout draws from."""
+    device = device_of(model)
+    return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
 
 
-def images_at_once(model: QCNNClassifier) -> int:
+def beside(model: nn.Module, x: Tensor) -> Tensor:
+    """Move inputs to the model's device, and floats to its precision. A bare classifier scales its images first."""
+    return x.to(_like(model)) if x.is_floating_point() and not bare_classifier(model) else x.to(device_of(model))
+
+
+def pass_bytes(model: nn.Module, images: int) -> int:
+    """Estimate the bytes that a forward and backward pass over so many inputs needs.
+
+    Layers of a user's own are taken to need one number for each of their parameters.
+    """
+    optics = sum(layer.engine.bytes_per_image for layer in photonic_layers(model)) // 4
+    others = 0 if bare_classifier(model) else sum(parameter.numel() for parameter in parameters(model))
+    return images * (optics + others) * _like(model).element_size()
+
+
+def images_at_once(model: nn.Module) -> int:
     """Return how many images the model's device has room for in one pass."""
     device = device_of(model)
     room = torch.cuda.get_device_properties(device).total_memory // 4 if device.type == "cuda" else CPU_BYTES
     return max(1, room // pass_bytes(model, 1))
 
 
-def is_unmodified(model: QCNNClassifier) -> bool:
-    """Whether the model is free of users' own layers, hooks and methods, which a fast path would skip."""
-    return type(model).forward is QCNNClassifier.forward and model.plain and not is_watched(model)
-
-
-def runs_as_graph(model: QCNNClassifier) -> bool:
+def runs_as_graph(model: nn.Module) -> bool:
     """Whether the model's training step is replayed as a CUDA graph."""
-    return device_of(model).type == "cuda" and model.backend.pure and is_unmodified(model)
+    return device_of(model).type == "cuda" and is_unmodified(model) and backends(model)[0].pure

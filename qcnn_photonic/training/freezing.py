@@ -7,26 +7,32 @@ those counts, so a run of any length costs no more than classifying its images.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from torch import nn
+
+from .._support.torch_private import is_watched
 from ..backends import Backend
 from ..errors import InputError, brief
-from ..model import QCNNClassifier
+from ..model.layers import StageLayer
+from ..model.optics import photonic_layers
 from ..model.storage import FittedTo
+from .parts import bare_classifier
 
 PARTS = ("angles", "readout")
 
 
 @contextmanager
-def frozen(model: QCNNClassifier, freeze: str | None) -> Iterator[None]:
+def frozen(model: nn.Module, freeze: str | None) -> Iterator[None]:
     """Freeze a part of `model` inside this context, so that `Recipe.choose` and `plan` see it as `fit` will.
 
     Args:
         model: Afterwards its parameters are trainable as before.
-        freeze: "angles", "readout", or None for neither.
+        freeze: "angles", "readout" for all the other parameters, or None for neither.
     """
     if freeze is not None and freeze not in PARTS:
         raise InputError(f"freeze must be {' or '.join(PARTS)}; got {brief(freeze)}.")
-    named = [(parameter, name.endswith(".px")) for name, parameter in model.named_parameters()]
-    chosen = [each for each, is_angle in named if each.requires_grad and freeze == PARTS[0 if is_angle else 1]]
+    angles = _angles(model)
+    part = {"angles": angles, "readout": set(model.parameters()) - angles, None: set()}[freeze]
+    chosen = [parameter for parameter in part if parameter.requires_grad]
     for parameter in chosen:
         parameter.requires_grad_(False)
     try:
@@ -36,14 +42,21 @@ def frozen(model: QCNNClassifier, freeze: str | None) -> Iterator[None]:
             parameter.requires_grad_(True)
 
 
-def measures_once(model: QCNNClassifier) -> bool:
-    """Whether training fits the readout to one run's counts: the angles are frozen, and the back end is a chip.
+def _angles(model: nn.Module) -> set[nn.Parameter]:
+    photonic_layers(model)  # It refuses anything but a module that has some.
+    return {each for layer in model.modules() if isinstance(layer, StageLayer) for each in layer.parameters()}
+
+
+def measures_once(model: nn.Module) -> bool:
+    """Whether training fits a bare classifier's readout to one run's counts: its angles are frozen, on a chip.
 
     A virtual chip without samples has no counts. It gives other errors at each step, which suits any real chip.
     """
-    backend = model.backend
-    has_counts = backend.costly or (backend.hardware is not None and backend.samples is not None)
-    return has_counts and not any(p.requires_grad for name, p in model.named_parameters() if name.endswith(".px"))
+    bare = bare_classifier(model)
+    if bare is None or is_watched(bare, bare.layers):  # Its `readout` alone would skip those hooks.
+        return False
+    has_counts = bare.backend.costly or (bare.backend.hardware is not None and bare.backend.samples is not None)
+    return has_counts and not any(angles.requires_grad for angles in _angles(bare))
 
 
 def fitted_to(backend: Backend) -> FittedTo:

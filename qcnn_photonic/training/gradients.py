@@ -1,7 +1,6 @@
-"""Three ways to run a model forwards and backwards with its trainable parameters taken from rows of weights."""
+"""Two ways to run a model forwards and backwards with its trainable parameters taken from a row of weights."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -10,15 +9,14 @@ from ..backends import Simulator
 from ..model import QCNNClassifier
 from ..model.preparation import Prepared
 from ..model.readouts import DetectorGroups, ScaledLinear
-from ..simulator import Factors
 from ..simulator.libraries import NUMPY, TORCH
-from . import devices
 from .batches import Batch
+from .parts import is_unmodified
 
 BIAS, WEIGHT = "layers.Readout.bias", "layers.Readout.weight"
 
 PullBack = Callable[[Tensor], Tensor]
-"""Maps the gradient of the (replicas, images, classes) logits to that of the (replicas, parameters) weights."""
+"""Maps the gradient of a batch's outputs to that of the row of weights."""
 
 
 def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
@@ -39,29 +37,37 @@ def named_views(model: nn.Module, weights: Tensor) -> dict[str, Tensor]:
 
 
 class AutogradPass:
-    """Differentiates one replica with autograd. It suits any model and back end."""
+    """Differentiates with autograd. It suits any model and back end."""
 
-    def __init__(self, model: QCNNClassifier, weights: Tensor) -> None:
-        self._model, self._parameters = model, trainable(model)
-        views = named_views(model, weights[0])
-        self._copies = [(parameter.detach(), views[name]) for name, parameter in self._parameters.items()]
+    def __init__(self, model: nn.Module, weights: Tensor) -> None:
+        self._model, self._parameters = model, list(trainable(model).values())
+        views = named_views(model, weights).values()
+        self._copies = [(parameter.detach(), view) for parameter, view in zip(self._parameters, views, strict=True)]
 
     def __call__(self, batch: Batch) -> tuple[Tensor, PullBack]:
         for parameter, view in self._copies:
             parameter.copy_(view)
-        logits = batch.logits(self._model)
-        return logits.detach()[None], partial(_by_autograd, logits, self._parameters)
+        outputs = batch.outputs(self._model)
+
+        def pull_back(d_outputs: Tensor) -> Tensor:
+            # Given `d_outputs` as grad_outputs, torch would import sympy to compare shapes, which takes half a second.
+            linearised = torch.dot(outputs.flatten(), d_outputs.flatten())
+            gradients = torch.autograd.grad(linearised, self._parameters, allow_unused=True, materialize_grads=True)
+            return torch.cat([gradient.flatten() for gradient in gradients])
+
+        return outputs.detach(), pull_back
 
 
 class AdjointPass:
-    """Differentiates one replica with the simulator's own adjoint, in half of a small step's time under autograd."""
+    """Differentiates a classifier with the simulator's own adjoint, in half of a small step's time under autograd."""
 
-    def __init__(self, model: QCNNClassifier, weights: Tensor) -> None:
-        views = named_views(model, weights[0])
+    def __init__(self, model: nn.Module, weights: Tensor) -> None:
+        assert isinstance(model, QCNNClassifier)
+        views = named_views(model, weights)
         values = {name: views.get(name, parameter).detach() for name, parameter in model.named_parameters()}
         self._engine, self._v = model.engine, model.backend.indistinguishability
         self._xp = NUMPY if weights.is_cpu else TORCH
-        self._angles = [value for name, value in values.items() if name.endswith(".px")]
+        self._angles = [value for name, value in values.items() if name not in (WEIGHT, BIAS)]
         self._trained = [name in views for name in values]
         readout = model.layers.Readout
         self._scale = readout.in_features if isinstance(readout, ScaledLinear) else 1
@@ -69,50 +75,25 @@ class AdjointPass:
         self._bias = self._xp.of(values.get(BIAS, weights.new_zeros(1)))
 
     @staticmethod
-    def suits(model: QCNNClassifier) -> bool:
-        exact = type(model.backend) is Simulator and model.backend.pure
+    def suits(model: nn.Module) -> bool:
+        if not (isinstance(model, QCNNClassifier) and is_unmodified(model)):
+            return False
         untied = len(dict(model.named_parameters(remove_duplicate=False))) == len(dict(model.named_parameters()))
-        return exact and untied and model.engine.linearised is not None and devices.is_unmodified(model)
+        return untied and type(model.backend) is Simulator and model.backend.pure and bool(model.engine.linearised)
 
     def __call__(self, batch: Batch) -> tuple[Tensor, PullBack]:
-        assert self._engine.linearised is not None
         pixels = batch.inputs.inputs if isinstance(batch.inputs, Prepared) else batch.inputs
+        assert self._engine.linearised is not None
         assert isinstance(pixels, Tensor)
         xp, images = self._xp, pixels.squeeze(1)
         images = images / torch.linalg.vector_norm(images, dim=(1, 2), keepdim=True)
         sums, backward = self._engine.linearised(images, self._angles, self._readout, self._v)
 
         def pull_back(d_logits: Tensor) -> Tensor:
-            d = xp.of(d_logits)[0]
+            d = xp.of(d_logits)
             d_readout, *d_angles = backward(d * self._scale)
             # Detector groups have neither of the last two parameters.
             parts = zip([*d_angles, d_readout, d.sum(0)], self._trained, strict=False)
-            return xp.tensor(xp.join([part.reshape(1, -1) for part, trained in parts if trained], 1))
+            return xp.tensor(xp.join([part.reshape(-1) for part, trained in parts if trained], 0))
 
-        return xp.tensor((sums * self._scale + self._bias)[None]), pull_back
-
-
-class VmapPass:
-    """Differentiates all the replicas in one call under vmap, which on a GPU costs little more than one replica."""
-
-    def __init__(self, model: QCNNClassifier, weights: Tensor) -> None:
-        self._model = model
-        self._stacks = {name: view.detach().requires_grad_() for name, view in named_views(model, weights).items()}
-
-    def __call__(self, batch: Batch) -> tuple[Tensor, PullBack]:
-        own_batches = batch.targets.dim() == 3
-        logits = torch.vmap(self._one, (0, 0 if own_batches else None))(self._stacks, batch.inputs)
-        return logits.detach(), partial(_by_autograd, logits, self._stacks)
-
-    def _one(self, parameters: dict[str, Tensor], inputs: Tensor | Factors | Prepared) -> Tensor:
-        return torch.func.functional_call(self._model, parameters, (inputs,))
-
-
-Pass = AutogradPass | AdjointPass | VmapPass
-
-
-def _by_autograd(logits: Tensor, parameters: Mapping[str, Tensor], d_logits: Tensor) -> Tensor:
-    # Given `d_logits` as grad_outputs, torch would import sympy to compare shapes, which takes half a second.
-    linearised = torch.dot(logits.flatten(), d_logits.flatten())
-    gradients = torch.autograd.grad(linearised, [*parameters.values()], allow_unused=True, materialize_grads=True)
-    return torch.cat([gradient.reshape(len(d_logits), -1) for gradient in gradients], 1)
+        return xp.tensor(sums * self._scale + self._bias), pull_back

@@ -7,12 +7,12 @@ from torch import Tensor
 
 
 class Validation(NamedTuple):
-    """The score on the validation images at one point of a run.
+    """The score on the validation data at one point of a run.
 
     Attributes:
         step: The steps done, not counting the race. `History.final[step - 1]` is the last batch before it.
         loss: The training loss, without noise on the images and without sample weights.
-        accuracy: The share of images whose class is right.
+        accuracy: The share of inputs whose class is right. For floating-point targets it is R², averaged over outputs.
     """
 
     step: int

@@ -1,7 +1,5 @@
 """A model's answers for a whole data set, and how good they are."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from .._support.threads import useful_threads
-from ..model import QCNNClassifier
+from ..errors import InputTypeError
+from ..model.optics import evaluating
 from ..simulator import encode
-from .batches import as_tensor
-from .devices import device_of, images_at_once, pass_bytes
-from .recipe import classifier
+from .devices import beside, images_at_once, pass_bytes
+from .parts import backends, bare_classifier
 
 
 class Scores(NamedTuple):
@@ -41,24 +39,27 @@ class Scores(NamedTuple):
         return cls(float(right.sum() / images.sum()), float(recalls.mean()), float(images.max() / images.sum()))
 
 
-def logits(model: QCNNClassifier, x: Any) -> Tensor:
+def logits(model: nn.Module, x: Any) -> Tensor:
     """The model's answers in evaluation mode, without gradients.
 
-    Images go through in pieces, to bound memory. A back end that pays for its settings takes them all at once.
+    Inputs go through in pieces, to bound memory. A back end that pays for its settings takes them all at once.
 
     Args:
-        model: On any device.
-        x: (N, C, *input_shape) images, as a tensor on any device or an array.
+        model: Any module that holds photonic layers, on any device.
+        x: N inputs, as a tensor on any device or an array. A classifier's are (N, C, *input_shape) images.
 
     Returns:
-        (N, classes) logits, on the CPU.
+        Its N outputs, such as (N, classes) logits, on the CPU.
     """
-    x, device = as_tensor("images", x), device_of(classifier(model))
-    piece = max(1, len(x)) if model.backend.costly else images_at_once(model)
+    x, bare = as_tensor("inputs", x), bare_classifier(model)
+    piece = max(1, len(x)) if any(backend.costly for backend in backends(model)) else images_at_once(model)
     with torch.no_grad(), evaluating(model), useful_threads(pass_bytes(model, min(piece, len(x)))):
-        if len(x) > piece:  # This reports a bad image by its index in the whole set.
-            encode(x, model.input_shape, torch.float32, model.channels)
-        return torch.cat([model(part.to(device)).cpu() for part in x.split(piece)])
+        if bare and len(x) > piece:  # This reports a bad image by its index in the whole set.
+            encode(x, bare.input_shape, torch.float32, bare.channels)
+        found = [model(beside(model, part)) for part in x.split(piece)]
+    if not isinstance(found[0], Tensor):
+        raise InputTypeError(f"Expected a model that returns one tensor; it returns a {type(found[0]).__name__}.")
+    return torch.cat(found).cpu()
 
 
 def confusion(targets: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
@@ -73,13 +74,14 @@ def confusion(targets: np.ndarray, predicted: np.ndarray, classes: int) -> np.nd
     return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
 
 
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Put the model in evaluation mode, for dropout or batch norm, and give each module its own mode back after."""
-    before = {module: module.training for module in model.modules()}
-    model.eval()
+def as_tensor(name: str, values: Any) -> Tensor:
+    """Convert a tensor, an array or a list of numbers to a tensor that carries no gradient."""
+    if isinstance(values, Tensor):
+        return values.detach()
     try:
-        yield
-    finally:
-        for module, was_training in before.items():
-            module.training = was_training
+        array = np.asarray(values)
+        return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+    except (TypeError, ValueError):
+        raise InputTypeError(
+            f"Expected the {name} as a tensor or an array of numbers; got {type(values).__name__} with other content."
+        ) from None

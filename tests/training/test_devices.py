@@ -14,7 +14,7 @@ from torch.nn.utils import parameters_to_vector
 from qcnn_photonic import QCNNClassifier, QCNNError
 from qcnn_photonic.backends import Simulator, VirtualChip
 from qcnn_photonic.presets import preset
-from qcnn_photonic.training import Recipe, checkpoint, devices, fit, fit_seeds, logits, pick_device
+from qcnn_photonic.training import Recipe, checkpoint, fit, logits, pick_device
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
@@ -75,19 +75,6 @@ def test_the_graph_trains_as_the_cpu_does(kind, graphs):
 
 
 @needs_cuda
-@pytest.mark.parametrize("kind", ["default", "merged"])
-def test_seeds_and_their_restarts_share_a_graph_even_in_pieces(kind, graphs, monkeypatch):
-    models, twins = ([build(kind, device, seed) for seed in range(3)] for device in ("cuda", "cpu"))
-    recipes = [Recipe(seed, 10, 32, 2) for seed in range(3)]
-    fit_seeds(twins, *examples(twins[0]), recipes)
-    monkeypatch.setattr(devices, "images_at_once", lambda model: 60)
-    fit_seeds(models, *examples(models[0]), recipes)
-    assert (len(graphs), len(set(graphs))) == (16, 2)
-    for model, twin in zip(models, twins, strict=True):
-        assert_alike(model, twin)
-
-
-@needs_cuda
 def test_fits_in_threads_share_a_gpu():
     models, twin = [build() for _ in range(4)], build(device="cpu")
     with ThreadPoolExecutor(5) as pool:
@@ -123,7 +110,7 @@ def test_what_a_graph_cannot_replay_runs_step_by_step(change, graphs):
             model.backend = Simulator(samples=100, seed=0) if change == "samples" else VirtualChip("belenos", seed=0)
         fit(model, *examples(model), Recipe(0, 6, 32, 1))
     assert not graphs
-    assert len(calls) == (12 if change == "hook" else 0)
+    assert len(calls) == (14 if change == "hook" else 0)
     assert_alike(*models)
 
 

@@ -12,20 +12,16 @@ from qcnn_photonic.backends import PercevalBackend, Simulator, VirtualChip
 from qcnn_photonic.presets import preset
 from qcnn_photonic.simulator import factor
 from qcnn_photonic.training import Recipe, Scores, confusion, devices, fit, fit_seeds, logits
-from qcnn_photonic.training.batches import LabelledImages
 from qcnn_photonic.training.gradients import AdjointPass
-from qcnn_photonic.training.recipe import PIXEL_NOISE, schedule, tuning
-
-
-@pytest.fixture
-def no_noise(monkeypatch):
-    monkeypatch.setattr("qcnn_photonic.training.recipe.PIXEL_NOISE", 0)
+from qcnn_photonic.training.images import PIXEL_NOISE, EncodedImages
+from qcnn_photonic.training.recipe import schedule
+from qcnn_photonic.training.regime import regime_of
 
 
 @pytest.mark.parametrize("factors", [None, torch.linspace(0, 7, len(X), dtype=torch.float64)])
-def test_the_steps_are_those_of_torchs_adam_and_cross_entropy(no_noise, monkeypatch, factors):
+def test_the_steps_are_those_of_torchs_adam_and_cross_entropy(monkeypatch, factors):
     monkeypatch.setattr("qcnn_photonic.training.step._EPSILON", 1e-14)  # torch adds it after the correction.
-    recipe, model = Recipe(3, 9, 64, 1), bars_model()
+    recipe, model = Recipe(3, 9, 64, 1, noise=0), bars_model()
     found, history = train(recipe, weights=factors)
     rates = [recipe.rate(model, name) for name, _ in model.named_parameters()]
     adam = torch.optim.Adam([{"params": [p]} for p in model.parameters()], betas=(0.9, 0.99), eps=1e-14)
@@ -52,19 +48,19 @@ def with_blank(index):
     [
         ({"x": with_blank(250)}, "Image 250 "),
         ({"x": X[:, 0]}, "images of shape"),
-        ({"x": "bas"}, "the images as a tensor or an array"),
-        ({"x": X[:100]}, "a label for each image"),
-        ({"x": X[:0], "y": Y[:0]}, "at least one image"),
-        ({"y": Y + 1}, r"labels from 0 to 1, for a model of 2 classes; image \d+ has 2"),
+        ({"x": "bas"}, "the inputs as a tensor or an array"),
+        ({"x": X[:100]}, "a label for each"),
+        ({"x": X[:0], "y": Y[:0]}, "at least one input"),
+        ({"y": Y + 1}, r"labels from 0 to 1, for a model with 2 outputs; input \d+ has 2"),
         ({"y": Y - 100}, "labels from 0 to 1"),
         ({"y": Y.float()}, "integer dtype"),
-        ({"y": nn.functional.one_hot(Y)}, "a label for each image"),
+        ({"y": nn.functional.one_hot(Y)}, "one label for each input"),
         ({"y": ["bar"] * len(X)}, "the labels as a tensor or an array of numbers"),
-        ({"model": nn.Sequential(seeded((4, 4), 2))}, "Expected a QCNNClassifier; got Sequential"),
+        ({"model": nn.Linear(4, 2)}, "Linear has none"),
         ({"model": seeded((4, 4), 2).requires_grad_(False)}, "frozen"),
         ({"model": seeded((4, 4), 2).half()}, "float32 or float64"),
-        ({"readout": nn.Linear(10, 3)}, r"to 2 logits; it gives \(2, 3\)"),
-        ({"readout": nn.Linear(9, 2)}, "from 10 probabilities to 2 logits; it failed"),
+        ({"readout": nn.Linear(10, 3)}, r"to 2 logits; it gives 3"),
+        ({"readout": nn.Linear(9, 2)}, r"inputs of shape \(1, 4, 4\); it failed"),
         ({"readout": nn.Linear(10, 2).apply(lambda layer: layer.bias.data.fill_(torch.nan))}, "finite weights"),
         ({"checkpoint": Path(__file__, "run")}, "can be written"),
         ({"recipe": {"steps": 5}}, "Expected a Recipe"),
@@ -72,7 +68,7 @@ def with_blank(index):
         ({"recipe": Recipe(0, 5, 8, 2)}, "no restarts where steps cost"),
         ({"weights": torch.ones(3)}, r"`weights` of shape \(300,\)"),
         *(({"weights": bad}, "finite weights") for bad in (Y * 0, Y - 1, Y * torch.inf)),
-        ({"validation": X}, "a pair of images and labels"),
+        ({"validation": X}, "a pair of inputs and labels"),
         ({"validation": (with_blank(7), Y)}, "In the validation data: Image 7 "),
         ({"validation": (X, Y + 1)}, "In the validation data: Expected labels from 0"),
         ({"checkpoint": 3}, "name of a file"),
@@ -91,7 +87,16 @@ def test_bad_input_is_refused_before_any_setting_runs(monkeypatch, change, messa
 
 @pytest.mark.parametrize(
     "change",
-    [{"batch": 0}, {"steps": 2.5}, {"restarts": -1}, {"seed": -1}, {"pace": 0}, {"pace": np.nan}, {"pace": ""}],
+    [
+        {"batch": 0},
+        {"steps": 2.5},
+        {"restarts": -1},
+        {"seed": -1},
+        {"pace": 0},
+        {"pace": np.nan},
+        {"pace": ""},
+        {"noise": -1},
+    ],
 )
 def test_a_recipe_checks_itself(change):
     with pytest.raises(QCNNError, match=f"{next(iter(change))}`? must be"):
@@ -121,8 +126,8 @@ def test_noise_stays_below_the_differences_between_classes(kind):
         "two backgrounds": (x + 1000 * 2**0.5 * (torch.arange(8) % 2 == index % 2), y, 1000),
         "one rare class": (x + 1000, (index.flatten() == 700).long(), 1000),
     }[kind]
-    examples, rows = LabelledImages(QCNNClassifier((8, 8), 10), x, y, noisy=True), torch.arange(len(x))
-    noise = (examples.batch(rows, rows * 41).inputs - examples.batch(rows).inputs).flatten(1).norm(dim=1).mean().item()
+    images, rows = EncodedImages(QCNNClassifier((8, 8), 10), x, y, 1), torch.arange(len(x))
+    noise = (images.take(rows, rows * 41).inputs - images.take(rows, None).inputs).flatten(1).norm(dim=1).mean().item()
     # Two digits are about 40 apart, and on that background an image has a norm of 8,000.
     assert 0.1 * 40 / 8000 < noise < 0.5 * 40 / 8000 if offset else noise == pytest.approx(PIXEL_NOISE, rel=0.03)
 
@@ -205,18 +210,14 @@ def test_weights_move_the_answers_towards_the_heavier_class():
     assert shares[0] + 0.1 < shares[1]
 
 
-@pytest.mark.parametrize("together", [False, True])
 @pytest.mark.parametrize("stages", [None, "QLoad(2), QConv(2, 2), QMerge(2), QDense()"])
-def test_seeds_train_as_each_would_alone(monkeypatch, together, stages):
+def test_seeds_train_as_each_would_alone(stages):
     recipes, options = [Recipe(seed, 6, 64, 2) for seed in range(3)], {"validation": (X, Y), "weights": Y + 1}
     alone = [seeded((4, 4), 2, stages, seed=seed) for seed in range(3)]
     expected = [fit(model, X, Y, recipe, **options) for model, recipe in zip(alone, recipes, strict=True)]
-    if together:  # As on a GPU, but for the graph.
-        monkeypatch.setattr(devices, "runs_as_graph", lambda model: True)
-        monkeypatch.setattr("qcnn_photonic.training.graphs.Replayed", lambda function, device: function)
     models, done = [seeded((4, 4), 2, stages, seed=seed) for seed in range(3)], []
     histories = fit_seeds(models, X, Y, recipes, progress=done.append, **options)
-    assert done == list(range(0, 36, 3 if together else 1))
+    assert done == list(range(36))
     for model, twin, history, twins in zip(models, alone, histories, expected, strict=True):
         assert torch.allclose(weights(model), weights(twin), atol=1e-6)
         assert all(np.allclose(getattr(history, c), getattr(twins, c)) for c in ("race", "final", "validation"))
@@ -232,25 +233,22 @@ def test_seeds_train_as_each_would_alone(monkeypatch, together, stages):
         ((4, 4), {"stages": "QLoad(2), QConv(2, 2), QPool(2), QDense()"}),
     ],
 )
-def test_colour_volumes_signals_and_factors_reach_the_model_as_they_are(no_noise, shape, options):
+def test_colour_volumes_signals_and_factors_reach_the_model_as_they_are(shape, options):
     model, y = seeded(shape, 3, **options), torch.arange(12) % 3
     x = torch.rand(12, model.channels, *shape, dtype=torch.float64)
     x[0], model.common_light = 1, 1  # Of rank one, and it stays so.
-    before = nn.functional.cross_entropy(model(x), y, label_smoothing=tuning(model).label_smoothing).item()
-    history = fit(model, x.numpy(), y, Recipe(0, 10, 12, 1, pace=0.02))
+    before = nn.functional.cross_entropy(model(x), y, label_smoothing=regime_of(model).label_smoothing).item()
+    history = fit(model, x.numpy(), y, Recipe(0, 10, 12, 1, pace=0.02, noise=0))
     assert history.final[0] == pytest.approx(before, abs=1e-9)
     assert history.final[-1] < before
 
 
 def test_noise_on_the_factors_is_about_that_of_noise_on_the_pixels():
     (x, y), rows = DIGITS, torch.arange(len(DIGITS[0]))
-    factored, plain = (
-        LabelledImages(seeded((8, 8), 10, f"{load} QDense()"), x, y, noisy=True) for load in ("QLoad(2),", "")
-    )
-    clean = factored.batch(rows).inputs.images()
-    on_factors = factored.batch(rows, rows * 41).inputs.images()
-    assert factored.noise == 2 * plain.noise
-    on_pixels = factor(plain.batch(rows).inputs.lerp(plain.batch(rows, rows * 41).inputs, 2)[:, 0], 2).images()
+    factored, plain = (EncodedImages(seeded((8, 8), 10, f"{load} QDense()"), x, y, 2) for load in ("QLoad(2),", ""))
+    clean = factored.take(rows, None).inputs.images()
+    on_factors = factored.take(rows, rows * 41).inputs.images()
+    on_pixels = factor(plain.take(rows, rows * 41).inputs[:, 0], 2).images()
     moved = [(images - clean).flatten(1).norm(dim=1).median().item() for images in (on_factors, on_pixels)]
     assert moved[0] == pytest.approx(moved[1], rel=0.15)
 
@@ -277,9 +275,9 @@ def test_through_the_virtual_chip_a_few_setting_network_has_the_simulators_recip
     assert Recipe.choose(model, 300) == Recipe(0, 100, 8, 1)
 
 
-def test_the_best_restart_goes_on(no_noise):
+def test_the_best_restart_goes_on():
     torch.manual_seed(0)
-    history = fit(preset("paper-4x4"), X, Y, Recipe(0, 15, len(X), 6))
+    history = fit(preset("paper-4x4"), X, Y, Recipe(0, 15, len(X), 6, noise=0))
     last = sorted(history.race[-1])
     assert history.final[0] == pytest.approx(last[0], abs=(last[1] - last[0]) / 2)
 

@@ -1,0 +1,84 @@
+"""What a model is trained towards: classes by cross-entropy, or numbers by squared error."""
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import InputError, InputTypeError, counted
+
+
+class Classes:
+    """Integer (N,) `labels`, for a model that gives the (batch, classes) logits `like`."""
+
+    def __init__(self, labels: Tensor, like: Tensor, smoothing: float) -> None:
+        if labels.dim() != 1 or like.dim() != 2:
+            raise InputError(
+                f"Expected one label for each input, and a logit for each class; got labels of shape "
+                f"{tuple(labels.shape)}, and {tuple(like.shape[1:])} outputs. For regression, pass floats."
+            )
+        self.labels, self._classes, self._smoothing = labels.to(like.device, torch.long), like.shape[1], smoothing
+        if outside := ((self.labels < 0) | (self.labels >= self._classes)).nonzero().flatten()[:1].tolist():
+            raise InputError(
+                f"Expected labels from 0 to {self._classes - 1}, for a model with {counted(self._classes, 'output')}; "
+                f"input {outside[0]} has {self.labels[outside[0]].item()}. Number the classes from 0, as "
+                "torch.unique(y, return_inverse=True) does. For regression, pass floats."
+            )
+
+    def loss(self, logits: Tensor, rows: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return the loss of those rows, summed with the (rows, 1) `weights`, and its gradient by their logits."""
+        floor = self._smoothing / self._classes
+        wanted = torch.full_like(logits, floor)
+        wanted.scatter_(1, self.labels.index_select(0, rows)[:, None], 1 - self._smoothing + floor)
+        logs = logits.log_softmax(1)
+        if weights is None:
+            return (logs * wanted).sum().neg_(), logs.exp_().sub_(wanted)
+        return (logs * wanted * weights).sum().neg_(), logs.exp_().sub_(wanted).mul_(weights)
+
+    def merits(self, logits: Tensor) -> Tensor:
+        """Return an (N,) 1 for each right answer."""
+        return (logits.argmax(1) == self.labels).double()
+
+
+class Values:
+    """Floating-point `labels`, as (N, outputs). Each output's error is measured in its targets' standard deviation."""
+
+    def __init__(self, labels: Tensor, like: Tensor) -> None:
+        if labels[0].numel() != like[0].numel():
+            raise InputError(
+                f"Expected {counted(like[0].numel(), 'target')} for each input, one for each of the model's outputs; "
+                f"got floats of shape {tuple(labels.shape)}. Classes need an integer dtype: use y.long()."
+            )
+        self.labels = labels.reshape(len(labels), -1).to(like)
+        if unusable := (~self.labels.isfinite().all(1)).nonzero().flatten()[:1].tolist():
+            raise InputError(f"Expected finite targets; those of input {unusable[0]} hold NaN or infinity.")
+        spread = self.labels.double().std(0, correction=0).to(like)
+        self.spread = spread.where(spread > 0, 1)
+
+    def loss(self, outputs: Tensor, rows: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return the loss of those rows, summed with the (rows, 1) `weights`, and its gradient by their outputs."""
+        errors = (outputs.reshape(len(rows), -1) - self.labels[rows]) / self.spread
+        weighed = (errors if weights is None else errors * weights) / len(self.spread)
+        return (errors * weighed).sum(), 2 * weighed / self.spread
+
+    def merits(self, outputs: Tensor) -> Tensor:
+        """Return (N,) figures whose mean is R²."""
+        return 1 - ((outputs.reshape_as(self.labels) - self.labels) / self.spread).double().square().mean(1)
+
+    @torch.no_grad()
+    def aim(self, head: nn.Linear, outputs: Tensor, rows: Tensor) -> None:
+        """Scale and shift the last layer to bring those rows' `outputs` nearest to their targets.
+
+        The model then gives the targets' own units, however large or small. One that beats their mean is left alone.
+        """
+        found, wanted = outputs.reshape(len(rows), -1).double(), self.labels[rows].double()
+        variance, mean = torch.var_mean(found, 0, correction=0)
+        slope = (((found - mean) * wanted).mean(0) / variance).nan_to_num(0, 0, 0)
+        lost = (found - wanted).square().mean(0) >= wanted.var(0, correction=0)
+        head.weight.mul_(slope.where(lost, 1)[:, None])
+        head.bias.copy_(torch.where(lost, (head.bias - mean) * slope + wanted.mean(0), head.bias))
+
+
+def targets_of(y: Tensor, like: Tensor, smoothing: float) -> Classes | Values:
+    """Check `y` against a few of the model's outputs, `like`, and take it for what its dtype says."""
+    if y.is_complex():
+        raise InputTypeError("Expected integer classes or real targets; got complex numbers.")
+    return Values(y, like) if y.is_floating_point() else Classes(y, like, smoothing)
