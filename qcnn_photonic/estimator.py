@@ -18,7 +18,7 @@ from ._support.seeding import seeded
 from ._support.threads import useful_threads
 from .backends import Simulator
 from .data.axes import CHANNELS, channels_last
-from .errors import InputError, InputTypeError, brief, counted, whole_number
+from .errors import InputError, InputTypeError, argument, brief, counted, whole_number
 from .model import QCNNClassifier
 from .network.stages import QDense, Stage
 from .training import Recipe, balanced_weights, fit, logits, pick_device
@@ -155,7 +155,9 @@ class QCNNEstimator(ClassifierMixin, BaseEstimator):
             weights = np.asarray(by_class, float)[targets]
             given = np.asarray(1.0 if sample_weight is None else sample_weight, float)
         except (TypeError, ValueError) as error:
-            raise InputTypeError(f"Expected numbers in `class_weight` and `sample_weight`: {error}.") from None
+            raise InputTypeError(
+                f"Expected numbers in {argument('class_weight')} and `sample_weight`: {error}."
+            ) from None
         if given.shape not in ((), weights.shape):
             raise InputError(f"Expected `sample_weight` of shape {weights.shape}, one per image; got {given.shape}.")
         return balanced_weights(targets, given) if balanced else weights * given
@@ -167,7 +169,8 @@ class QCNNEstimator(ClassifierMixin, BaseEstimator):
         if isinstance(wanted, Mapping) and (set(wanted) <= set(labels) or set(labels) <= set(wanted)):
             return [wanted.get(label, 1.0) for label in labels]
         raise InputError(
-            f'Expected "balanced" or a dict of weights by label as `class_weight`; got {brief(self.class_weight)} '
+            f'Expected "balanced" or a dict of weights by label as {argument("class_weight")}; got '
+            f"{brief(self.class_weight)} "
             f"for the labels {brief(labels)}."
         )
 

@@ -207,7 +207,7 @@ class DenseLayer(StageLayer):
             meshes[1:] = nn.init.uniform_(meshes[0], 0, 2 * math.pi)  # Every record starts with the same mesh.
 
     def draw_restarts(self, parameter: str, starts: Tensor, rng: np.random.Generator) -> None:
-        meshes = starts[1:].unflatten(1, (-1, len(self.program.dense.gates)))  # Every record starts with the same one.
+        meshes = starts[1:].unflatten(1, (-1, self.program.dense.angles_per_mesh))  # Every record starts alike.
         meshes.copy_(torch.from_numpy(rng.uniform(0, 2 * math.pi, meshes[:, :1].shape)))
 
     @property

@@ -49,7 +49,7 @@ def seeds(
     model.seen = None  # The new models have seen nothing, so no test image is dropped for this one's sake.
     parts, runs = split_three_ways(own_classes(model, data), seed, model), whole_number("runs", runs, 2, 1000)
     each = [(seed + run) % (limits.SEED + 1) for run in range(runs)]
-    groups = [each] if device_of(model).type == "cuda" else [[one] for one in each]  # A GPU takes them together.
+    groups = [each] if device_of(model).type == "cuda" else [[one] for one in each]  # One process holds the GPU.
     found = spread(
         [(_curves, model, parts.train, parts.validation, parts.test, steps, g) for g in groups], keep, progress
     )
@@ -59,7 +59,7 @@ def seeds(
 def _curves(
     like: QCNNClassifier, train: Dataset, validation: Dataset, test: Dataset, steps: int | None, seeds: list[int]
 ) -> Table:
-    """The rows of some seeds, which a GPU trains together."""
+    """The rows of some seeds."""
     models, names = [fresh_copy(like, seed) for seed in seeds], like.class_names
     recipes = [Recipe.choose(model, len(train), seed, steps=steps) for model, seed in zip(models, seeds, strict=True)]
     held = validation.batch(), validation.targets(names)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .._support.threads import useful_threads
 from ..data.identity import coarse_fingerprints, projections
-from ..errors import InputError, InputTypeError, brief, counted
+from ..errors import InputError, InputTypeError, argument, brief, counted
 from ..model import QCNNClassifier
 from ..model.optics import evaluating
 from . import devices
@@ -80,7 +80,7 @@ def fit(
     if not isinstance(checkpoint, str | PathLike | None):
         raise InputTypeError(f"Expected the name of a file as `checkpoint`; got {brief(checkpoint)}.")
     if keep_best and validation is None:
-        raise InputError("`keep_best` judges by validation data. Pass `validation` too.")
+        raise InputError(f"`keep_best` judges by validation data. Pass {argument('validation')} too.")
     for role, function in (("progress", progress), ("callback", callback)):
         if function is not None and not callable(function):
             raise InputTypeError(f"Expected a function as `{role}`; got {brief(function)}.")
@@ -213,7 +213,9 @@ def _measure(model: QCNNClassifier, parts: list[Examples]) -> None:
 
 def _validation(model: nn.Module, validation: object, training: Examples) -> Examples:
     if not isinstance(validation, tuple | list) or len(validation) != 2:
-        raise InputTypeError(f"Expected `validation` as a pair of inputs and labels; got {type(validation).__name__}.")
+        raise InputTypeError(
+            f"Expected {argument('validation')} as a pair of inputs and labels; got {type(validation).__name__}."
+        )
     try:
         held_out = Examples(model, *validation)
     except InputError as error:

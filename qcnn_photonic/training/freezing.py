@@ -11,7 +11,7 @@ from torch import nn
 
 from .._support.torch_private import is_watched
 from ..backends import Backend
-from ..errors import InputError, brief
+from ..errors import InputError, argument, brief
 from ..model.layers import StageLayer
 from ..model.optics import photonic_layers
 from ..model.storage import FittedTo
@@ -29,7 +29,7 @@ def frozen(model: nn.Module, freeze: str | None) -> Iterator[None]:
         freeze: "angles", "readout" for all the other parameters, or None for neither.
     """
     if freeze is not None and freeze not in PARTS:
-        raise InputError(f"freeze must be {' or '.join(PARTS)}; got {brief(freeze)}.")
+        raise InputError(f"{argument('freeze')} must be {' or '.join(PARTS)}; got {brief(freeze)}.")
     angles = _angles(model)
     part = {"angles": angles, "readout": set(model.parameters()) - angles, None: set()}[freeze]
     chosen = [parameter for parameter in part if parameter.requires_grad]
