@@ -22,7 +22,10 @@ class InputTypeError(InputError, TypeError):
 
 
 class HardwareError(InputError):
-    """The hardware cannot run what was asked of it."""
+    """The hardware cannot run what was asked of it. The first argument says why, and any others what would work."""
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
 
 
 class SamplingError(InputError):

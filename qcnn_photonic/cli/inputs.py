@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
@@ -101,16 +101,24 @@ class Reading:
         else:
             self._check_kind(model)
             data = load_for(model, source, self.label, size, shape, labelled)
-        return data if self.classes is None else data.only(self.classes.split(","))
+        return data if self.class_names is None else data.only(self.class_names)
+
+    @property
+    def class_names(self) -> list[str] | None:
+        return None if self.classes is None else self.classes.split(",")
+
+    def whole(self, source: str, model: "QCNNClassifier", labelled: bool = True) -> "Dataset":
+        """The images of every class, since only all of them can tell a model's test part."""
+        return replace(self, classes=None).load(source, model, labelled)
 
     def to_classify(self, source: str, model: "QCNNClassifier", limit: int | None = None) -> "Selection":
         """The images for a chip. Of labelled data, those that a test score may count, if there are any."""
         from ..workflows import Selection, select
 
-        data = self.load(source, model, labelled=False)
-        if data.labels is not None and len((selection := select(model, data, limit)).data):
+        data, classes = self.whole(source, model, labelled=False), self.class_names
+        if data.labels is not None and len((selection := select(model, data, limit, classes)).data):
             return selection
-        return Selection.of(model, data.sample(limit))
+        return Selection.of(model, (data if classes is None else data.only(classes)).sample(limit))
 
     def refuse(self, needed: str) -> None:
         """Where there are no images to read, none of these options may be given."""

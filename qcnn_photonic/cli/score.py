@@ -32,7 +32,7 @@ def evaluate(
     from .. import workflows
 
     model = load_model(path, device)
-    selection = workflows.select(model, reading.load(source, model), limit)
+    selection = workflows.select(model, reading.whole(source, model), limit, reading.class_names)
     if not len(selection.data):
         raise InputError(
             f"The model was trained on all {counted(selection.left_out, 'image')} that it could be scored on in "

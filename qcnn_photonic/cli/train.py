@@ -1,7 +1,7 @@
 """`train`."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -59,9 +59,9 @@ class Start:
             raise InputError("--stages, --preset and --init each give the whole model. Pass only one.")
         if self.init is not None:
             model = load_model(self.init)
-            data = replace(reading, classes=None).load(source, model)  # The whole source tells its test part.
-            if reading.classes is not None:
-                cut_to_classes(model, data.only(reading.classes.split(",")))
+            data = reading.whole(source, model)
+            if reading.class_names is not None:
+                cut_to_classes(model, data.only(reading.class_names))
         else:
             stages = None if self.stages is None else parse_stages(self.stages)
             data = reading.load(source, None if self.preset is None else preset(self.preset))

@@ -61,8 +61,8 @@ def fitted_circuit(program: Program, hardware: Hardware, name: str) -> Circuit:
     if reason := lowering.obstacle(program):
         ways = _other_lowerings(program, hardware) or ['the "adaptive" lowering on "ideal" hardware']
         raise HardwareError(
-            f'The "{name}" lowering cannot run this network: {reason}. '
-            f"What would work: {', '.join(ways)}, or the simulator."
+            f'The "{name}" lowering cannot run this network: {reason}.',
+            f"What would work: {', '.join(ways)}, or the simulator.",
         )
     circuit = lowering.circuit(program, hardware)
     if circuit.modes <= hardware.modes:
@@ -80,9 +80,9 @@ def fitted_circuit(program: Program, hardware: Hardware, name: str) -> Circuit:
         if modes <= hardware.modes
     ]
     raise HardwareError(
-        f"The {name} circuit needs {circuit.modes} modes, and {hardware.name} has {hardware.modes}. "
+        f"The {name} circuit needs {circuit.modes} modes, and {hardware.name} has {hardware.modes}.",
         f"What would fit: {' or '.join(ways) or f'a model with smaller {smaller} or fewer empty modes'}."
-        + (f" Any images fit with {' or '.join(presets)}." if presets else "")
+        + (f" Any images fit with {' or '.join(presets)}." if presets else ""),
     )
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..backends.config import HardwareSource
 from ..errors import HardwareError, InputError
-from ..lowerings import LOWERINGS
+from ..lowerings import LOWERINGS, fitted_circuit
 from ..model import QCNNClassifier, TrainedFor
 from ..model.readouts import DetectorGroups
 from ..network.stages import QConv, QDense, QMerge, QPool, Stage
@@ -47,9 +47,12 @@ def photonic_variants(
             variant = built(others)
         except InputError as error:
             return f"Its stages cannot be built. {error}"
-        reason = misfit(variant.model, *chip) if virtual else None
-        # The advice that follows the reason is for a network that the user chose.
-        return variant if reason is None else f"It does not fit the chip. {reason.partition(' What would')[0]}"
+        try:
+            if virtual:
+                fitted_circuit(variant.model.program, *chip)
+        except HardwareError as error:  # Its advice is for a network that the user chose.
+            return f"It does not fit the chip. {error.args[0]}"
+        return variant
 
     # Without a pool, or without injection, there is only one record of clicks, and so one mesh.
     one_mesh = [replace(stage, per_click=False) if isinstance(stage, QDense) else stage for stage in stages]

@@ -5,6 +5,7 @@ so images are called held out only if they are the test part of the data that th
 """
 
 import base64
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -130,22 +131,24 @@ def training_images(model: QCNNClassifier, data: Dataset) -> Dataset:
     return data if data.labels is None else split(data, model=model, any_scale=True).train
 
 
-def select(model: QCNNClassifier, data: Dataset, limit: int | None = None) -> Selection:
+def select(
+    model: QCNNClassifier, data: Dataset, limit: int | None = None, classes: Sequence[str] | None = None
+) -> Selection:
     """The test part of the data that `model` was trained on, or all of any other, without copies of training images.
 
     Args:
         model: A trained model.
         data: Images at the model's size. None of them may remain.
         limit: Take a fair and repeatable sample of at most this many.
+        classes: Take only these. It is the whole of `data` that tells the test part.
     """
-    source = _source_with_test_part(model, data)
-    if source is None:
-        test = _without_copies(model, data)
-        return replace(Selection.of(model, test.sample(limit)), left_out=len(data) - len(test))
-    drawn = source.subset(mask := np.asarray(source.test))
-    test = _without_copies(model, drawn, source.subset(~mask))
-    found = Selection.of(model, test.sample(limit))
-    return replace(found, held_out=(model.split or {}).get("unseen", True), left_out=len(drawn) - len(test))
+    source, train = _source_with_test_part(model, data), None
+    if source is not None:
+        data, train = source.subset(mask := np.asarray(source.test)), source.subset(~mask)
+    data = data if classes is None else data.only(classes)
+    test = _without_copies(model, data, train)
+    found = replace(Selection.of(model, test.sample(limit)), left_out=len(data) - len(test))
+    return found if source is None else replace(found, held_out=(model.split or {}).get("unseen", True))
 
 
 def fair_targets(model: QCNNClassifier, data: Dataset) -> np.ndarray | None:
@@ -176,8 +179,10 @@ def _source_with_test_part(model: QCNNClassifier, data: Dataset) -> Dataset | No
 
 def _with_test_part(model: QCNNClassifier, data: Dataset) -> Dataset:
     """Keep the model's training and test images in their parts, and hold out a fifth of those that are new to it."""
+    if data.test is not None or model.is_new:
+        return data
     seen, held = (_copies(model, data, each) | _likely_copies(data, each) for each in (model.seen, _test_prints(model)))
-    if data.test is not None or not (seen | held).any():
+    if not (seen | held).any():
         return data
     rows = np.arange(len(data))
     others = replace(data, origins=rows).subset(~seen & ~held)

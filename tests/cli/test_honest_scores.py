@@ -120,6 +120,7 @@ def test_the_coarse_record_of_an_older_model_counts_likely_copies_and_drops_none
     np.savez("most.npz", x=X[:1000] / 16, y=Y[:1000])
     own, other = run("evaluate old digits"), run("evaluate old most.npz")
     assert (own["images"], own["held_out"], own["notes"]) == (359, True, [])
+    assert run("evaluate old digits --classes 0,1")["images"] == np.isin(Y[trained[1]], ["0", "1"]).sum()
     assert (other["images"], other["held_out"], other["likely_copies"]) == (1000, False, (~trained[1][:1000]).sum())
     assert f"{other['likely_copies']} likely copies" in other["notes"][0]
 
