@@ -28,7 +28,7 @@ from ..cloud.records import Job
 from ..cloud.shortfall import MissingSettings, Purchases, Shortfall
 from ..counts.diagnosis import ChipFit
 from ..counts.readings import Readings
-from ..errors import InputError, counted, whole_number
+from ..errors import InputError, argument, counted, whole_number
 from ..simulator import State
 from .chip import ChipBackend
 from .chip_pass import ChipPass
@@ -104,7 +104,9 @@ class CloudBackend(ChipBackend):
         accept_broken: bool = False,
     ) -> None:
         if credit_budget is None and shot_budget is None:
-            raise InputError("A platform needs a budget. Give `credit_budget`, or `shot_budget`.")
+            raise InputError(
+                f"A platform needs a budget. Give {argument('credit_budget')}, or {argument('shot_budget')}."
+            )
         total_budget(credit_budget, job_budget, shot_budget)
         self.credit_budget, self.job_budget, self.shot_budget = credit_budget, job_budget, shot_budget
         seed = None if seed is None else whole_number("seed", seed, 0, limits.SEED)
@@ -230,11 +232,12 @@ class CloudBackend(ChipBackend):
         state, rule, ways = chip_pass.lowered.state, chip_pass.rule, []
         if not (training or self._lowering.shared):
             images = left.largest(lambda count: self._plan(state.select(slice(count)), rule), chip_pass.images)
-            ways += [f"about {counted(images, 'image')} (`limit={images}`)"] if images else []
+            ways += [f"about {counted(images, 'image')} ({argument('limit', images)})"] if images else []
         if not training:
             fewest, asked = FEWEST_SAMPLES * self._lowering.settings(state.program), self.samples or 0
             times = left.largest(lambda n: self.with_samples(n * fewest)._plan(state, rule), asked // fewest)
-            ways += [f"all of it at fewer samples (`samples={times * fewest}`), which costs accuracy"] if times else []
+            if times:
+                ways.append(f"all of it at fewer samples ({argument('samples', times * fewest)}), which costs accuracy")
         cheaper = cheaper_ways(state.program, self.hardware, self._lowering, self.gradient if training else None)
         bought = f"They would buy {', or '.join(ways)}. " if ways else ""
         return bought + (f"Cheaper: {'; '.join(cheaper)}. " if cheaper else "")

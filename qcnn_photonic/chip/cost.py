@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import HardwareError, counted
+from ..errors import HardwareError, argument, counted
 from .circuit import Circuit, Sweep
 from .hardware import Hardware, Shots
 from .shots import check_samples, shots_needed
@@ -178,7 +178,7 @@ class Packing:
             least = (self.hardware.seconds_per_job + self.hardware.seconds_per_setting) / _USABLE
             raise HardwareError(
                 f"A job of one setting needs over {least:.0f} s on {self.hardware.name}, and the limit is "
-                f"{self.job_seconds:g} s. Raise `job_seconds`."
+                f"{self.job_seconds:g} s. Raise {argument('job_seconds')}."
             )
 
     @property

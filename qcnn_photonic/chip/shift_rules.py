@@ -7,7 +7,7 @@ from typing import assert_never
 
 import numpy as np
 
-from ..errors import GradientError
+from ..errors import GradientError, argument
 from ..network.gates import Gate, Phase
 from ..network.program import Conv, Load, Merge, Pool, Program, Tile
 
@@ -33,7 +33,7 @@ def general_shift_rule(program: Program, angles: Sequence[int]) -> ShiftRule:
     if (count := sum(2 * n for _, n in spectra)) * len(angles) > _MOST_ENTRIES:
         raise GradientError(
             f"The shift rule would run each setting {count:,} more times, for {len(angles):,} angles, which is past "
-            'its limit. Use `gradient="spsa"` or `gradient="simulator"`.'
+            f"its limit. Use {argument('gradient', 'spsa')} or {argument('gradient', 'simulator')}."
         )
     shifts = np.zeros((count, len(angles)))
     coefficients = np.zeros_like(shifts.T)

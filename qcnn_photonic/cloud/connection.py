@@ -13,7 +13,7 @@ from perceval.providers.quandela.remote_config import RemoteConfig
 from perceval.providers.quandela.rpc_handler import RPCHandler
 from pydantic import BaseModel, ValidationError
 
-from ..errors import InputError
+from ..errors import InputError, argument
 from .errors import AccessError, CloudError, CreditError, MaintenanceError, TokenError, UncertainSubmission
 from .keys import server_name
 from .records import Job, Usage
@@ -47,12 +47,14 @@ def _checked_url(url: str) -> tuple[str, bool]:
         r"(https?://(?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?)((?:/[\w.~/-]*)?)", url.strip(), re.I | re.A
     )
     if parts is None:
-        raise InputError("`url` must look like https://host or http://127.0.0.1:8765, with no password or query.")
+        raise InputError(
+            f"{argument('url')} must look like https://host or http://127.0.0.1:8765, with no password or query."
+        )
     url = parts[1].lower() + parts[2].rstrip("/")
     try:
         host, _ = urlsplit(url).hostname or "", urlsplit(url).port
     except ValueError as error:
-        raise InputError(f"`url` must look like https://host or http://127.0.0.1:8765: {error}.") from None
+        raise InputError(f"{argument('url')} must look like https://host or http://127.0.0.1:8765: {error}.") from None
     try:
         local = host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:

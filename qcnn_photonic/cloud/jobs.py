@@ -10,7 +10,7 @@ from contextlib import suppress
 import numpy as np
 
 from ..chip.circuit import Circuit
-from ..errors import InputError
+from ..errors import InputError, argument
 from . import charges
 from .connection import Connection, NotFound, is_job_id
 from .errors import BrokenChipError, CloudError, JobError, UncertainSubmission
@@ -50,7 +50,7 @@ def broken(journal: Journal, job: Job) -> CloudError:
         f"{job.platform} seems to be broken: the counts of job {job.name} (id {job.job_id}) {fit} close to noise. "
         "A working chip is below 0.7. Nothing more was bought, and the counts stay in the journal unused. To buy "
         f"their settings again once the chip works, run {command(journal, f'discard {job.name}')}. To use them and "
-        f"carry on, pass `accept_broken=True`.{running}"
+        f"carry on, pass {argument('accept_broken', True)}.{running}"
     )
 
 
@@ -122,7 +122,8 @@ def _collect(journal: Journal, connection: Connection, name: str, job_id: str) -
     elif whole.any():
         state = "cut off"
     else:
-        state, message = "failed", f"it was cut off before it finished one setting; lower `samples` ({message})"
+        state = "failed"
+        message = f"it was cut off before it finished one setting; lower {argument('samples')} ({message})"
     shots = 0 if results is None else results.shots.sum()
     if not held[~whole].any():  # No row reports the shots of the setting that was running, so it counts in full.
         shots += order.shots[~whole][:1].sum()

@@ -14,7 +14,7 @@ import filelock
 import numpy as np
 
 from ..chip.cost import Tariff
-from ..errors import InputError, counted
+from ..errors import InputError, argument, counted
 from . import schema
 from .errors import JournalError
 from .keys import TOLERANCE
@@ -61,7 +61,7 @@ class Journal:
         self._last_step: tuple[str, int] | None = None
         self._attempt = ""
         if not create and not self.path.is_file():
-            raise InputError(f"There is no journal at {path}. Set `journal` to the one that the run used.")
+            raise InputError(f"There is no journal at {path}. Set {argument('journal')} to the one that the run used.")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self._open() as db:
             if self._version(db) < schema.FORMAT_VERSION:

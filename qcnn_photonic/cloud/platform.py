@@ -15,7 +15,7 @@ from perceval.serialization import deserialize
 from ..chip.circuit import Circuit, Sweep
 from ..chip.hardware import Hardware, Noise, hardware_from
 from ..chip.to_perceval import build_experiment
-from ..errors import HardwareError
+from ..errors import HardwareError, argument
 from .connection import Connection
 from .errors import CloudError, MaintenanceError
 from .records import Order
@@ -80,7 +80,7 @@ class Platform:
         if fields := [f"'{field}'" for field, lacks in lacking.items() if lacks]:
             raise CloudError(
                 f"Cannot tell what {self.name} is: we need {' and '.join(fields)}, which its record lacks. "
-                "Give a config as `hardware` to fill that in, or run again later."
+                f"Give a config as {argument('hardware')} to fill that in, or run again later."
             )
         usual = Noise() if config is None else config.noise
         if not real:  # A chip's simulator has the chip's source, but neither its mesh nor its detectors.
@@ -115,7 +115,7 @@ class Platform:
         if sweep.samples is not None and sweep.samples.max() > self._most_samples:
             raise HardwareError(
                 f"{self.name} gives {self._most_samples:,.0f} samples per setting at most, and "
-                f"{sweep.samples.max():,} were asked. Lower `samples`."
+                f"{sweep.samples.max():,} were asked. Lower {argument('samples')}."
             )
         limits = self._constraints.model_dump(exclude_none=True)
         limits["accepted_state_kinds"] = ["FS", "SV"] if self.hardware.superposed_input else ["FS"]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._support import limits
 from ..chip.circuit import Circuit, Sweep
-from ..errors import HardwareError
+from ..errors import HardwareError, argument
 from ..simulator import State
 from .loader import loader_values
 
@@ -111,6 +111,7 @@ def check_settings(count: int) -> None:
     if count > limits.SETTINGS:
         raise HardwareError(
             f"This needs {count:,} settings at once, and the limit is {limits.SETTINGS:,}. Use fewer or smaller "
-            'images, a network with QLoad and no QPool (`preset="belenos"` or `preset="ascella"`), '
-            '`lowering="probed"`, `gradient="spsa"` or `gradient="simulator"`.'
+            f"images, a network with QLoad and no QPool ({argument('preset', 'belenos')} or "
+            f"{argument('preset', 'ascella')}), {argument('lowering', 'probed')}, "
+            f"{argument('gradient', 'spsa')} or {argument('gradient', 'simulator')}."
         )

@@ -18,7 +18,7 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 
 from ...chip.cost import JOB_SECONDS, job_credits
 from ...chip.hardware import Hardware, Noise, load_hardware
-from ...errors import InputError, brief
+from ...errors import InputError, argument, brief
 from .execution import Chip
 from .qpu import JobRequest, platform_details, raw_hom, read_request
 
@@ -91,7 +91,9 @@ class Emulator:
         faults: Iterable[str] = (),
     ) -> None:
         if efficiencies not in ("right", "wrong", "none"):
-            raise InputError(f'`efficiencies` must be "right", "wrong" or "none"; got {brief(efficiencies)}.')
+            raise InputError(
+                f'{argument("efficiencies")} must be "right", "wrong" or "none"; got {brief(efficiencies)}.'
+            )
         self.faults = {faults} if isinstance(faults, str) else set(faults)
         if unknown := sorted(self.faults - FAULTS):
             raise InputError(f"Expected faults among {', '.join(sorted(FAULTS))}; got {brief(unknown[0])}.")
@@ -118,7 +120,9 @@ class Emulator:
         try:
             listener = socket.create_server(("127.0.0.1", port))  # werkzeug would exit if the port is taken.
         except OSError as error:
-            raise InputError(f"Cannot serve on port {port}: {error.strerror}. Choose another `port`.") from None
+            raise InputError(
+                f"Cannot serve on port {port}: {error.strerror}. Choose another {argument('port')}."
+            ) from None
         with listener:
             self._server = make_server("127.0.0.1", port, self.app, True, request_handler=_Quiet, fd=listener.fileno())
         self.url = f"http://127.0.0.1:{self._server.port}"
