@@ -65,16 +65,13 @@ class Values:
 
     @torch.no_grad()
     def aim(self, head: nn.Linear, outputs: Tensor, rows: Tensor) -> None:
-        """Scale and shift the last layer to bring those rows' `outputs` nearest to their targets.
+        """Let the last layer give the targets' mean, wherever those rows' `outputs` do no better than that.
 
-        The model then gives the targets' own units, however large or small. One that beats their mean is left alone.
+        A new model then starts in the targets' own units, however large or small, and a trained one is left alone.
         """
-        found, wanted = outputs.reshape(len(rows), -1).double(), self.labels[rows].double()
-        variance, mean = torch.var_mean(found, 0, correction=0)
-        slope = (((found - mean) * wanted).mean(0) / variance).nan_to_num(0, 0, 0)
-        lost = (found - wanted).square().mean(0) >= wanted.var(0, correction=0)
-        head.weight.mul_(slope.where(lost, 1)[:, None])
-        head.bias.copy_(torch.where(lost, (head.bias - mean) * slope + wanted.mean(0), head.bias))
+        wanted = self.labels[rows].double()
+        lost = (outputs.reshape_as(wanted) - wanted).square().mean(0) >= wanted.var(0, correction=0)
+        head.weight[lost], head.bias[lost] = 0, wanted.mean(0).to(head.bias)[lost]
 
 
 def targets_of(y: Tensor, like: Tensor, smoothing: float) -> Classes | Values:

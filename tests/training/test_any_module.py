@@ -92,6 +92,8 @@ def test_a_hook_on_the_logits_is_not_skipped_for_measured_counts():
 @pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (1e10, -5e10), (np.array([1e4, -1e-3]), np.array([0, 1.0]))])
 def test_targets_are_fitted_alike_at_any_scale(scale, shift):
     net, unit, recipe = hybrid().double(), hybrid().double(), Recipe(0, 30, 64, 1)
+    for each in (net, unit):
+        each[-1].bias.data += 3  # So that neither starts better than the mean by chance.
     fit(net, ROWS, VALUES.double().numpy() * scale + shift, recipe)
     fit(unit, ROWS, VALUES, recipe)
     np.testing.assert_allclose((logits(net, ROWS).numpy() - shift) / scale, logits(unit, ROWS), atol=1e-4)
