@@ -15,7 +15,7 @@ from joblib import Parallel, delayed, parallel_config
 from qcnn_photonic import QCNNClassifier, data, studies, workflows
 from qcnn_photonic.studies.folds import FOLDS, fold
 from qcnn_photonic.studies.paired import paired_interval
-from qcnn_photonic.studies.retraining import retrained
+from qcnn_photonic.studies.retraining import How, retrained
 from qcnn_photonic.training import logits
 
 NETWORKS = {
@@ -44,16 +44,16 @@ def tables(names: list[str]) -> None:
 
 
 def known_answer(seed: int) -> data.Dataset:
-    """2×2 images of two classes, whose best possible accuracy is 3 points higher with their brightness than without.
+    """2×2 images of two classes, whose best possible accuracy is 3 points higher with their sign than without.
 
-    One pixel tells the class, rightly for 90% of the images. Of the others, three in ten are twice as bright, which
-    marks them as wrong. The photons do not encode brightness, so the network can reach 90%, and the small CNN 93%.
+    One pixel tells the class, rightly for 90% of the images. Of the others, three in ten are negated, which
+    marks them as wrong. No count shows a state's sign, so the network can reach 90%, and the small CNN 93%.
     """
     rng = np.random.default_rng(seed)
     shown, draw = rng.integers(2, size=IMAGES), rng.random(IMAGES)
     x = 1 + rng.random((IMAGES, 2, 2)) / 4
     x[:, 0, 0] += 2 * shown
-    x[draw < EFFECT] *= 2
+    x[draw < EFFECT] *= -1
     return data.Dataset(x.astype(np.float32), (shown ^ (draw < 0.1)).astype(str), np.arange(IMAGES).astype(str))
 
 
@@ -70,7 +70,7 @@ def only_the_seed_differs(seed: int, fixed: bool) -> bool:
     like, gains, names = workflows.new_model(images), [], []
     for run in range(FOLDS):
         train, test = fold(images, seed, run, None)
-        models = (retrained(like, train, 10 * seed + 2 * run + twin, 60, False, restarts=1) for twin in range(2))
+        models = (retrained(like, train, How(10 * seed + 2 * run + twin, 60), restarts=1) for twin in range(2))
         first, second = (
             logits(model, test.batch()).argmax(1).numpy() == test.targets(like.class_names) for model in models
         )

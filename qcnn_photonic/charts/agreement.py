@@ -3,14 +3,14 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from .lettering import legible
+from .lettering import title
 from .style import COLUMN, new_figure, styled
 
 _MOST_DOTS, _MOST_BARS = 20_000, 60
 
 
 @styled
-def agreement(simulated: np.ndarray, measured: np.ndarray, errors: np.ndarray, title: str) -> Figure:
+def agreement(simulated: np.ndarray, measured: np.ndarray, errors: np.ndarray, heading: str) -> Figure:
     """A dot for each outcome of each image, from three (images, outcomes) arrays. Of many dots, it takes a sample.
 
     Error bars on every dot would hide each other, so a few have them, which are spread evenly along the axis.
@@ -21,8 +21,7 @@ def agreement(simulated: np.ndarray, measured: np.ndarray, errors: np.ndarray, t
     barred = np.unique(np.abs(x - np.linspace(x.min(), x.max(), _MOST_BARS)[:, None]).argmin(1))
     figure = new_figure(COLUMN, COLUMN + 0.45)
     axes = figure.add_subplot(xlabel="simulated probability", ylabel="measured probability", aspect="equal")
-    lines, lettering = legible(title.split("\n"), 56)
-    figure.suptitle("\n".join(lines), size="medium", **lettering)
+    title(figure, heading, 56)
     axes.axline((0, 0), slope=1, color="black", linewidth=0.6)
     dots = "one outcome of one image"
     axes.plot(x, y, ".", color="0.55", alpha=0.6, markeredgewidth=0, rasterized=True, label=dots)

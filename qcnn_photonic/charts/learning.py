@@ -1,4 +1,4 @@
-"""Learning curves, of one training run and of several seeds."""
+"""The learning curves of one training run."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from .style import COLUMN, Rows, column, grouped, new_figure, styled
+from .style import COLUMN, new_figure, styled
 
 _POINTS = 60
 """A loss is drawn as its means over this many stretches of steps."""
@@ -16,7 +16,7 @@ _POINTS = 60
 @styled
 def learning_curves(race: Sequence[Sequence[float]], final: Sequence[float], validation: Sequence[Any]) -> Figure:
     """The curves of one run, from the fields of its `History`."""
-    figure, panels = _panels(2 if validation else 1)
+    figure, panels = loss_panels(2 if validation else 1)
     stretch = max((len(race) + len(final)) // _POINTS, 1)
     if race:
         panels[0].plot(*_smoothed(race, stretch, 0), color="0.6", linewidth=0.5)[0].set_label("restarts")
@@ -31,30 +31,7 @@ def learning_curves(race: Sequence[Sequence[float]], final: Sequence[float], val
     return figure
 
 
-@styled
-def seed_curves(table: Rows) -> Figure:
-    """The curves in the table of the seeds study, with their mean."""
-    figure, (losses, accuracies) = _panels(2)
-    runs = list(grouped(table, "seed").values())
-    steps = column(runs[0], "step")
-    for axes, name, scale, colour, label in (
-        (losses, "training_loss", 1, "C0", "training"),
-        (losses, "validation_loss", 1, "C1", "validation"),
-        (accuracies, "validation_accuracy", 100, "C1", None),
-    ):
-        curves = scale * np.array([column(rows, name) for rows in runs])
-        axes.plot(steps, curves.T, color=colour, alpha=0.3, linewidth=0.5)
-        axes.plot(steps, curves.mean(0), color=colour, label=label)
-    name, where = ("chip_accuracy", "virtual chip") if "chip_accuracy" in table[0] else ("test_accuracy", "simulator")
-    test = 100 * np.array([rows[0][name] for rows in runs])
-    label = f"test, {where}:\n{test.mean():.1f} ± {test.std(ddof=1):.1f}%"
-    accuracies.errorbar(steps[-1], test.mean(), test.std(ddof=1), fmt="o", color="k", label=label)
-    losses.set_ylabel(f"loss, {len(runs)} seeds")
-    figure.legend(loc="outside upper center", ncols=3)
-    return figure
-
-
-def _panels(count: int) -> tuple[Figure, Any]:
+def loss_panels(count: int) -> tuple[Figure, Any]:
     """A panel for the loss, and below it perhaps one for the accuracy."""
     figure = new_figure(COLUMN, 1.2 + 1.2 * count)
     panels = figure.subplots(count, sharex=True, squeeze=False)[:, 0]

@@ -5,6 +5,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib import font_manager, patheffects
+from matplotlib.figure import Figure
 
 
 def legible(names: Sequence[str], longest: int) -> tuple[list[str], dict[str, Any]]:
@@ -28,6 +29,12 @@ def legible(names: Sequence[str], longest: int) -> tuple[list[str], dict[str, An
         options |= {"family": [*matplotlib.rcParams["font.family"], *others], "path_effects": [patheffects.Normal()]}
     codes = {ord(each): f"[U+{ord(each):04X}]" for each in missing}
     return [name.translate(codes) for name in names], options
+
+
+def title(figure: Figure, text: str, longest: int) -> None:
+    """Give the figure a title that may hold a user's names, with each line cut to `longest` characters."""
+    lines, lettering = legible(text.split("\n"), longest)
+    figure.suptitle("\n".join(lines), size="medium", **lettering)
 
 
 def _shortened(name: str, longest: int) -> str:

@@ -6,13 +6,10 @@ from typing import Any
 
 import matplotlib
 import matplotlib.rcsetup
-import numpy as np
 from matplotlib.figure import Figure
 
 COLUMN, PAGE = 3.4, 7.0
 """The widths of a journal's column and page, in inches."""
-
-Rows = list[dict[str, Any]]
 
 _MAKER = "qcnn-photonic"
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -58,16 +55,3 @@ def is_our_chart(path: Path) -> bool:
     content = path.read_bytes()
     marks = f"tEXtSoftware\0{_MAKER}", f"/Creator ({_MAKER})", f"<dc:title>{_MAKER}</dc:title>"
     return any(mark.encode() in content for mark in marks)
-
-
-def column(rows: Rows, name: str) -> np.ndarray:
-    """One column of a table."""
-    return np.array([row[name] for row in rows])
-
-
-def grouped(rows: Rows, name: str) -> dict[Any, Rows]:
-    """The rows for each value of a column, in the order in which the values first occur."""
-    groups: dict[Any, Rows] = {}
-    for row in rows:
-        groups.setdefault(row[name], []).append(row)
-    return groups

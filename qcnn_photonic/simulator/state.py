@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..network.program import Program, Shape
+from ..network.stages import QLoad
 from .encoding import check_factors, encode
 from .engine import Engine
 from .factors import Factors, factor
@@ -128,7 +129,9 @@ class State:
 
     def _amplitudes(self, registers: list[Register]) -> Tensor:
         """(batch, terms of the mixture, *places): each photon is at a mode, or has first clicked at a detector."""
-        amplitudes = self.images[:, None] if self.factors is None else self.factors.terms()
+        # The factors are found with the encoding, but stand for the images only once the QLoad is passed.
+        loaded = any(isinstance(stage, QLoad) for stage in self.program.stages[: self.depth])
+        amplitudes = self.factors.terms() if loaded and self.factors is not None else self.images[:, None]
         for register in registers:
             amplitudes = like(amplitudes, register.entering).movedim(2, -1) @ register.entering
         return amplitudes

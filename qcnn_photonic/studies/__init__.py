@@ -8,10 +8,9 @@ from .ablation_study import ablation
 from .feature_maps import features
 from .figures import figure
 from .gradient_variance import gradients
-from .noise_sweep import noise
-from .sample_sweep import samples
 from .search import Design, design
 from .seed_repeats import seeds
+from .sweeps import noise, samples
 
 __all__ = [
     "Design",

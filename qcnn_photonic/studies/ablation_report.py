@@ -16,7 +16,7 @@ _LACKS = {
 """For each variant that lacks a part of the model: that part, and what the variant has instead."""
 
 _RIVALS = {
-    "linear": "logistic regression on the pixels",
+    "linear": "logistic regression",
     "mlp": "a classical network of about the model's size",
     "quadratic": "a quadratic kernel machine",
     "cnn": "a small CNN",

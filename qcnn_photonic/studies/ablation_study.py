@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._support import limits
 from ..backends.config import HardwareSource
 from ..data import Dataset
 from ..errors import InputError, whole_number
@@ -20,36 +19,13 @@ from .baselines import Answers, Task
 from .folds import FOLDS, fold, has_test_part
 from .host import host_only
 from .paired import paired_interval
-from .retraining import check_rebuildable, fresh_copy, is_balanced, retrained
+from .retraining import How, check_rebuildable, fresh_copy, rebuilt, retrained
 from .runs import Keep, Progress, Run, Table, spread
 from .variants import Variant, photonic_variants
 
 _CLASSICAL = ("linear", "mlp", "quadratic", "cnn")
 _FIGURES = ("parameters", "settings", "accuracy", "balanced_accuracy", "macro_f1", "difference", "low", "high")
 _METHOD = ("verdict", "runs", "steps", "images", "scored_on", "network")
-
-
-class _Trial(NamedTuple):
-    """All that the variants of one run share. Each worker splits the data itself, so that it is held only once."""
-
-    data: Dataset
-    study_seed: int
-    run: int
-    limit: int | None
-    steps: int | None
-    balanced: bool
-
-    @property
-    def seed(self) -> int:
-        return (self.study_seed + self.run) % (limits.SEED + 1)
-
-    def parts(self) -> tuple[Dataset, Dataset]:
-        return fold(self.data, self.study_seed, self.run, self.limit)
-
-    def task(self, like: QCNNClassifier) -> Task:
-        train, test = self.parts()
-        recipe = Recipe.choose(like, len(train), self.seed, steps=self.steps)
-        return Task(train, test, like.class_names, recipe, self.balanced)
 
 
 class _Tested(NamedTuple):
@@ -95,11 +71,11 @@ def ablation(
         minus the model's, with the `low` and `high` ends of its 95% interval. `verdict` says that the variant is
         "better" or "worse" than the model, or "cannot tell". `runs`, `steps`, the different test `images`, `scored_on`
         and `network` say what was measured. A variant that cannot apply has None for these, and its `note` gives the
-        reason. The model's `note` says what its host computes, and whether the study was cut short.
+        reason. The model's `note` says what input they all get, what its host computes, and whether the study was
+        cut short.
     """
     check_rebuildable(model)
-    runs, seed = whole_number("runs", runs, 2, 1000), whole_number("seed", seed, 0, limits.SEED)
-    steps = None if steps is None else whole_number("steps", steps, 1, 10**7)
+    runs, how = whole_number("runs", runs, 2, 1000), How.checked(seed, steps, class_weight)
     data, variants = own_classes(model, data), photonic_variants(model, hardware, lowering)
     if len(set(data.targets(model.class_names))) < 2:
         raise InputError(f"Expected images of two classes or more; the data has {len(data.classes())}.")
@@ -111,14 +87,14 @@ def ablation(
     if limit is None and not (way.feed_forward or way.shared):
         limit = max(SETTINGS_FOR_A_SCORE // max(settings.values()), 1)
 
-    trials = [_Trial(data, seed, run, limit, steps, is_balanced(class_weight)) for run in range(runs)]
-    tested = [
-        _Tested(test.origins, test.targets(model.class_names), len(train)) for train, test in map(_Trial.parts, trials)
-    ]
-    jobs: list[Run] = []
-    for trial in trials:
-        jobs += [(_photonic, name, network, trial) for name, network in networks.items()]
-        jobs += [(_classical, name, like, trial) for name in _CLASSICAL]
+    tested, jobs, dims = [], list[Run](), False
+    for run in range(runs):
+        train, test = fold(data, seed, run, limit)
+        tested.append(_Tested(test.origins, test.targets(model.class_names), len(train)))
+        dims = dims or rebuilt(like, 0).dim_common_image(train.batch())
+        trial = data, how, run, limit  # Each worker splits the data itself, so that it is held only once.
+        jobs += [(_photonic, name, network, *trial) for name, network in networks.items()]
+        jobs += [(_classical, name, like, *trial) for name in _CLASSICAL]
     answers: dict[str, list[Answers]] = {}
     for found in spread(jobs, keep, progress):
         for name, fields in found.items():
@@ -140,25 +116,31 @@ def ablation(
             if name != "model":
                 row |= _difference(answers[name], answers["model"], tested, overlap)
         table.append(row | {"note": _subsample(answers[name], tested) if name in answers else variants[name]})
-    table[0]["note"] = _caveats(like, runs, steps or usual_steps, usual_steps)
+    table[0]["note"] = _caveats(like, dims, runs, steps or usual_steps, usual_steps)
     return table
 
 
-def _photonic(name: str, variant: Variant, trial: _Trial) -> dict[str, Answers]:
+def _task(like: QCNNClassifier, data: Dataset, how: How, run: int, limit: int | None) -> Task:
+    train, test = fold(data, how.seed, run, limit)
+    recipe = Recipe.choose(like, len(train), how.of_run(run).seed, steps=how.steps)
+    return Task(train, test, like.class_names, recipe, how.balanced)
+
+
+def _photonic(name: str, variant: Variant, data: Dataset, how: How, run: int, limit: int | None) -> dict[str, Answers]:
     """The answers of one variant. The model's run also gives those of its host, which uses its angles."""
     like, indistinguishability, frozen = variant
-    task, how = trial.task(like), (trial.seed, trial.steps, trial.balanced)
-    model = retrained(like, task.train, *how, frozen=frozen, indistinguishability=indistinguishability)
+    task = _task(like, data, how, run, limit)
+    model = retrained(like, task.train, how.of_run(run), frozen=frozen, indistinguishability=indistinguishability)
     if model.trained_for is not None:
-        model.backend = chip_backend(model, task.test, seed=trial.seed)
+        model.backend = chip_backend(model, task.test, seed=task.recipe.seed)
     predicted = logits(model, task.test.batch()).argmax(1).tolist()
     trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
     found = {name: Answers(predicted, trained, len(task.train))}
     return found | {"host only": host_only(model, task)} if name == "model" else found
 
 
-def _classical(name: str, like: QCNNClassifier, trial: _Trial) -> dict[str, Answers]:
-    task = trial.task(like)
+def _classical(name: str, like: QCNNClassifier, *trial: Any) -> dict[str, Answers]:
+    task = _task(like, *trial).as_input_of(like)
     if name == "mlp":
         return {name: baselines.mlp(task, sum(parameter.numel() for parameter in like.parameters()))}
     return {name: getattr(baselines, name)(task)}
@@ -198,9 +180,13 @@ def _written(model: QCNNClassifier) -> str:
     return f"{stages_text(model.program.stages)} at {'×'.join(map(str, model.input_shape))}"
 
 
-def _caveats(model: QCNNClassifier, runs: int, steps: int, usual_steps: int) -> str:
+def _caveats(model: QCNNClassifier, dims: bool, runs: int, steps: int, usual_steps: int) -> str:
     """What a reader must know before trusting any verdict of the study."""
-    notes = []
+    changes = " less its background," * model.subtracts_background
+    changes += f" with the common image dimmed to {model.common_light:.0%} of the light," * dims
+    notes = [
+        f"Every variant and baseline gets the same input: each image{',' if changes else ''}{changes} at unit norm."
+    ]
     if model.trained_for is not None and LOWERINGS[model.trained_for.lowering].front_on_host:
         notes.append("The host computes every stage before the dense one.")
     if steps < usual_steps:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -17,8 +17,10 @@ from torch import nn
 from .._support.seeding import seeded
 from .._support.threads import useful_threads
 from ..data import Dataset, hold_out
+from ..model import QCNNClassifier
 from ..training import Recipe, balanced_weights
 from ..training.recipe import schedule
+from .retraining import rebuilt
 
 MOST_FOR_KERNEL = 20_000
 """The kernel machine takes at most this many training images, since its time grows with their square."""
@@ -45,6 +47,13 @@ class Task(NamedTuple):
     recipe: Recipe
     balanced: bool = False
 
+    def as_input_of(self, like: QCNNClassifier) -> Self:
+        """The task with the amplitudes in place of the pixels, as a new network of that kind would encode them."""
+        model = rebuilt(like, 0).cpu()
+        model.dim_common_image(self.train.batch())
+        train, test = (replace(part, images=model.prepared(part.batch()).numpy()) for part in (self.train, self.test))
+        return self._replace(train=train, test=test)
+
 
 class Answers(NamedTuple):
     """A trained model's class for each test image, the number of its parameters, and of its training images."""
@@ -64,10 +73,9 @@ def linear(task: Task) -> Answers:
 
 
 def quadratic(task: Task) -> Answers:
-    """A support vector machine with the kernel (x·y)² on images of unit norm, with its penalty tuned."""
-    return _tuned(
-        _kernel_machine, task._replace(train=task.train.sample(MOST_FOR_KERNEL)), [(1,), (10,), (100,), (1000,)]
-    )
+    """A support vector machine with the kernel (x·y)², for images of unit norm, with its penalty tuned."""
+    fewer = task._replace(train=task.train.sample(MOST_FOR_KERNEL))
+    return _tuned(_kernel_machine, fewer, [(1,), (10,), (100,), (1000,)])
 
 
 def mlp(task: Task, parameters: int) -> Answers:
@@ -88,16 +96,16 @@ def cnn(task: Task) -> Answers:
 
 
 def regression(task: Task, inverse_penalty: float) -> Answers:
-    """Logistic regression with a given penalty, on the pixels as they are."""
+    """Logistic regression with a given penalty, on the images as they are."""
     from sklearn.linear_model import LogisticRegression
 
     model = LogisticRegression(C=inverse_penalty, max_iter=1000)
-    predicted = _fitted(model, task, task.train.images, task.test.images)
+    predicted = _fitted(model, task)
     return Answers(predicted, model.coef_.size + model.intercept_.size, len(task.train))
 
 
 def trained_cnn(task: Task, rate: float, noise: float = 0) -> Answers:
-    """The small CNN with a given learning rate and noise, on the pixels as they are."""
+    """The small CNN with a given learning rate and noise, on the images as they are."""
     return _network(partial(small_cnn, task.train.size, len(task.class_names), task.train.channels), task, rate, noise)
 
 
@@ -121,9 +129,8 @@ def _tuned(learner: Callable[..., Answers], task: Task, settings: Sequence[tuple
     trial, targets = task._replace(train=train, test=validation, recipe=recipe), validation.targets(task.class_names)
 
     def accuracy(setting: tuple[float, ...]) -> float:
-        return float(
-            np.average(learner(trial, *setting).predicted == targets, weights=_weights(targets, task.balanced))
-        )
+        right = learner(trial, *setting).predicted == targets
+        return float(np.average(right, weights=_weights(targets, task.balanced)))
 
     with useful_threads():
         return learner(task, *max(settings, key=accuracy))
@@ -136,34 +143,28 @@ def _weights(targets: np.ndarray, balanced: bool) -> np.ndarray:
 
 def _standardised(task: Task) -> Task:
     """The task with the mean training image taken off, and with all pixels on one scale of about 1."""
-    peak = np.abs(task.train.images).max() or 1  # Squares of very large or very small pixels would not fit float32.
-    train, test = task.train.images / peak, task.test.images / peak
-    mean = train.mean(0, dtype=float)
-    for part in (train, test):
-        part -= mean
-    spread = train.std() or 1
-    for part in (train, test):
-        part /= spread
-    return task._replace(train=replace(task.train, images=train), test=replace(task.test, images=test))
+    mean = task.train.images.mean(0)
+    spread = (task.train.images - mean).std() or 1
+    train, test = (replace(part, images=(part.images - mean) / spread) for part in (task.train, task.test))
+    return task._replace(train=train, test=test)
 
 
-def _fitted(estimator: Any, task: Task, train: np.ndarray, test: np.ndarray) -> list[int]:
+def _fitted(estimator: Any, task: Task) -> list[int]:
     """The classes that a scikit-learn estimator gives the test images, once it is fitted."""
     from sklearn.exceptions import ConvergenceWarning
 
     targets = task.train.targets(task.class_names)
+    train, test = (part.images.reshape(len(part), -1) for part in (task.train, task.test))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Validation judges such a fit too.
-        estimator.fit(train.reshape(len(train), -1), targets, sample_weight=_weights(targets, task.balanced))
-    return estimator.predict(test.reshape(len(test), -1)).tolist()
+        estimator.fit(train, targets, sample_weight=_weights(targets, task.balanced))
+    return estimator.predict(test).tolist()
 
 
 def _kernel_machine(task: Task, inverse_penalty: float) -> Answers:
-    from sklearn.preprocessing import normalize
     from sklearn.svm import SVC
 
     model = SVC(C=inverse_penalty, kernel="poly", degree=2, gamma=1, coef0=0, max_iter=10**6)
-    units = (normalize(part.images.reshape(len(part), -1).astype(float)) for part in (task.train, task.test))
-    predicted = _fitted(model, task, *units)
+    predicted = _fitted(model, task)
     return Answers(predicted, int(np.count_nonzero(model.dual_coef_)) + model.intercept_.size, len(task.train))
 
 

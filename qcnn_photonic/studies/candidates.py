@@ -91,13 +91,10 @@ def for_chip(
             with suppress(InputError):
                 program, way = compile_stages(own, stages, "ry"), LOWERINGS[name]
                 choose_lowering(hardware, name, program)
-                if (
-                    program.dense.modes <= hardware.modes
-                    and not way.obstacle(program)
-                    and way.settings(program) <= settings
-                ):
-                    modes = way.circuit(program, hardware).modes
-                    return Candidate(own, stages, name) if modes <= hardware.modes else None
+                may_fit = program.dense.modes <= hardware.modes and not way.obstacle(program)
+                if may_fit and way.settings(program) <= settings:
+                    fits = way.circuit(program, hardware).modes <= hardware.modes
+                    return Candidate(own, stages, name) if fits else None
         return None
 
     sizes = (

@@ -27,7 +27,7 @@ def features(model: QCNNClassifier, data: Dataset, *, images: int = 4, seed: int
         Rows of `image`, `label`, `stage`, `row`, `column` and `probability`. Before the dense stage, that is the
         chance of finding the row and the column photon there, given that no light was dumped. After it, it is the
         chance that the lowest mode with a photon is `row` and the highest is `column`. The maps of an image's tiles
-        stand side by side, each times its tile's share.
+        stand side by side, each times its tile's share. The stage "input" is `model.prepared`.
     """
     images, rng = whole_number("images", images, 1, 64), np.random.default_rng(seed)
     data = own_classes(model, data)
@@ -37,7 +37,7 @@ def features(model: QCNNClassifier, data: Dataset, *, images: int = 4, seed: int
     x, dense = torch.from_numpy(drawn.batch()).to(device_of(model)), model.program.dense
     with torch.no_grad(), running_on(model, Simulator()):
         outcomes = model.probabilities(x).cpu().double().numpy().reshape(-1, dense.outcome_count)
-        maps = {"input": x.double().square().sum(1)}
+        maps = {"input": model.prepared(x).double().square().sum(1)}
         for depth, step in enumerate(model.program.front, 1):
             state = model.layers[:depth](x)
             chances = state.probabilities()

@@ -19,16 +19,8 @@ def figure(kind: str, table: Table) -> "Figure":
     Returns:
         A matplotlib figure, to change or to save.
     """
-    from ..charts import accuracy, differences, gradient_decay, learning, stage_maps
+    from ..charts.studies import CHARTS
 
-    charts = {
-        "ablation": differences.differences,
-        "noise": accuracy.against_noise,
-        "samples": accuracy.against_samples,
-        "seeds": learning.seed_curves,
-        "gradients": gradient_decay.gradient_decay,
-        "features": stage_maps.stage_maps,
-    }
-    if kind not in charts:
-        raise InputError(f"Expected the study {', '.join(charts)}; got {brief(kind)}.")
-    return charts[kind](table)
+    if kind not in CHARTS:
+        raise InputError(f"Expected the study {', '.join(CHARTS)}; got {brief(kind)}.")
+    return CHARTS[kind](table)

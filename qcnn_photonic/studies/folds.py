@@ -1,5 +1,6 @@
 """The training and test images of each run of an ablation."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from ..data import Dataset
 from ..data.identity import sampling_keys
 from ..errors import InputError
-from ..workflows import split
+from ..workflows.images import scorable_split
 
 FOLDS = 5
 
@@ -24,17 +25,16 @@ def fold(data: Dataset, seed: int, run: int, limit: int | None) -> tuple[Dataset
     Further runs deal it again.
     """
     if not has_test_part(data):
-        deal, turn = divmod(run, FOLDS)
+        from sklearn.model_selection import RepeatedStratifiedKFold
+
         _, classes, sizes = np.unique(data.require_labels(), return_inverse=True, return_counts=True)
-        shuffled = np.random.default_rng([seed, deal]).permutation(
-            np.argsort(sampling_keys(data.images), kind="stable")
-        )
-        shuffled = shuffled[sizes[classes[shuffled]] > 1]  # The only image of a class is always trained on.
-        if len(shuffled) < 2 * FOLDS:
-            raise InputError(f"Expected at least {2 * FOLDS} images in classes of two or more; got {len(shuffled)}.")
-        by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
-        data = replace(data, test=np.isin(np.arange(len(data)), by_class[turn::FOLDS]))
-    parts = split(data, seed)
-    if not len(parts.test):
-        raise InputError("Every held-out image is a copy of a training image. Give data with more different images.")
+        rows = np.argsort(sampling_keys(data.images), kind="stable")  # The source's order plays no part.
+        rows = rows[sizes[classes[rows]] > 1]  # The only image of a class is always trained on.
+        if sizes.max() < FOLDS:
+            raise InputError(f"Expected a class of {FOLDS} images or more, for the folds; got {sizes.max()} at most.")
+        dealer = RepeatedStratifiedKFold(n_splits=FOLDS, n_repeats=run // FOLDS + 1, random_state=seed)
+        with warnings.catch_warnings(action="ignore"):  # A rare class is missing from some folds, as it must be.
+            _, test = list(dealer.split(rows, classes[rows]))[run]
+        data = replace(data, test=np.isin(np.arange(len(data)), rows[test]))
+    parts = scorable_split(data, seed)
     return parts.train, parts.test.sample(limit)

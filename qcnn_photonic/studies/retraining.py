@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import torch
 
+from .._support import limits
 from .._support.seeding import seeded
 from .._support.torch_private import has_hooks
 from ..backends import Simulator
 from ..data import Dataset
-from ..errors import InputError, argument, brief
+from ..errors import InputError, argument, brief, whole_number
 from ..model import QCNNClassifier
 from ..network.stages import Stage, stage_config
 from ..training import Recipe, balanced_weights, fit
@@ -17,21 +19,32 @@ from ..training.devices import device_of
 from ..workflows import training_backend
 
 
+class How(NamedTuple):
+    """What a study's options say about one training. `steps` may be left to `Recipe.choose`."""
+
+    seed: int
+    steps: int | None = None
+    balanced: bool = False
+
+    @classmethod
+    def checked(cls, seed: int, steps: int | None, class_weight: str | None = None) -> Self:
+        if class_weight not in (None, "balanced"):
+            raise InputError(f'{argument("class_weight")} must be "balanced", or left out; got {brief(class_weight)}.')
+        steps = None if steps is None else whole_number("steps", steps, 1, 10**7)
+        return cls(whole_number("seed", seed, 0, limits.SEED), steps, class_weight is not None)
+
+    def of_run(self, run: int) -> Self:
+        return self._replace(seed=(self.seed + run) % (limits.SEED + 1))
+
+
 def check_rebuildable(model: QCNNClassifier) -> None:
     """Refuse a model that its config would rebuild as another."""
     altered = str(rebuilt(model, 0).layers) != str(model.layers) or any(map(has_hooks, model.modules()))
-    if altered or not all(parameter.requires_grad for parameter in model.parameters()):
+    if altered or model.has_front_end or not all(parameter.requires_grad for parameter in model.parameters()):
         raise InputError(
             "Expected a model with the layers that it was built with, and none frozen: each seed builds it afresh. "
             "For any other, build one model per seed and pass them to training.fit_seeds."
         )
-
-
-def is_balanced(class_weight: str | None) -> bool:
-    """Whether a study's `class_weight` makes each class weigh the same."""
-    if class_weight not in (None, "balanced"):
-        raise InputError(f'{argument("class_weight")} must be "balanced", or left out; got {brief(class_weight)}.')
-    return class_weight is not None
 
 
 def rebuilt(like: QCNNClassifier, seed: int, stages: Sequence[Stage] | None = None) -> QCNNClassifier:
@@ -58,9 +71,7 @@ def fresh_copy(like: QCNNClassifier, seed: int, frozen: bool = False) -> QCNNCla
 def retrained(
     like: QCNNClassifier,
     data: Dataset,
-    seed: int,
-    steps: int | None,
-    balanced: bool,
+    how: How,
     *,
     frozen: bool = False,
     restarts: int | None = None,
@@ -70,9 +81,9 @@ def retrained(
 
     Frozen angles leave nothing to restart. `indistinguishability` is the simulator's, for a model that has no chip.
     """
-    model, targets = fresh_copy(like, seed, frozen), data.targets(like.class_names)
+    model, targets = fresh_copy(like, how.seed, frozen), data.targets(like.class_names)
     if model.trained_for is None:
         model.backend = Simulator(indistinguishability)
-    recipe = Recipe.choose(model, len(data), seed, steps=steps, restarts=1 if frozen else restarts)
-    fit(model, data.batch(), targets, recipe, weights=balanced_weights(targets) if balanced else None)
+    recipe = Recipe.choose(model, len(data), how.seed, steps=how.steps, restarts=1 if frozen else restarts)
+    fit(model, data.batch(), targets, recipe, weights=balanced_weights(targets) if how.balanced else None)
     return model

@@ -78,7 +78,8 @@ def _described(value: Any) -> str:
         return _fingerprint(value)
     if isinstance(value, QCNNClassifier):
         weights = [tensor.tolist() for tensor in value.state_dict().values()]
-        return repr((value.export_config(), value.class_names, value.trained_for, str(value.layers), weights))
+        facts = value.export_config(), value.class_names, value.trained_for, value.common_light
+        return repr((*facts, str(value.layers), weights))
     if isinstance(value, Backend):
         return value.identity()
     if isinstance(value, tuple):

@@ -13,14 +13,14 @@ from ..chip.hardware import Hardware, load_hardware
 from ..data import Dataset
 from ..data.pixels import Size
 from ..errors import InputError, argument, counted, whole_number
-from ..model import QCNNClassifier
-from ..training import pick_device
-from ..workflows import Score, score, score_for_chip, split
-from ..workflows.images import split_three_ways
+from ..model import QCNNClassifier, TrainedFor
+from ..training import Recipe, pick_device
+from ..workflows import Score, new_model, score, score_for_chip, split, train
+from ..workflows.images import scorable_split
 from .candidates import Candidate, for_chip, for_other_chip, for_simulator
-from .retraining import is_balanced
-from .runs import Keep, Progress, Run, Table, spread
-from .trials import Attempt, frozen_accuracy, linear_accuracy, packed_model, unpacked_model, validated
+from .retraining import How, fresh_copy
+from .runs import Keep, Progress, Table, spread
+from .trials import frozen_accuracy, linear_accuracy, validated
 
 _MOST_TRAINING, _MOST_VALIDATION = 8000, 2000
 """The short runs take at most this many images."""
@@ -41,7 +41,7 @@ class Design:
         test: The winner on the test images, on the ideal simulator.
         test_on_chip: The same on the virtual chip, with the default samples. None without hardware.
         frozen: The accuracy of the same network if only its readout is trained: on the virtual chip, if there is one.
-        logistic_regression: Its accuracy on the same pixels.
+        logistic_regression: Its accuracy on the same input.
         other_chip: After a full search for Ascella or Belenos, the best such row for the other of the two, with its
             name as `chip`, among networks whose settings take about as long as `settings` do here. Otherwise None.
     """
@@ -92,19 +92,18 @@ def design(
         >>> found.model.trained_for.lowering, found.candidates[0]["settings"]
         ('routed', 1)
     """
-    chip, seed = None if hardware is None else load_hardware(hardware), whole_number("seed", seed, 0, limits.SEED)
-    steps = None if steps is None else whole_number("steps", steps, 1, 10**7)
-    load, device = data.resampled if isinstance(data, Dataset) else data, str(pick_device(device))
+    chip, how = None if hardware is None else load_hardware(hardware), How.checked(seed, steps, class_weight)
+    load, where = data.resampled if isinstance(data, Dataset) else data, pick_device(device)
     first = load(size or (8, 8))
     stored = data.size if isinstance(data, Dataset) else first.stored_size
     signal = stored if stored and min(stored) == 1 < max(stored) else None
     candidates = _candidates(chip, settings, lowering, None if size is None else first.size, first.channels, signal)
-    tried, balanced = [(each, chip) for each in candidates], is_balanced(class_weight)
+    tried = [(each, chip) for each in candidates]
     if chip is not None and lowering is None and size is None:
         tried += for_other_chip(chip, settings, signal)
 
     # A split is drawn from the pixels. So it is drawn once, and every other size takes the same images by name.
-    parts = split_three_ways(first, seed)
+    parts = scorable_split(first, seed, validation=0.2)
     assert parts.validation is not None
     names = parts.train.sample(_MOST_TRAINING).origins, parts.validation.sample(_MOST_VALIDATION).origins
     by_size = {}
@@ -113,15 +112,16 @@ def design(
         by_size[own] = [images.subset(np.isin(images.origins, part)) for part in names]
 
     def phase(before: int) -> Progress:
-        return progress and (lambda done, _: progress(before + done, len(tried) + 3))
+        return progress and (lambda done, _: progress(before + done, len(tried) + 2))
 
-    short = min(steps or _SHORT_STEPS, _SHORT_STEPS)
-    runs: list[Run] = []
-    for candidate, its_chip in tried:
-        train, held = by_size[candidate.size]
-        runs.append((validated, Attempt(candidate, its_chip, train, short, balanced, seed, device), held))
-    rows = spread(runs, keep, phase(0))
-    measure = "validation_balanced_accuracy" if balanced else "validation_accuracy"
+    def built(candidate: Candidate, its_chip: Hardware | None) -> QCNNClassifier:
+        model = new_model(by_size[candidate.size][0], candidate.stages).to(where)
+        model.trained_for = TrainedFor(its_chip, candidate.lowering) if its_chip and candidate.lowering else None
+        return model
+
+    short = how._replace(steps=min(steps or _SHORT_STEPS, _SHORT_STEPS))
+    rows = spread([(validated, built(each, own), *by_size[each.size], short) for each, own in tried], keep, phase(0))
+    measure = "validation_balanced_accuracy" if how.balanced else "validation_accuracy"
     ranked = sorted(range(len(rows)), key=lambda i: (-rows[i][measure], rows[i]["validation_loss"]))
     order = [i for i in ranked if i < len(candidates)]
     others = ({"chip": other.name} | rows[i] for i in ranked if (other := tried[i][1]) and i >= len(candidates))
@@ -129,24 +129,15 @@ def design(
 
     images = load(best.size)
     final = split(replace(images, test=np.isin(images.origins, parts.test.origins)), seed)
-    winner = Attempt(best, chip, final.train, steps, balanced, seed, device)
-    runs = [(packed_model, winner), (frozen_accuracy, winner, final.test), (linear_accuracy, winner, final.test)]
-    packed, frozen, baseline = spread(runs, keep, phase(len(tried)))
-    model = unpacked_model(packed)
-    model.split, model.resample = final.memo, True
-    on_chip = None if chip is None else score_for_chip(model, final.test, seed)
-    model.backend = Simulator()
-    return Design(
-        model,
-        [rows[i] for i in order],
-        len(names[1]),
-        first.greyed,
-        score(model, final.test),
-        on_chip,
-        frozen,
-        baseline,
-        next(others, None),
-    )
+    like = built(best, chip)
+    runs = [(function, like, final.train, final.test, how) for function in (frozen_accuracy, linear_accuracy)]
+    frozen, linear = spread(runs, keep, phase(len(tried)))
+    model = fresh_copy(like, seed)
+    train(model, final, Recipe.choose(model, len(final.train), seed, steps=steps), class_weight=class_weight)
+    on_chip = None if chip is None else score_for_chip(model.cpu(), final.test, seed)
+    model.backend, model.resample = Simulator(), True
+    table, test = [rows[i] for i in order], score(model.cpu(), final.test)
+    return Design(model, table, len(names[1]), first.greyed, test, on_chip, frozen, linear, next(others, None))
 
 
 def _candidates(

@@ -1,20 +1,16 @@
 """The same training from several seeds."""
 
 import copy
-from itertools import pairwise
+from statistics import fmean
 
-import numpy as np
-
-from .._support import limits
 from ..backends import Simulator
 from ..data import Dataset
 from ..errors import whole_number
 from ..model import QCNNClassifier
-from ..training import Recipe, fit_seeds
-from ..training.devices import device_of
+from ..training import Recipe, fit
 from ..workflows import score, score_for_chip
-from ..workflows.images import own_classes, split_three_ways
-from .retraining import check_rebuildable, fresh_copy
+from ..workflows.images import own_classes, scorable_split
+from .retraining import How, check_rebuildable, fresh_copy
 from .runs import Keep, Progress, Table, spread
 
 
@@ -47,39 +43,24 @@ def seeds(
     check_rebuildable(model)
     model = copy.copy(model)
     model.seen = None  # The new models have seen nothing, so no test image is dropped for this one's sake.
-    parts, runs = split_three_ways(own_classes(model, data), seed, model), whole_number("runs", runs, 2, 1000)
-    each = [(seed + run) % (limits.SEED + 1) for run in range(runs)]
-    groups = [each] if device_of(model).type == "cuda" else [[one] for one in each]  # One process holds the GPU.
-    found = spread(
-        [(_curves, model, parts.train, parts.validation, parts.test, steps, g) for g in groups], keep, progress
-    )
-    return [row for rows in found for row in rows]
+    parts, runs = scorable_split(own_classes(model, data), seed, model, 0.2), whole_number("runs", runs, 2, 1000)
+    how = How.checked(seed, steps)
+    jobs = [(_curves, model, parts.train, parts.validation, parts.test, how.of_run(run)) for run in range(runs)]
+    return [row for rows in spread(jobs, keep, progress) for row in rows]
 
 
-def _curves(
-    like: QCNNClassifier, train: Dataset, validation: Dataset, test: Dataset, steps: int | None, seeds: list[int]
-) -> Table:
-    """The rows of some seeds."""
-    models, names = [fresh_copy(like, seed) for seed in seeds], like.class_names
-    recipes = [Recipe.choose(model, len(train), seed, steps=steps) for model, seed in zip(models, seeds, strict=True)]
+def _curves(like: QCNNClassifier, train: Dataset, validation: Dataset, test: Dataset, how: How) -> Table:
+    """The rows of one seed."""
+    model, names = fresh_copy(like, how.seed), like.class_names
+    recipe = Recipe.choose(model, len(train), how.seed, steps=how.steps)
     held = validation.batch(), validation.targets(names)
-    histories, rows = fit_seeds(models, train.batch(), train.targets(names), recipes, validation=held), []
-    for seed, model, history in zip(seeds, models, histories, strict=True):
-        scores = {}
-        if model.trained_for is not None:
-            scores["chip_accuracy"] = score_for_chip(model, test, seed).accuracy
-        model.backend = Simulator()
-        scores["test_accuracy"] = score(model, test).accuracy
-        stretches = pairwise([0, *(point.step for point in history.validation)])
-        rows += [
-            {
-                "seed": seed,
-                "step": end,
-                "training_loss": float(np.mean(history.final[start:end])),
-                "validation_loss": point.loss,
-                "validation_accuracy": point.accuracy,
-            }
-            | scores
-            for (start, end), point in zip(stretches, history.validation, strict=True)
-        ]
+    history = fit(model, train.batch(), train.targets(names), recipe, validation=held)
+    scores = {} if model.trained_for is None else {"chip_accuracy": score_for_chip(model, test, how.seed).accuracy}
+    model.backend = Simulator()
+    scores["test_accuracy"] = score(model, test).accuracy
+    rows, start = [], 0
+    for point in history.validation:
+        row = {"seed": how.seed, "step": point.step, "training_loss": fmean(history.final[start : point.step])}
+        rows.append(row | {"validation_loss": point.loss, "validation_accuracy": point.accuracy} | scores)
+        start = point.step
     return rows

@@ -45,13 +45,12 @@ def photonic_variants(
             return lack
         try:
             variant = built(others)
-        except InputError as error:
-            return f"Its stages cannot be built. {error}"
-        try:
             if virtual:
                 fitted_circuit(variant.model.program, *chip)
         except HardwareError as error:  # Its advice is for a network that the user chose.
             return f"It does not fit the chip. {error.args[0]}"
+        except InputError as error:
+            return f"Its stages cannot be built. {error}"
         return variant
 
     # Without a pool, or without injection, there is only one record of clicks, and so one mesh.

@@ -118,9 +118,9 @@ def with_validation(parts: Split, seed: int = 0, share: float = 0.2, *, any_scal
     return replace(parts, train=rest, validation=aside)
 
 
-def split_three_ways(data: Dataset, seed: int, model: QCNNClassifier | None = None) -> Split:
-    """Split as `split` does, with a fifth of the training part for validation, and at least one test image."""
-    parts = split(data, seed, model, validation=0.2)
+def scorable_split(data: Dataset, seed: int, model: QCNNClassifier | None = None, validation: float = 0) -> Split:
+    """Split as `split` does, with at least one test image."""
+    parts = split(data, seed, model, validation)
     if not len(parts.test):
         raise InputError("Every held-out image is a copy of a training image. Give data with more different images.")
     return parts

@@ -14,7 +14,7 @@ from qcnn_photonic.presets import preset
 from qcnn_photonic.studies import baselines
 from qcnn_photonic.studies.folds import fold
 from qcnn_photonic.studies.host import host_features
-from qcnn_photonic.studies.retraining import retrained
+from qcnn_photonic.studies.retraining import How, retrained
 from qcnn_photonic.studies.variants import photonic_variants
 from qcnn_photonic.training import Recipe
 
@@ -69,8 +69,8 @@ def test_distinguishable_photons_keep_the_chips_other_errors():
 
 def test_frozen_angles_are_random_and_stay():
     like = workflows.new_model(DIGITS)
-    short, longer = (retrained(like, DIGITS, 0, steps, False, frozen=True) for steps in (1, 5))
-    assert short.angles() == longer.angles() != retrained(like, DIGITS, 1, 1, False, frozen=True).angles()
+    short, longer = (retrained(like, DIGITS, How(0, steps), frozen=True) for steps in (1, 5))
+    assert short.angles() == longer.angles() != retrained(like, DIGITS, How(1, 1), frozen=True).angles()
     assert not torch.equal(short.layers.Readout.weight, longer.layers.Readout.weight)
 
 
@@ -110,23 +110,43 @@ def test_the_rows_are_the_runs_that_train_gives(monkeypatch):
     assert rows["quadratic"]["note"] == "It was trained on 50 of the 80 training images."
 
 
-def test_it_finds_what_the_photons_cannot_see():
-    # The class is the image's brightness, which its unit amplitudes do not hold.
+def two_classes(factor):
     y = np.arange(120) % 2
-    x = (np.random.default_rng(0).random((120, 2, 2)) + 1) * (1 + y[:, None, None])
-    images = data.Dataset(x.astype(np.float32), y.astype(str), np.arange(120).astype(str))
-    table = studies.ablation(seeded((2, 2), 2, "QDense()"), images, steps=3)
+    x = (np.random.default_rng(0).random((120, 2, 2)) + 1) * np.where(y, factor, 1)[:, None, None]
+    return data.Dataset(x.astype(np.float32), y.astype(str), np.arange(120).astype(str))
+
+
+def test_every_baseline_gets_the_models_input():
+    # The class is the image's brightness, which its unit amplitudes do not hold.
+    images = two_classes(3)
+    table = studies.ablation(seeded((2, 2), 2, "QDense()"), images, runs=2, steps=3)
+    assert max(row["accuracy"] or 0 for row in table) < 0.8
+    assert "each image, with the common image dimmed to 75% of the light, at unit norm." in table[0]["note"]
+    like, (train, test) = workflows.new_model(images, "QDense()"), fold(images, 0, 0, None)
+    task = baselines.Task(train, test, like.class_names, Recipe(0, 1, 8, 1)).as_input_of(like)
+    for frozen in (False, True):
+        model = retrained(like, train, How(0, 1), frozen=frozen)
+        assert model.common_image is not None
+        np.testing.assert_array_equal(task.test.batch(), model.prepared(test.batch()))
+
+
+def test_it_finds_what_the_photons_cannot_see():
+    # The class is the image's sign, which no count shows.
+    table = studies.ablation(seeded((2, 2), 2, "QLoad(1), QDense()"), two_classes(-1), steps=3)
     rows = {row["variant"]: row for row in table}
     assert [rows[name]["verdict"] for name in ("linear", "host only")] == ["better", "cannot tell"]
     said = dict(zip(list(rows)[1:], studies.sentences(table), strict=True))
-    assert said["linear"].startswith('The model loses to logistic regression on the pixels: "linear" scores 100.0%')
+    assert said["linear"].startswith('The model loses to logistic regression: "linear" scores 100.0%')
     assert said["host only"].startswith("These runs cannot tell whether the photonic circuit helps")
     assert said["no conv"] == 'There is no "no conv" variant. The model has no QConv.'
 
 
 def test_the_model_row_says_what_the_host_computes_and_whether_the_study_was_cut_short():
-    table = studies.ablation(workflows.new_model(DIGITS), DIGITS, "belenos", "probed", runs=2, steps=2)
+    model = workflows.new_model(DIGITS)
+    model.common_light = 1
+    table = studies.ablation(model, DIGITS, "belenos", "probed", runs=2, steps=2)
     assert table[0]["note"] == (
+        "Every variant and baseline gets the same input: each image at unit norm. "
         "The host computes every stage before the dense one. Training took 2 of the usual 1,000 steps, so longer "
         "training may differ. With fewer than 5 runs, the widths of the intervals are erratic."
     )

@@ -4,7 +4,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from qcnn_photonic import data
+from qcnn_photonic import QCNNClassifier, data
 from qcnn_photonic.studies import baselines
 from qcnn_photonic.training import Recipe
 
@@ -30,7 +30,7 @@ def test_the_kernel_machine_learns_a_quadratic_form_and_the_regression_cannot():
 def test_a_baseline_takes_signals_at_any_scale_and_never_reads_a_test_label(baseline):
     y = np.arange(200) % 2
     x = np.random.default_rng(0).random((200, 1, 5)) + 2 * np.eye(5)[y][:, None]
-    own = task(x * 1e25, y)
+    own = task(x * 1e25, y).as_input_of(QCNNClassifier((1, 5), 2, "QDense()"))
     answers = baseline(own._replace(test=replace(own.test, labels=None)))
     assert answers.accuracy(own) > 0.95
 

@@ -111,6 +111,18 @@ def test_features_are_the_plain_models_chances(trained):
     assert shown("QDense")[np.triu_indices(4, 1)] == pytest.approx(reference.probabilities(trained, image), abs=1e-5)
 
 
+def test_features_show_whole_tiles_before_they_are_loaded():
+    image = BARS.subset([0])
+    image.images[0] = np.random.default_rng(0).random((4, 4))
+    table = studies.features(seeded((4, 4), 2, "QTile(2), QLoad(1), QDense()"), image)
+    tiles = image.images[0].reshape(2, 2, 2, 2).swapaxes(1, 2).astype(float)
+    u, _, v = np.linalg.svd(tiles)
+    norms = np.linalg.norm(tiles, axis=(2, 3), keepdims=True)
+    for stage, units in (("QTile", tiles / norms), ("QLoad", u[..., :1] * v[..., :1, :])):
+        expected = (units**2 * norms / norms.sum()).swapaxes(1, 2).ravel()
+        assert [row["probability"] for row in table if row["stage"] == stage] == pytest.approx(expected, abs=1e-6)
+
+
 def test_features_show_only_the_classes_of_the_model():
     digits = data.load("digits").sample(100)
     table = studies.features(workflows.new_model(digits.only([3, 7])), digits)
