@@ -83,12 +83,12 @@ def adopt(
 
 
 def discard(name: Name, journal: JournalPath = JOURNAL) -> Report:
-    """Let the unfinished settings of an uncertain, failed or canceled job be bought again, or all of a broken one's."""
+    """Let what an uncertain, failed, canceled or lowered job lacks be bought again, or all of a broken one."""
     from ..cloud import jobs
 
     opened = _open(journal)
     jobs.discard(opened, name)
-    settings = "its settings again" if opened.job(name).broken else "the settings that it did not finish"
+    settings = "its settings again" if opened.job(name).broken else "what it did not finish"
     return Report({"discarded": name}, [f"Discarded {name}. The next run buys {settings}."])
 
 

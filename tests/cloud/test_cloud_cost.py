@@ -8,6 +8,7 @@ from cloud_support import PURE, assert_agrees
 from networks import images, seeded
 
 from qcnn_photonic import QConv, QDense, QLoad, QMerge
+from qcnn_photonic.chip.shots import FEWEST_SAMPLES
 from qcnn_photonic.cloud.errors import BudgetError
 
 
@@ -31,16 +32,16 @@ def test_136_settings_on_belenos_are_seven_jobs_and_none_is_cut_off(serve):
     assert statuses(cloud) == ["completed"] * 7
 
 
-def test_200_images_of_two_settings_are_twenty_jobs_that_part_no_image(serve):
+def test_images_of_two_settings_fill_jobs_that_part_no_image(serve):
     cloud = serve("belenos")
     model = seeded((12, 12), 10, [QLoad(2), QConv(2, 2), QMerge(2), QDense(bunching=False)])
-    x = images(model, 200)
+    x = images(model, 40)
     model.backend = cloud.backend(lowering="routed", samples=10_000, job_budget=20)
     plan = model.backend.plan(model, x)
     model.estimate(x)
     assert len(cloud.finished()[0]) > 100
-    assert (sum(cloud.sizes()), statuses(cloud)) == (400, ["completed"] * plan.jobs)
-    assert all(size % 2 == 0 for size in cloud.sizes())
+    assert (sum(cloud.sizes()), statuses(cloud)) == (80, ["completed"] * plan.jobs)
+    assert cloud.sizes() == [20] * 4  # A job has time for 21.
 
 
 def test_jobs_fit_the_time_limit_and_have_their_own_names(serve):
@@ -61,7 +62,8 @@ def test_a_setting_that_is_too_long_for_a_job_is_bought_in_parts(cloud):
 def test_a_slow_chip_cuts_one_job_off_and_then_no_more(serve):
     cloud = serve(job_seconds=60)
     cloud.hardware = paced(PURE, seconds_per_setting=9.0)
-    cloud.classify(lowering="routed", job_seconds=60, job_budget=200, samples=2000)
+    model = cloud.model(lowering="routed", job_seconds=60, job_budget=200, samples=2000)
+    model.estimate(images(model, 1))
     assert statuses(cloud)[0] == "canceled"
     assert set(statuses(cloud)[1:]) == {"completed"}
     assert min(cloud.sizes()[1:-1]) >= 5
@@ -132,11 +134,17 @@ def test_a_refusal_names_the_preset_and_what_it_says_would_fit_does(cloud, optio
         model.estimate(x)
     assert not cloud.bodies
     advised = int(re.search(rf"would buy.*{option}=(\d+)", str(caught.value))[1])
-    if option == "samples":
-        model.backend = model.backend.with_samples(advised)
-    model.estimate(x[:advised] if option == "limit" else x)
-    shots, jobs = model.backend.journal.spent()
-    assert shots > model.backend.shot_budget / 4 or jobs >= (model.backend.job_budget or 10) / 2
+    backend = model.backend
+
+    def buy(amount):
+        model.backend = backend.with_samples(amount) if option == "samples" else backend
+        model.estimate(x[:amount] if option == "limit" else x)
+
+    with pytest.raises(BudgetError):  # Samples are advised in steps of the fewest that ten settings can have.
+        buy(advised + (1 if option == "limit" else 10 * FEWEST_SAMPLES))
+    assert not cloud.bodies
+    buy(advised)
+    assert set(statuses(cloud)) == {"completed"}
 
 
 def test_a_pass_of_many_sweeps_is_admitted_as_a_whole(serve):
