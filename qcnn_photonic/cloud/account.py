@@ -29,8 +29,8 @@ class Account:
 
     def timed_hardware(self, job_seconds: int) -> Hardware:
         """The platform's hardware, with the times that fit the journal's latest jobs there."""
-        finished = self.journal.timed_jobs(self.connection.platform, timing.JOBS_REMEMBERED)
-        return timing.learned(self.platform.hardware, list(filter(self.connection.serves, finished)), job_seconds)
+        finished = list(filter(self.connection.serves, self.journal.jobs("done", "cut off")))
+        return timing.learned(self.platform.hardware, finished, job_seconds)
 
     def key(self, circuit: Circuit, seed: int, draw: int) -> str:
         return purchase_key(self.connection.url, self.connection.platform, seed, draw, circuit)

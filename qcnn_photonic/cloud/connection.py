@@ -22,6 +22,7 @@ from .replies import Details, Envelope, Queue, Status, UsageReport, fault_in
 RETRY_DELAYS: tuple[float, ...] = (0.25, 0.5, 1, 2, 4, 8, 15, 30)
 """The seconds between the tries of a request that only reads."""
 
+_FULL = "Other jobs have filled the account's queue."
 _REPLY_SECONDS = 90
 """Replies have taken longer than Perceval's own limit of 10 s, though not 60 s."""
 
@@ -115,14 +116,14 @@ class Connection:
             return None
         return report.on(self.platform)
 
-    def has_room(self) -> bool | None:
-        """Whether the account's queue takes another job. None if the service does not say."""
+    def require_room(self, queued: int) -> None:
+        """Raise `Busy` unless the account's queue takes another job. We know of `queued` jobs there ourselves."""
         queue = self._read(Queue, "the state of the queue", self._rpc.get_job_availability)
         if queue.max_jobs_in_queue == 0:
             raise AccessError("This account may not queue any job. Check its plan on Quandela Cloud.")
-        if queue.max_jobs_in_queue is None or queue.num_jobs_in_queue is None:
-            return None
-        return queue.num_jobs_in_queue < queue.max_jobs_in_queue
+        # In doubt, the queue holds one job, as the free plan's does.
+        if (queue.num_jobs_in_queue or queued) >= (queue.max_jobs_in_queue or 1):
+            raise Busy(_FULL)
 
     def status(self, job_id: str) -> Status:
         return self._read(Status, f"the status of job {job_id}", lambda: self._rpc.get_job_status(job_id))
@@ -133,11 +134,11 @@ class Connection:
         Results can lag behind the status, so null is retried: for a minute if they are `expected`, else for seconds.
         """
         what, request = f"the results of job {job_id}", lambda: self._rpc.get_job_results(job_id)
-        for delay in RETRY_DELAYS if expected else RETRY_DELAYS[:3]:
+        for delay in (*(RETRY_DELAYS if expected else RETRY_DELAYS[:3]), 0):
             if (results := self._read(Envelope, what, request).results) is not None:
-                return results
+                break
             time.sleep(delay)
-        return self._read(Envelope, what, request).results
+        return results
 
     def _read(self, shape: type[Shape], what: str, request: Callable[[], Any], patient: bool = True) -> Shape:
         for tries, delay in enumerate((*RETRY_DELAYS, None)):
@@ -194,7 +195,7 @@ class Connection:
         if code in (401, 402, 403):
             raise self._denied(code, words.replace(self._rpc.token, ""), problem, token_worked=True)
         if code == 400 and re.search(r"cannot create more than \d+ jobs?", words, re.I):
-            raise Busy(f"The account's queue is full: {problem}.")
+            raise Busy(_FULL)
         # The service also answers 400 when it has lowered the shots to what the credit covers, and created the job.
         if unsent or (400 < code < 500 and code != 408):
             raise CloudError(f"{self.platform} did not take the job: {problem}. Nothing was charged for it.")

@@ -50,86 +50,66 @@ class Dispatcher:
     wait: bool
     report: Callable[[int, int, float], None]
 
-    def __post_init__(self) -> None:
-        self._running: dict[str, float] = {}
-        """The expected seconds of each job that is queued or running."""
-        self._obstacle = ""
-
     def run(self, orders: Sequence[tuple[Circuit, Order]], running: set[str]) -> None:
         """Send each order as one job, the first alone, and wait for those and for `running`.
 
         Returns early if a job ends badly, or if the rest should be packed or priced again. The caller sees what lacks.
         """
-        unsent = deque((circuit, order, self._seconds(self.packed_for, order)) for circuit, order in orders)
-        self._running = {name: self._seconds(self.packed_for, self.journal.order(name)) for name in running}
-        unsent_seconds = sum(seconds for *_, seconds in unsent)
-        self.report(0, len(unsent) + len(running), unsent_seconds + sum(self._running.values()))
-        pause, since, sent, at_once = POLL_SECONDS[0], time.monotonic(), False, 1
-        tariff = self.journal.tariff()
+        unsent, queued = deque(orders), {name: self.journal.order(name) for name in running}
+        left = sum(_seconds(self.packed_for, order) for order in (*queued.values(), *(order for _, order in orders)))
+        self.report(0, len(unsent) + len(queued), left)
+        pause, since, at_once, obstacle, tariff = POLL_SECONDS[0], time.monotonic(), 1, "", self.journal.tariff()
         while True:
-            since = time.monotonic() if self._running else since
-            on_chip, ended = self._poll()
-            if ended:
+            since = time.monotonic() if queued else since
+            statuses = [jobs.collect(self.journal, self.connection, name) for name in queued]
+            if ended := [job for job in map(self.journal.job, queued) if job.state not in RUNNING]:
                 charges.read_charges(self.journal, self.connection)
-                left = unsent_seconds + sum(self._running.values())
-                self.report(len(ended), len(unsent) + len(self._running), max(left, 0.0))
-                if self.found_broken() or set(ended) != {"done"} or self.journal.tariff() != tariff:
+                left -= sum(_seconds(self.packed_for, queued.pop(job.name)) for job in ended)
+                self.report(len(ended), len(unsent) + len(queued), max(left, 0.0))
+                if self.found_broken() or any(job.state != "done" for job in ended) or self.journal.tariff() != tariff:
                     return
                 at_once = _MOST_AT_ONCE
-            if not (unsent or self._running):
+            if not (unsent or queued):
                 return
-            platform = None
-            if unsent and len(self._running) < at_once and self._has_room():
-                (platform, hardware), (circuit, order, seconds) = self.refresh(), unsent[0]
-                # Only after a purchase, so that each round gets somewhere.
-                if sent and abs(self._seconds(hardware, order) - seconds) > _REPACK * seconds:
-                    return
-                if not platform.calibrating and (name := self._try_send(platform, circuit, order)):
-                    self._running[name] = unsent.popleft()[2]
-                    unsent_seconds, pause, sent = unsent_seconds - seconds, POLL_SECONDS[0], True
+            if unsent and len(queued) < at_once:
+                try:
+                    name = self._send(*unsent[0], len(queued), may_repack=len(unsent) < len(orders))
+                except Busy as busy:
+                    obstacle = str(busy)
+                else:
+                    if name is None:
+                        return
+                    queued[name], pause = unsent.popleft()[1], POLL_SECONDS[0]
                     continue
             if not self.wait:
                 waiting = f"Not sent yet: {counted(len(unsent), 'job')}. " if unsent else ""
                 raise StillRunning(waiting + jobs.left_running(self.journal))
-            if not on_chip:
-                self._check_patience(platform or self.refresh()[0], time.monotonic() - since)
+            if "running" not in statuses:
+                self._check_patience(time.monotonic() - since, obstacle)
             time.sleep(pause)
             pause = min(pause * 1.5, POLL_SECONDS[1])
 
-    @staticmethod
-    def _seconds(hardware: Hardware, order: Order) -> float:
-        return hardware.seconds_per_job + float(hardware.seconds(order.shots).sum())
+    def _send(self, circuit: Circuit, order: Order, queued: int, may_repack: bool) -> str | None:
+        """Send one job and return its name, or raise `Busy` if it must wait. None means that it should be repacked.
 
-    def _poll(self) -> tuple[bool, list[str]]:
-        """Poll each job once. Return whether one is on the chip, and the states of those that have ended."""
-        statuses, ended = [], []
-        for name in list(self._running):
-            statuses.append(jobs.collect(self.journal, self.connection, name))
-            if (state := self.journal.job(name).state) not in RUNNING:
-                ended.append(state)
-                del self._running[name]
-        return "running" in statuses, ended
-
-    def _has_room(self) -> bool:
-        self._obstacle = "Other jobs have filled the account's queue."
-        try:
-            room = self.connection.has_room()
-        except Busy as busy:
-            self._obstacle = str(busy)
-            return False
-        return not self._running if room is None else room  # In doubt, the queue holds one job, as the free plan's.
-
-    def _try_send(self, platform: Platform, circuit: Circuit, order: Order) -> str | None:
-        """Send one job and return its name, or None if it must wait for the account's other jobs."""
+        A round repacks only after a purchase, so that each one gets somewhere.
+        """
+        self.connection.require_room(queued)
+        (platform, hardware), packed = self.refresh(), _seconds(self.packed_for, order)
+        if may_repack and abs(_seconds(hardware, order) - packed) > _REPACK * packed:
+            return None
+        if platform.calibrating:
+            raise Busy("The platform is calibrating.")
         platform.require_running()
-        try:
-            return jobs.send(self.journal, self.connection, platform, circuit, order)
-        except Busy as busy:
-            self._obstacle = str(busy)
-        return None
+        return jobs.send(self.journal, self.connection, platform, circuit, order)
 
-    def _check_patience(self, platform: Platform, waited: float) -> None:
+    def _check_patience(self, waited: float, obstacle: str) -> None:
+        platform = self.refresh()[0]
         if not platform.calibrating or waited > CALIBRATION_PATIENCE:
             platform.require_running()
         if waited > QUEUE_PATIENCE:
-            raise CloudError(f"Gave up after waiting for a day. {self._obstacle} Cancel some of them, and run again.")
+            raise CloudError(f"Gave up after waiting for a day. {obstacle} Cancel some of them, and run again.")
+
+
+def _seconds(hardware: Hardware, order: Order) -> float:
+    return hardware.seconds_per_job + float(hardware.seconds(order.shots).sum())

@@ -21,6 +21,7 @@ from .keys import TOLERANCE
 from .records import PAYLOAD_VERSION, SOURCE, Job, Order, Results, StoredOrder
 
 _CHARGED = "(job_id IS NOT NULL OR state = 'uncertain')"
+_LIST = "(SELECT value FROM json_each(?))"
 _JOINED = "jobs JOIN settings ON settings.job = name LEFT JOIN results ON results.job = name"
 _ORDER = "key, names, samples, settings.shots AS ceilings, angles, image"
 _HELD = "samples, rows, row_samples"
@@ -38,13 +39,6 @@ def _alike(first: np.ndarray, second: np.ndarray) -> bool:
 
 def _raised(tariff: Tariff, job: Job) -> Tariff:
     return tariff.covering(job.charged or 0, job.credits, job.shots)
-
-
-def _first_note(db: sqlite3.Connection, topic: str, angles: np.ndarray) -> tuple[int | None, int | None]:
-    """The row id and the value of the oldest note under `topic` for these angles."""
-    notes = db.execute("SELECT rowid, value, angles FROM notes WHERE topic = ? ORDER BY rowid", [topic]).fetchall()
-    alike = ((row, value) for row, value, noted in notes if _alike(np.frombuffer(noted, schema.FLOATS), angles))
-    return next(alike, (None, None))
 
 
 class Journal:
@@ -96,6 +90,10 @@ class Journal:
         except (sqlite3.Error, ValueError) as error:  # ValueError: an array or JSON text that is damaged.
             raise JournalError(f"Cannot use {self.path} as a journal: {error}. Check the name and the disk.") from None
 
+    def _execute(self, statement: str, *values: object) -> list[sqlite3.Row]:
+        with self._open() as db:
+            return db.execute(statement, values).fetchall()
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the right to spend. The operating system takes it back from a process that dies.
@@ -108,8 +106,7 @@ class Journal:
             raise JournalError(f"Another process is spending on {self.path}. Wait for it, or stop it.") from None
         with held:
             self._claim = uuid.uuid4().hex
-            with self._open() as db:
-                db.execute("INSERT OR REPLACE INTO meta VALUES ('spender', ?)", [self._claim])
+            self._execute("INSERT OR REPLACE INTO meta VALUES ('spender', ?)", self._claim)
             yield
 
     @property
@@ -119,14 +116,12 @@ class Journal:
 
     def first_seed(self, seed: int) -> int:
         """The seed that this journal was first used with, which is `seed` if it is new."""
-        with self._open() as db:
-            db.execute("INSERT OR IGNORE INTO meta VALUES ('seed', ?)", [seed])
-            return int(db.execute("SELECT value FROM meta WHERE key = 'seed'").fetchone()[0])
+        self._execute("INSERT OR IGNORE INTO meta VALUES ('seed', ?)", seed)
+        return int(self._execute("SELECT value FROM meta WHERE key = 'seed'")[0][0])
 
     def _select(self, condition: str, *values: object) -> list[Job]:
-        with self._open() as db:
-            rows = db.execute(f"SELECT * FROM jobs WHERE {condition} ORDER BY rowid", values)
-            return [schema.read_job(row) for row in rows]
+        rows = self._execute(f"SELECT * FROM jobs WHERE {condition} ORDER BY rowid", *values)
+        return [schema.read_job(row) for row in rows]
 
     def jobs(self, *states: str) -> list[Job]:
         """The jobs in any of `states`, or else all of them, oldest first."""
@@ -136,11 +131,6 @@ class Journal:
         if found := self._select("name = ?", name_or_id) or self._select("job_id = ?", name_or_id):
             return found[-1]
         raise InputError(f"{self.path} has no job named {name_or_id!r}. `qcnn-photonic jobs list` shows them.")
-
-    def timed_jobs(self, platform: str, most: int) -> list[Job]:
-        """The platform's latest jobs that ran to their end or their time limit, and have a duration."""
-        timed = "SELECT rowid FROM jobs WHERE platform = ? AND state IN ('done', 'cut off') AND duration > 0"
-        return self._select(f"rowid IN ({timed} ORDER BY rowid DESC LIMIT ?)", platform, most)
 
     def spent(self) -> tuple[int, int]:
         """The shots and the jobs that are bought, pending or uncertain."""
@@ -185,7 +175,7 @@ class Journal:
 
     def with_counts(self, keys: Sequence[str]) -> list[Job]:
         """The jobs under any of `keys` that have finished a setting, oldest first."""
-        under = "SELECT job FROM settings JOIN results USING (job) WHERE key IN (SELECT value FROM json_each(?))"
+        under = f"SELECT job FROM settings JOIN results USING (job) WHERE key IN {_LIST}"
         return self._select(f"name IN ({under}) AND payload_version = ?", json.dumps(keys), PAYLOAD_VERSION)
 
     def order(self, name: str) -> Order:
@@ -224,23 +214,17 @@ class Journal:
 
     def update(self, name: str, **columns: object) -> None:
         """Set some fields of a job."""
-        with self._open() as db:
-            assignments = ", ".join(f"{column} = ?" for column in columns)
-            db.execute(f"UPDATE jobs SET {assignments} WHERE name = ?", [*columns.values(), name])
+        assignments = ", ".join(f"{column} = ?" for column in columns)
+        self._execute(f"UPDATE jobs SET {assignments} WHERE name = ?", *columns.values(), name)
 
     def keep_fit(self, names: Sequence[str], fit: str) -> None:
         """Give `fit` to those of the named jobs that have none yet."""
-        with self._open() as db:
-            db.executemany("UPDATE jobs SET fit = ? WHERE name = ? AND fit IS NULL", [(fit, name) for name in names])
+        self._execute(f"UPDATE jobs SET fit = ? WHERE name IN {_LIST} AND fit IS NULL", fit, json.dumps(names))
 
     def mark(self, name: str, state: str, *, was: Sequence[str], job_id: str | None = None) -> None:
         """Change a job's state if it is still one of `was`, since `jobs cancel` runs without the lock."""
-        with self._open() as db:
-            db.execute(
-                "UPDATE jobs SET state = ?, job_id = coalesce(?, job_id) "
-                "WHERE name = ? AND state IN (SELECT value FROM json_each(?))",
-                [state, job_id, name, json.dumps(was)],
-            )
+        change = f"UPDATE jobs SET state = ?, job_id = coalesce(?, job_id) WHERE name = ? AND state IN {_LIST}"
+        self._execute(change, state, job_id, name, json.dumps(was))
 
     def settle(
         self, name: str, state: str, results: Results | None, shots: int, message: str, duration: float | None
@@ -272,23 +256,18 @@ class Journal:
             db.execute("INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?)", row)
         return stored.get(self._attempt, weights)
 
+    def note(self, topic: str, angles: np.ndarray, value: int) -> None:
+        if self.recall(topic, angles) != value:
+            self._execute("INSERT INTO notes VALUES (?, ?, ?)", topic, angles.astype(schema.FLOATS).tobytes(), value)
+
     def recall(self, topic: str, angles: np.ndarray) -> int | None:
-        """The value that is noted under `topic` for a model with these angles, within the tolerance."""
-        with self._open() as db:
-            return _first_note(db, topic, angles)[1]
+        """The value that was last noted under `topic` for a model with these angles, within the tolerance."""
+        notes = self._execute("SELECT value, angles FROM notes WHERE topic = ? ORDER BY rowid DESC", topic)
+        return next((value for value, own in notes if _alike(np.frombuffer(own, schema.FLOATS), angles)), None)
 
     def noted(self, topic: str) -> list[int]:
         """Every value that is noted under `topic`, whatever its angles, oldest first."""
-        with self._open() as db:
-            return [value for (value,) in db.execute("SELECT value FROM notes WHERE topic = ? ORDER BY rowid", [topic])]
-
-    def note(self, topic: str, angles: np.ndarray, value: int) -> None:
-        """Keep `value` for `recall`, in the place of any earlier one."""
-        with self._open() as db:
-            if (row := _first_note(db, topic, angles)[0]) is None:
-                db.execute("INSERT INTO notes VALUES (?, ?, ?)", [topic, angles.astype(schema.FLOATS).tobytes(), value])
-            else:
-                db.execute("UPDATE notes SET value = ? WHERE rowid = ?", [value, row])
+        return [value for (value,) in self._execute("SELECT value FROM notes WHERE topic = ? ORDER BY rowid", topic)]
 
     def raw_results(self) -> list[dict[str, Any]]:
         """Every finished setting, with its counts by detection pattern and where they came from."""

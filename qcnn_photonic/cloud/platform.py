@@ -2,15 +2,12 @@
 
 import math
 import re
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import perceval as pcvl
 from perceval.providers.rpc_based_communication_layer import RPCBasedCommunicationLayer
 from perceval.runtime import CommandFactory, Computation, ComputationIterator, PayloadGenerator
 from perceval.runtime.contraint_checker import ConstraintChecker
-from perceval.serialization import deserialize
 
 from ..chip.circuit import Circuit, Sweep
 from ..chip.hardware import Hardware, Noise, hardware_from
@@ -48,6 +45,7 @@ class Platform:
     Attributes:
         hardware: The chip that its record and the config describe. Its output efficiencies are the config's, and serve
             only to forecast: published ones have been far off, so each run fits its own.
+        usual: The config, or `hardware` if there is none.
         calibration: The figures that it publishes, as JSON.
         calibrating: Whether it is being calibrated, in which case nothing is sent.
     """
@@ -59,13 +57,14 @@ class Platform:
         self.calibrating = "calibrat" in self._status.lower()
         self.calibration = self._perfs.model_dump_json(by_alias=True, exclude_none=True)
         self._constraints = specs.constraints or Constraints()
-        self._config, self._version = config, specs.pcvl_version or ""
-        self._offered = specs.available_commands
+        self._version, self._offered = specs.pcvl_version or "", specs.available_commands
+        self._most_samples = self._constraints.max_sample_count or math.inf
         try:
             self.hardware = self._hardware(details, config)
         except CloudError:
             self.require_running()  # A platform that is down may report nothing sensible.
             raise
+        self.usual = config or self.hardware
 
     def _hardware(self, details: Details, config: Hardware | None) -> Hardware:
         values: dict[str, Any] = {} if config is None else config.model_dump()
@@ -128,28 +127,16 @@ class Platform:
 
     def warning(self) -> str | None:
         """A warning if the day's figures lie well outside the usual drift around the config's, and else None."""
-        figures, day = [], self.hardware.noise
-        if self._config is not None:
-            usual = self._config.noise
-            worse = {
-                "indistinguishability": day.indistinguishability < usual.indistinguishability - 0.1,
-                "g2": day.g2 > 2 * usual.g2 + 0.01,
-                "transmittance": day.transmittance < usual.transmittance / 2,
-            }
-            figures = [
-                f"{name} is {getattr(day, name):.1%} against {getattr(usual, name):.1%}"
-                for name, holds in worse.items()
-                if holds
-            ]
-        if 0 in (outputs := (self._perfs.per_mode and self._perfs.per_mode.t_out) or []):
-            figures.append(f"output {outputs.index(0)} is published as dark")
-        if not figures:
-            return None
-        return f"{self.name} is far worse today than usual: {', and '.join(figures)}. It may pay to wait."
-
-    @property
-    def _most_samples(self) -> float:
-        return self._constraints.max_sample_count or math.inf
+        day, usual = self.hardware.noise, self.usual.noise
+        worse = {
+            "indistinguishability": day.indistinguishability < usual.indistinguishability - 0.1,
+            "g2": day.g2 > 2 * usual.g2 + 0.01,
+            "transmittance": day.transmittance < usual.transmittance / 2,
+        }
+        figures = ", and ".join(
+            f"{name} is {getattr(day, name):.1%} against {getattr(usual, name):.1%}" for name in worse if worse[name]
+        )
+        return f"{self.name} is far worse today than usual: {figures}. It may pay to wait." if figures else None
 
     def encode(self, name: str, circuit: Circuit, order: Order) -> dict[str, Any]:
         """The request that creates one job for `order`."""
@@ -180,10 +167,4 @@ def _capabilities(specs: Specs) -> dict[str, Any]:
         found["superposed_input"] = "SV" in (limits.accepted_state_kinds or ())
     if (detector := (specs.detector or "").lower()) in ("threshold", "pnr"):
         found["detectors"] = detector
-    if specs.architecture is not None and not {"modes", "detectors"} <= found.keys():
-        with suppress(Exception):  # Perceval's readers raise whatever a malformed field leads to.
-            chip = deserialize(specs.architecture)
-            found.setdefault("modes", chip.m)
-            if any(detector is not None for detector in chip.detectors):
-                found.setdefault("detectors", "pnr" if chip.detection_type == pcvl.DetectionType.PNR else "threshold")
     return found

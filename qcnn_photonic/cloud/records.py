@@ -55,10 +55,6 @@ class Order:
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
         return replace(self, angles=self.angles[rows], samples=self.samples[rows], shots=self.shots[rows])
 
-    def divided(self, parts: np.ndarray) -> Self:
-        """This order, with each setting's samples and shots divided by its `parts` and rounded up."""
-        return replace(self, samples=-(-self.samples // parts), shots=-(-self.shots // parts))
-
 
 class Results(NamedTuple):
     """The raw counts of the settings that a job finished."""

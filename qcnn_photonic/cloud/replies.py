@@ -85,7 +85,6 @@ class Constraints(Reply):
 
 
 class Specs(Reply):
-    architecture: Maybe[str] = None
     available_commands: Maybe[list[str]] = None
     constraints: Maybe[Constraints] = None
     detector: Maybe[str] = None

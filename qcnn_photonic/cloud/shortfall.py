@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
@@ -49,10 +49,10 @@ class MissingSettings(NamedTuple):
     together: np.ndarray | None
 
     def jobs(self, packing: Packing) -> list[Order]:
-        """One order for each job. A setting that is too long for a job is ordered in parts."""
+        """One order for each job. A setting that is too long for a job is ordered in equal parts, rounded up."""
         parts = packing.parts(self.order.shots)
         rows = np.repeat(np.arange(len(parts)), parts)
-        order = self.order.divided(parts)[rows]
+        order = replace(self.order, samples=-(-self.order.samples // parts), shots=-(-self.order.shots // parts))[rows]
         return [order[job] for job in packing.jobs(order.shots, None if self.together is None else self.together[rows])]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from ..chip.hardware import Hardware
 from .records import Job
 
-JOBS_REMEMBERED = 20
+_JOBS_REMEMBERED = 20
 
 _PRIOR_SECONDS = 10.0
 """The config weighs as much as a job of this many seconds, so one full job outweighs it."""
@@ -17,11 +17,12 @@ _CLOSE_ENOUGH = 0.05
 
 
 def learned(hardware: Hardware, jobs: Sequence[Job], job_seconds: float) -> Hardware:
-    """Return `hardware` with the time per setting and the clock that fit the durations of `jobs`.
+    """Return `hardware` with the time per setting and the clock that fit the latest durations among `jobs`.
 
     A job's time is a·fixed + b·counting, where the config gives `fixed` for its settings and `counting` for its
     shots. a and b are fitted by least squares, and each stays at 1 unless the jobs tell otherwise.
     """
+    jobs = [job for job in jobs if job.duration][-_JOBS_REMEMBERED:]
     # Under feed-forward the rate of shots depends on a circuit's spare photons, which the journal does not keep.
     if not jobs or (hardware.feed_forward and hardware.clock_mhz):
         return hardware

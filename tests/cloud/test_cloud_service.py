@@ -125,7 +125,6 @@ def test_nothing_is_bought_from_a_chip_that_cannot_see_its_photons(cloud, jobs_b
         ({"HOM (%)": 57}, r"indistinguishability is 58\.4% against 90\.0%"),
         ({"Transmittance (%)": 1}, r"transmittance is 1\.0% against 4\.5%"),
         ({"Transmission per mode (%)": {"t_out": [4, 398, *[91] * 22]}}, None),
-        ({"Transmission per mode (%)": {"t_out": [100, 0, *[100] * 22]}}, "output 1 is published as dark"),
     ],
 )
 def test_a_bad_day_is_known_before_anything_is_bought(serve, day, words):

@@ -68,7 +68,7 @@ def test_the_token_is_in_no_file_pickle_or_repr(cloud, monkeypatch):
     [
         *[("create", ({"error": f"Bad {TOKEN}"}, code)) for code in (400, 401, 403, 500)],
         *[(route, ({"error": TOKEN}, code)) for route in ("details", "status") for code in (401, 404, 500)],
-        ("details", {"status": f"Maintenance {TOKEN}", "specs": {"architecture": TOKEN}}),
+        ("details", {"status": f"Unreachable {TOKEN}", "specs": {"architecture": TOKEN}}),
         ("details", [TOKEN]),
         ("status", {"status": TOKEN}),
         ("status", {"status": "error", "status_message": TOKEN}),

@@ -42,7 +42,7 @@ def test_ctrl_c_stops_a_submission_and_the_emulator(tmp_path):
             assert "Run the same command again" in run.stderr.read()
         assert model.backend.journal.spent()[1] < 10
         time.sleep(1)  # A job that was on its way arrives, and then the emulator falls idle.
-        while not model.backend._connection.has_room():
+        while model.backend._connection._rpc.get_job_availability()["num_jobs_in_queue"]:
             time.sleep(0.1)
         emulator.send_signal(signal.SIGINT)
         assert emulator.wait(60) == 0

@@ -14,7 +14,6 @@ from perceval.serialization import deserialize
 from ...chip.hardware import Hardware, Noise
 from ...chip.to_perceval import add_detectors
 
-_BELENOS_INPUTS = [0, 2, 4, 6, 8, 9, 12, 13, 16, 18, 20, 22]
 _SWEPT = {"circuit_params", "max_shots", "max_samples"}
 
 
@@ -49,10 +48,6 @@ def _constraints(hardware: Hardware) -> dict[str, Any]:
     } | ({"accepted_state_kinds": ["FS", "SV"]} if hardware.superposed_input else {})
 
 
-def _inputs(hardware: Hardware) -> list[int]:
-    return _BELENOS_INPUTS if hardware.modes == 24 else list(range(0, hardware.modes, 2))
-
-
 def raw_hom(noise: Noise) -> float:
     """The Hong-Ou-Mandel visibility that a platform reports, which g2 lowers too."""
     return max(0, noise.indistinguishability * (1 - noise.g2) - noise.g2)
@@ -60,7 +55,6 @@ def raw_hom(noise: Noise) -> float:
 
 def platform_details(hardware: Hardware, noise: Noise, efficiencies: np.ndarray | None) -> dict[str, Any]:
     """The record of a QPU like `hardware` that publishes this source, and these (modes,) efficiencies or none."""
-    inputs = _inputs(hardware)
     perfs: dict[str, Any] = {
         "Clock (MHz)": hardware.clock_mhz,
         "HOM (%)": 100 * raw_hom(noise),
@@ -70,7 +64,7 @@ def platform_details(hardware: Hardware, noise: Noise, efficiencies: np.ndarray 
     }
     if efficiencies is not None:
         perfs["Transmission per mode (%)"] = {
-            "t_in": [100 * noise.transmittance * (mode in inputs) for mode in range(hardware.modes)],
+            "t_in": [100 * noise.transmittance * (mode % 2 == 0) for mode in range(hardware.modes)],
             "t_out": (100 * efficiencies).tolist(),
         }
     return {"type": "qpu", "perfs": perfs, "specs": _specs(hardware)}
@@ -84,7 +78,7 @@ def _specs(hardware: Hardware) -> dict[str, Any]:
         architecture=chip,
         available_commands=["probs", "samples", "sample_count", "entropy"],
         detector=hardware.detectors,
-        connected_input_modes=_inputs(hardware),
+        connected_input_modes=list(range(0, hardware.modes, 2)),
         constraints=_constraints(hardware),
     )
     specs.commands = [CommandFactory.sample_count]

@@ -255,19 +255,12 @@ class Emulator:
 
     def _result(self, job_id: str) -> dict[str, Any]:
         job = self._find(job_id)
-        return {"results": self._results_text(job), "shots": job.request.defaults["max_shots"]}
-
-    @staticmethod
-    def _results_text(job: EmulatedJob) -> str | None:
-        if job.status == "error":
-            return job.message
-        if job.status not in _ENDED or not job.rows:
-            return None
-        result = job.rows[0]
-        if job.request.is_sweep:
+        text = job.message  # A failed job's results are its error.
+        if job.status in ("completed", "canceled") and job.rows:
             rows = [row | {"iteration": it} for row, it in zip(job.rows, job.request.iterations, strict=False)]
-            result = {"results_list": rows, "messages": []}
-        return json.dumps(serialize(result))
+            results = {"results_list": rows, "messages": []} if job.request.is_sweep else job.rows[0]
+            text = json.dumps(serialize(results))
+        return {"results": text, "shots": job.request.defaults["max_shots"]}
 
     def _cancel(self, job_id: str) -> dict[str, Any]:
         job = self._find(job_id)
