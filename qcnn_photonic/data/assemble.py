@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..errors import InputError, brief
+from .._support import limits
+from ..errors import InputError, argument, brief
 from .axes import Shape, as_stack, check_colour_order, row_shape
 from .dataset import Dataset
 from .labels import check_trained_on, label_text
+from .ledger import Ledger
 from .pixels import Size, check_room, check_sides, prepare
 
 _LABEL_CHARACTERS = 255
 _STRIP_ROWS = 64
+_SMALLEST_SQUARE = 16
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Request:
     Attributes:
         usual_label: The label column to use where the file has it.
         usual_shape: Whether `shape` is the model's, and not one that the user gave for this file.
+        usual_classes: The model's classes, which are classes however few rows they have.
     """
 
     label: str | None
@@ -30,8 +34,11 @@ class Request:
     shape: Shape | None
     labelled: bool
     colour: bool
+    columns: Sequence[str] | None = None
     usual_label: str | None = None
     usual_shape: bool = False
+    usual_classes: Sequence[str] = ()
+    ledger: Ledger = field(default_factory=Ledger)
 
     @property
     def channels(self) -> int:
@@ -44,6 +51,16 @@ class Request:
         is_signal = self.shape is None and self.size is not None and self.size[0] == 1
         return (1, count) if is_signal else self.shape
 
+    def takes_as_table(self, count: int, numbered: bool) -> bool:
+        """Whether flat rows of `count` values are a table, and not images. Unnamed columns count as `numbered`."""
+        wants_images = self.shape or self.size or self.colour or count > limits.SIDE
+        return self.columns is not None or not (wants_images or (numbered and is_square(count)))
+
+
+def is_square(count: int) -> bool:
+    """Whether that many values make a square image of 4×4 or more."""
+    return math.isqrt(count) ** 2 == count >= _SMALLEST_SQUARE
+
 
 def assemble(
     what: str,
@@ -51,10 +68,17 @@ def assemble(
     labels: Sequence[object] | np.ndarray | None,
     request: Request,
     origins: Sequence[str] | None = None,
+    columns: Sequence[str] | None = None,
 ) -> Dataset:
-    """Check and convert one array of images. By default their origins are the rows of `what`, counted from 0."""
+    """Check and convert one array of images, or the rows of a table with these `columns`.
+
+    By default their origins are the rows of `what`, counted from 0.
+    """
     flat = pixels.ndim == 2
     hint = request.hint(pixels.shape[1]) if flat else request.shape
+    if flat and (columns or request.takes_as_table(pixels.shape[1], numbered=True)):
+        columns = request.columns or columns or [""] * pixels.shape[1]
+        hint = (1, len(columns))
     stack = as_stack(what, pixels, hint, request.colour)
     if flat and request.usual_shape and hint and stack.shape[1] == 3:
         check_colour_order(what, pixels, hint)
@@ -62,7 +86,7 @@ def assemble(
     check_sides(what, size)
     check_room(what, len(stack), size, request.channels)
     origins = origins or [f"{what}, row {row}" for row in range(len(stack))]
-    images = prepare(stack, origins, request.size, request.channels)
+    images = prepare(stack, origins, request.size, request.channels, may_be_blank=bool(columns))
     texts = [] if labels is None else [label_text(label) for label in labels]
     for text, origin in zip(texts, origins, strict=False):
         if len(text) > _LABEL_CHARACTERS or "\0" in text:
@@ -77,6 +101,7 @@ def assemble(
         greyed=stack.shape[1] > request.channels and _has_colour(stack),
         row_shape=row_shape(what, pixels.shape[1], hint) if flat else None,
         stored_size=(stack.shape[2], stack.shape[3]),
+        columns=tuple(columns) if columns else None,
     )
 
 
@@ -90,27 +115,31 @@ def check_same_size(first: Dataset, other: Dataset) -> None:
     """Refuse images of two sizes, since a model takes only one."""
     if first.size != other.size:
         a, b = (f"{d.origins[0]} is {d.size[0]}×{d.size[1]}" for d in (first, other))
-        raise InputError(f"The images differ in size: {a} and {b}. Pass `size` to resample them all.")
+        raise InputError(f"The images differ in size: {a} and {b}. Pass {argument('size')} to resample them all.")
 
 
 def join(pieces: Sequence[Dataset], parts: Sequence[str | None]) -> Dataset:
-    """Concatenate the pieces. Those of the "test" part are the test set, or else those of the "val" part."""
+    """Concatenate the pieces, each of which belongs to one of the `parts`."""
     if len(pieces) == 1:
         return pieces[0]
     for piece in pieces:
         check_same_size(pieces[0], piece)
     check_room("The data set", sum(map(len, pieces)), pieces[0].size, pieces[0].channels)
     labels = np.concatenate([np.full(len(p), "") if p.labels is None else p.labels for p in pieces])
-    held = "test" if "test" in parts else "val"
-    part_of = np.repeat([str(part) for part in parts], [len(piece) for piece in pieces])
-    if held == "test" and {"train", "val"} <= set(parts) and (labels != "").all():
-        check_trained_on(labels[part_of == "train"], labels[part_of == "val"], "validation")
-    test = part_of == held
-    return replace(
+    whole = replace(
         pieces[0],
         images=np.concatenate([piece.images for piece in pieces]),
         labels=labels if (labels != "").any() else None,
         origins=np.concatenate([piece.origins for piece in pieces]),
-        test=test if test.any() and not test.all() else None,
         greyed=any(piece.greyed for piece in pieces),
     )
+    return with_parts(whole, [part for part, piece in zip(parts, pieces, strict=True) for _ in range(len(piece))])
+
+
+def with_parts(data: Dataset, parts: Sequence[str | None]) -> Dataset:
+    """Mark the images of the "test" part as the test set, or else those of the "val" part."""
+    part_of = np.array(parts)
+    if {"train", "val", "test"} <= set(parts) and data.labels is not None and "" not in data.labels:
+        check_trained_on(data.labels[part_of == "train"], data.labels[part_of == "val"], "validation")
+    test = part_of == ("test" if "test" in parts else "val")
+    return replace(data, test=test if test.any() and not test.all() else None)

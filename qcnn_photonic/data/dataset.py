@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, InputTypeError, brief, whole_number
+from ..errors import InputError, InputTypeError, argument, brief, counted, whole_number
 from .identity import sampling_keys
 from .labels import label_text, listed, natural_key
 from .pixels import check_room, checked_size, prepare
@@ -29,6 +30,9 @@ class Dataset:
         stored_size: The first image's height and width in its source, before any resampling.
         label_column: The name or number of the CSV column that held the labels. None for other sources.
         class_names: The classes by which `data[i]` numbers its label. A subset keeps those of its whole.
+        columns: The names of a table's columns, with "" where it has no header. Each row is then a 1×N input.
+            None for images.
+        left_out: The names of all the source's files, arrays, rows and columns that were not read, by their kind.
 
     Examples:
         >>> from qcnn_photonic.data import load
@@ -48,6 +52,8 @@ class Dataset:
     stored_size: tuple[int, int] | None = None
     label_column: str | None = None
     class_names: Sequence[str] | None = None
+    columns: tuple[str, ...] | None = None
+    left_out: dict[str, list[str]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -70,6 +76,27 @@ class Dataset:
     def channels(self) -> int:
         """1 for grey and 3 for colour."""
         return self.batch().shape[1]
+
+    def summary(self) -> list[str]:
+        """Say what was read in one line, and in another what was left out, if anything was."""
+        (height, width), classes = self.size, self.classes()
+        what = f"{counted(len(self), 'colour image' if self.channels == 3 else 'grey image')} of {height}×{width}"
+        if self.columns:
+            what = f"a table of {counted(len(self), 'row')} and {counted(width, 'column')}"
+        kinds = f", in {counted(len(classes), 'class', 'classes')}: {listed(classes)}" if classes else ""
+        left = "; ".join(f"{kind}: {listed(names, 3, repr)}" for kind, names in self.left_out.items())
+        return [f"Read {what}{kinds}.", *([f"Left out {left}."] if left else [])]
+
+    def report(self) -> dict[str, Any]:
+        """The facts of `summary` in full, for JSON."""
+        return {
+            "kind": "table" if self.columns else "images",
+            "inputs": len(self),
+            "shape": list(self.images.shape[1:]),
+            "columns": self.columns,
+            "classes": self.classes(),
+            "left_out": self.left_out,
+        }
 
     def batch(self) -> np.ndarray:
         """The images as a model takes them: an (N, channels, H, W) view, ready for `torch.from_numpy`."""
@@ -137,7 +164,7 @@ class Dataset:
             return self
         check_room("The data set", len(self), size, self.channels)
         images = prepare(self.batch(), self.origins.tolist(), size, self.channels)
-        return replace(self, images=images if self.images.ndim == 4 else images[:, 0])
+        return replace(self, images=images if self.images.ndim == 4 else images[:, 0], columns=None)
 
     def classes(self) -> list[str]:
         """The distinct labels, numbers in order of value and words alphabetically."""
@@ -165,6 +192,6 @@ class Dataset:
             if label not in positions:
                 raise InputError(
                     f"{origin} has the label {label!r}, but the model's classes are {listed(class_names)}. "
-                    "Correct the label, keep only the model's with `classes`, or train with this class."
+                    f"Correct the label, keep only the model's with {argument('classes')}, or train with this class."
                 )
         return np.array([positions[label] for label in labels], dtype=np.int64)

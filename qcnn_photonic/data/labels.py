@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ..errors import InputError, brief
 
@@ -23,10 +23,10 @@ def label_text(value: object) -> str:
     return text
 
 
-def listed(names: Sequence[str]) -> str:
-    """List the first twelve names for a message, and count the rest."""
-    shown = ", ".join(map(brief, names[:12]))
-    return shown if len(names) <= 12 else f"{shown} and {len(names) - 12:,} more"
+def listed(names: Sequence[str], most: int = 12, spell: Callable[[str], str] = brief) -> str:
+    """List the first few names for a message, and count the rest."""
+    shown = ", ".join(map(spell, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def check_trained_on(train: Iterable[str], other: Iterable[str], part: str) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._support import limits
-from ..errors import InputError, InputTypeError, brief, counted, whole_number
+from ..errors import InputError, InputTypeError, argument, brief, counted, whole_number
 from .guards import check_bytes
 
 Size = tuple[int, int]
@@ -21,8 +21,8 @@ _FLOAT32 = np.finfo(np.float32)
 def checked_size(size: Size) -> Size:
     """Check a size to resample to, and return it as two plain ints."""
     if not isinstance(size, tuple | list) or len(size) != 2:
-        raise InputTypeError(f"`size` must be (height, width); got {brief(size)}.")
-    height, width = (whole_number("Each side of `size`", side, 1, limits.SIDE) for side in size)
+        raise InputTypeError(f"{argument('size')} must be (height, width); got {brief(size)}.")
+    height, width = (whole_number(f"Each side of {argument('size')}", side, 1, limits.SIDE) for side in size)
     return height, width
 
 
@@ -31,7 +31,7 @@ def check_sides(what: object, size: Sequence[int]) -> None:
     if max(size) > limits.SIDE:
         raise InputError(
             f"{what}: a model takes images of up to {limits.SIDE} pixels a side; got {size[0]:,}×{size[1]:,}. "
-            "Resample them, such as with `size=(16, 16)`."
+            f"Resample them, such as with {argument('size', (16, 16))}."
         )
 
 
@@ -40,7 +40,7 @@ def check_room(what: object, count: int, size: Sequence[int], channels: int) -> 
     check_bytes(
         f"{what} ({counted(count, 'image')} of {size[0]:,}×{size[1]:,})",
         count * (4 * channels * math.prod(size) + 256),
-        "Pass a smaller `size`, or use fewer images.",
+        f"Pass a smaller {argument('size')}, or use fewer images.",
     )
 
 
@@ -53,7 +53,9 @@ def _with_channels(stack: np.ndarray, channels: int) -> np.ndarray:
     return (299 * red + 587 * green + 114 * blue) / 1000
 
 
-def prepare(stack: np.ndarray, origins: Sequence[str], size: Size | None, channels: int) -> np.ndarray:
+def prepare(
+    stack: np.ndarray, origins: Sequence[str], size: Size | None, channels: int, may_be_blank: bool = False
+) -> np.ndarray:
     """Check (N, C, H, W) images, and return them in float32 with that many `channels`, resampled to `size`."""
     height, width = stack.shape[2:]
     size = size or (height, width)
@@ -65,7 +67,7 @@ def prepare(stack: np.ndarray, origins: Sequence[str], size: Size | None, channe
         with np.errstate(all="ignore"):  # _check reports what overflowed
             if overlaps is None:
                 block = _with_channels(stack[rows], channels)
-                _check(_peaks(block), origins[rows])
+                _check(_peaks(block).clip(1 if may_be_blank else 0), origins[rows])
             else:
                 block = _resampled(stack[rows], channels, *overlaps, origins[rows])
         images[rows] = block

@@ -2,22 +2,27 @@
 
 import os
 import unicodedata
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from .._support import limits
-from ..errors import InputError, InputTypeError, brief, whole_number
+from ..errors import InputError, InputTypeError, argument, brief, whole_number
 from .assemble import Request
 from .axes import CHANNELS, Shape
 from .dataset import Dataset
 from .guards import reading
+from .ledger import Ledger
 from .pixels import Size, checked_size
-from .readers.arrays import is_array_file, read_array_file, read_array_folder, read_npz
+from .readers.arrays import is_array_file, read_array_file, read_array_folder
 from .readers.builtin import BUILT_IN, read_built_in
-from .readers.folders import pictures_in, read_picture_folder
+from .readers.delimited import NUMBER
+from .readers.folders import files_in, read_listed_pictures, read_picture_folder
 from .readers.pictures import is_picture, read_picture
-from .readers.tables import read_table
+from .readers.rows import read_rows
 
+_FEW_CLASSES = 10
 _FORMS = "a .npz, .npy, IDX or CSV file, or a folder of images for each class"
 
 
@@ -29,6 +34,7 @@ def load(
     shape: Shape | None = None,
     labelled: bool = True,
     colour: bool = False,
+    columns: Sequence[str] | None = None,
 ) -> Dataset:
     """Read a built-in set, a file or a folder. The manual's page on data describes the formats.
 
@@ -42,19 +48,25 @@ def load(
         labelled: If false, labels are optional, and the source may be a single image.
         colour: Give (N, 3, H, W) images, in which a grey one has three equal channels. Otherwise they are
             (N, H, W), and colour is turned to grey.
+        columns: The columns to read from a table, such as another data set's. They are found by name, in any order.
 
     Examples:
         >>> data = load("digits", size=(4, 4))
         >>> data.images.shape, data.labels[:3].tolist()
         ((1797, 4, 4), ['0', '1', '2'])
     """
-    return read(source, Request(None if label is None else str(label), size, shape, labelled, colour))
+    return read(source, Request(None if label is None else str(label), size, shape, labelled, colour, columns))
 
 
 def read(source: str | Path, request: Request) -> Dataset:
     """Read a source as `load` does."""
     size = None if request.size is None else checked_size(request.size)
-    request = replace(request, size=size, shape=_shape(request.shape))
+    request = replace(request, size=size, shape=_shape(request.shape), ledger=Ledger())
+    if request.columns is not None:
+        if isinstance(request.columns, str) or not len(request.columns):
+            raise InputTypeError(f"`columns` must be a list of names; got {brief(request.columns)}.")
+        names = [str(name) for name in request.columns]
+        request = replace(request, columns=names, shape=(1, len(names)), size=None, colour=False)
     if isinstance(source, str) and source in BUILT_IN:
         data = read_built_in(source, request)
     elif source and os.path.exists(source):  # noqa: PTH110 (Path.exists raises for an overlong name)
@@ -65,12 +77,22 @@ def read(source: str | Path, request: Request) -> Dataset:
             f"There is no file or folder {str(source)!r}. Give {_FORMS}, or a built-in set: {', '.join(BUILT_IN)}."
         )
     if request.labelled:
-        _check_classes(source, data)
-    return data
+        _check_classes(source, data, request)
+    request.ledger.strike(*data.origins)
+    return replace(data, left_out=request.ledger.left_out(Path(source)))
 
 
-def _check_classes(source: object, data: Dataset) -> None:
+def _check_classes(source: object, data: Dataset, request: Request) -> None:
     labels, classes = data.require_labels(), data.classes()
+    if len(classes) > _FEW_CLASSES and all(map(NUMBER.fullmatch, classes)) and set(classes) - {*request.usual_classes}:
+        rare = sum(rows <= 2 for rows in Counter(labels).values())
+        if 2 * rare > len(classes) or any("." in name or "," in name for name in classes):
+            raise InputError(
+                f"The labels of {source} are {len(classes):,} different numbers in {len(data):,} rows, so they seem "
+                f"to be measurements, and not classes. Pass another {argument('label')}, or do regression in "
+                "Python, where "
+                "data.load(..., labelled=False) reads them."
+            )
     if len(classes) > limits.CLASSES:
         raise InputError(
             f"{source} has {len(classes):,} different labels; the limit is {limits.CLASSES:,} classes. "
@@ -90,10 +112,13 @@ def _check_classes(source: object, data: Dataset) -> None:
 def _shape(shape: Shape | None) -> Shape | None:
     if shape is None:
         return None
-    expected = f"`shape` must be (height, width), with or without 1 or 3 channels first or last; got {brief(shape)}."
+    expected = (
+        f"{argument('shape')} must be (height, width), with or without 1 or 3 channels first or last; got "
+        f"{brief(shape)}."
+    )
     if not isinstance(shape, tuple | list) or len(shape) not in (2, 3):
         raise InputTypeError(expected)
-    sides = tuple(whole_number("Each side of `shape`", side, 1, 2**31) for side in shape)
+    sides = tuple(whole_number(f"Each side of {argument('shape')}", side, 1, 2**31) for side in shape)
     if len(sides) == 3 and sides[0] not in CHANNELS and sides[2] not in CHANNELS:
         raise InputError(expected)
     return sides
@@ -101,22 +126,21 @@ def _shape(shape: Shape | None) -> Shape | None:
 
 def _read(path: Path, request: Request) -> Dataset:
     if path.is_dir():
-        pictures = pictures_in(path)
+        files = files_in(path, request.ledger)
+        pictures = [file for file in files if is_picture(file.name)]
         # Loose pictures beside array files are previews, unless pictures without labels will do.
         usable = [each for each in pictures if each.parent != path or not request.labelled]
         if not usable and any(map(is_array_file, path.iterdir())):
             return read_array_folder(path, request)
         if not pictures:
             raise InputError(f"{path} holds no images. Give {_FORMS}.")
-        return read_picture_folder(path, pictures, request)
+        return read_picture_folder(path, files, request)
     if not path.is_file():
         raise InputError(f"{path} is not a regular file. Give {_FORMS}.")
-    if path.suffix.lower() == ".npz":
-        return read_npz(path, request)
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return read_table(path, request)
+        return read_listed_pictures(path, request) or read_rows(path, request)
     if is_array_file(path):
         return read_array_file(path, request)
-    if is_picture(path) and not request.labelled:
+    if is_picture(path.name) and not request.labelled:
         return read_picture(path, request)
     raise InputError(f"Expected {_FORMS}; got {path}. Unpack an archive first, and save a spreadsheet as CSV UTF-8.")

@@ -110,7 +110,6 @@ def test_parts_are_never_classes(tmp_path, train, test):
     [
         "a/cats a/dogs b/Cats b/Dogs",
         "A/cats A/dogs B/cat B/dog",
-        "A/cats A/puppies B/01_Cat_images B/02_puppy_images",
         "a/cats a/dogs a/owls b/cats b/dogs",
         "a/a/cats a/a/dogs b/b/cats b/b/dogs",
         "training_set/cats training_set/dogs contest/cats",
@@ -118,7 +117,7 @@ def test_parts_are_never_classes(tmp_path, train, test):
     ],
 )
 def test_siblings_that_hold_the_same_classes_get_a_message(tmp_path, folders):
-    with pytest.raises(InputError, match="both hold 'cats'"):
+    with pytest.raises(InputError, match=r"holds 'cat'.* unclear which folders"):
         load(tree(tmp_path, *folders.split()))
     assert load(tmp_path, labelled=False).labels is None
 

@@ -84,7 +84,7 @@ def with_row_2(value):
         ({"x": X, "y": ["cat"] * 5 + ["Cat"]}, r"'Cat' \(.*row 5\) and 'cat'"),
         ({"x": X * 1j, "y": Y}, "real numbers"),
         ({"x": X[:0], "y": Y[:0]}, "no images"),
-        ({"x": FLAT[:, :12], "y": Y}, "12 pixels.*`shape`"),
+        ({"x": np.ones((6, 785)), "y": Y}, "785 pixels.*`shape`"),
         ({"x": X}, "has no labels"),
         ({"x": X, "labels": Y, "target": Y}, "both labels and target"),
         ({"foo": X, "bar": Y}, "got 'bar', 'foo'"),
@@ -185,7 +185,7 @@ TABLES = {
     "label last": csv_text((*PIXELS, " CLASS "), lambda i, y, x: (*x, y)),
     "pandas": csv_text(("", *range(16), "target"), lambda i, y, x: (i, *x, y)),
     "id and notes": csv_text(("Id", "fold", "Label", *PIXELS, "Notes"), lambda i, y, x: (i, 1, y, *x, "ok")),
-    "lettered": csv_text(("ID", "label", *"abcdefghijklmnop", "by"), lambda i, y, x: (i, y, *x, "me")),
+    "another number": csv_text(("label", "run2", "weight", *PIXELS), lambda i, y, x: (y, i, 5, *x)),
     "sorted by name": csv_text(("label", *sorted(PIXELS)), lambda i, y, x: (y, *x[BY_NAME])),
     "a list in one cell": csv_text(("image", "label"), lambda i, y, x: (f'"{(x * 1.0).tolist()}"', y)),
     "spaces in one cell": csv_text(("label", "pixels", "Usage"), lambda i, y, x: (y, " ".join(map(str, x)), "Train")),
@@ -207,7 +207,7 @@ def test_tables_as_people_save_them(tmp_path, name):
 
 def test_a_typeset_minus_sign_is_read(tmp_path):
     data = load(table(tmp_path, "label;a;b;c;d\n1;-1,5;-2;-3;4\n".replace("-", "\u2212")))
-    assert data.images.tolist() == [[[-1.5, -2], [-3, 4]]]
+    assert data.images.tolist() == [[[-1.5, -2, -3, 4]]]
 
 
 def test_label_option_takes_a_name_or_a_number(tmp_path):
@@ -232,7 +232,7 @@ def test_table_without_labels(tmp_path, header):
         ("label,a,b,c,d\n1,5,6,7,8\n1,0,0,0,0\n", "row 3 is blank"),
         ("label,a,b,c,d\n1,5,6,7,8\n,5,6,7,8\n", "row 3 has no label"),
         ("digit,a,b,c,d\n1,5,6,7,8\n", "no column called label, class or target.*`label`"),
-        ("label,class,a,b,c,d\n1,1,5,6,7,8\n", "both column 1 .* and column 2"),
+        ("label,class,a,b,c,d\n1,1,5,6,7,8\n", "column 1 .* and column 2 .* could both"),
         ("label,weight,a,b,c,d\n1,1,5,6,7,8\n", "'weight' to 'd': a row has 5 pixels"),
         ("label;a;b;c;d\n1;1,234;6;7;8\n", "row 2 has '1,234'.*decimals or thousands"),
         ("label;a;b;c;d\n1;1.234;6,5;7;8\n", "row 2 has '1.234'.*decimals or thousands"),
@@ -244,7 +244,7 @@ def test_table_without_labels(tmp_path, header):
 )
 def test_bad_tables_name_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
-        load(table(tmp_path, text))
+        load(table(tmp_path, text), shape=(2, 2))
 
 
 def test_table_in_another_encoding_says_how_to_save_it(tmp_path):
@@ -274,30 +274,34 @@ def line(*cells):
         csv_text() + "\n" + line(" GRAND TOTAL:", *SUMS + 0.4),
         csv_text().replace("\n", "\n" + line("Sum", *SUMS), 1),
         csv_text(("id", "label", *PIXELS), lambda i, y, x: (i, y, *x)) + line("Total", 10, *SUMS),
-        csv_text() + line("Mittelwert", *np.round(SUMS / 6)),
-        csv_text().replace("\n", "\n" + line("合計", *SUMS), 1),
-        csv_text() + line("", *SUMS),
-        csv_text() + line("Moyenne", *SUMS / 6) + line("Écart", *FLAT.std(0)) + line("Plus grand", *FLAT.max(0)),
+        csv_text() + line("Average", *SUMS / 6) + line("Max", *FLAT.max(0)),
+        csv_text() + line("10 Total", *FLAT[4:].sum(axis=0)) + line("Grand Total", *SUMS),
+        csv_text() + line("Subtotal", *FLAT[0]) * 2,
+        csv_text() + line("Total", *[""] * 15, 6),
     ],
-    ids=["last", "rounded", "first", "in the id column", "German mean", "Japanese sum", "unnamed", "several"],
+    ids=["last", "rounded", "first", "in the id column", "several", "by class", "subtotals", "gaps"],
 )
 @pytest.mark.parametrize("labelled", [True, False])
-def test_a_total_is_left_out(tmp_path, text, labelled):
-    assert_is_sample(load(table(tmp_path, text), labelled=labelled))
+def test_a_total_is_left_out_and_that_is_said(tmp_path, text, labelled):
+    data = load(table(tmp_path, text), labelled=labelled)
+    assert_is_sample(data)
+    assert len(data.left_out["totals"]) == len(text.replace("\n\n", "\n").splitlines()) - 7
 
 
 @pytest.mark.parametrize(
-    ("rows", "message"),
+    "rows",
     [
-        (line(10, *SUMS), "row 8 is the sum or mean of the other rows"),
-        (line(1, *SUMS / 6), "row 8 is the sum or mean of the other rows"),
-        (line("Average", *FLAT[:4].mean(axis=0)), "row 8 is called 'Average'"),
-        (line("10 Total", *FLAT[4:].sum(axis=0)) + line("Grand Total", *SUMS), "row 8 is called '10 Total'"),
-        (line("Subtotal", *FLAT[0]) * 2, "row 8 is called 'Subtotal'"),
+        line(10, *SUMS),
+        line(1, *SUMS / 6),
+        line("", *SUMS),
+        line("合計", *SUMS),
+        line("Mittelwert", *np.round(SUMS / 6)),
+        line("Moyenne", *SUMS / 6) + line("Écart", *FLAT.std(0)) + line("Plus grand", *FLAT.max(0)),
     ],
+    ids=range(6),
 )
-def test_other_summary_rows_are_refused(tmp_path, rows, message):
-    with pytest.raises(InputError, match=message):
+def test_other_summary_rows_are_refused(tmp_path, rows):
+    with pytest.raises(InputError, match="row 8 is the sum or mean of the other rows"):
         load(table(tmp_path, csv_text() + rows), labelled=False)
 
 

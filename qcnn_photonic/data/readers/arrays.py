@@ -3,8 +3,11 @@
 import gzip
 import math
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -12,46 +15,42 @@ from ...errors import InputError, counted
 from ..assemble import Request, assemble, join
 from ..dataset import Dataset
 from ..guards import check_bytes, reading
-from .names import image_arrays, labels_for, names_labels
+from .names import IDX_ENDING, image_arrays, labels_for, names_labels
 
-_ARRAY_FILE = re.compile(r"[^.].*(\.npy|(\.idx\d?|idx\d[-.]\w+|ubyte)(\.gz)?)", re.IGNORECASE)
+_ARRAY_FILE = re.compile(rf"[^.].*(\.np[yz]|{IDX_ENDING})", re.IGNORECASE)
 
 
 def is_array_file(path: Path) -> bool:
-    """Whether `path` is a .npy or IDX file, by its name."""
+    """Whether `path` is a .npz, .npy or IDX file, by its name."""
     return _ARRAY_FILE.fullmatch(path.name) is not None and path.is_file()
 
 
-def read_npz(path: Path, request: Request) -> Dataset:
-    """Read the images and labels of an archive, found by their keys."""
-    with reading(path, "a .npz file"), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-        members = archive.zip.infolist() if archive.zip else []
-        check_bytes(f"{path}, unpacked,", sum(member.file_size for member in members))
-        keys = archive.files
+def read_array_file(path: Path, request: Request) -> Dataset:
+    """Read the images and labels in a file, found by their keys, or else its one array and the labels beside it."""
+    arrays = _open(path, request)
+    keys = list(arrays)
 
-        def get(key: str) -> np.ndarray:
-            with reading(path, f"a .npz file, at [{key}]"):
-                return np.asarray(archive[key])
+    def pair(images: str, labels: str | None) -> Dataset:
+        return _assemble(f"{path}[{images}]", arrays[images](), arrays[labels]() if labels else None, request)
 
-        def pair(images: str, labels: str | None) -> Dataset:
-            return _assemble(f"{path}[{images}]", get(images), get(labels) if labels else None, request)
-
-        if len(keys) == 1 or keys == ["arr_0", "arr_1"]:  # numpy.savez(file, x, y)
-            return pair(keys[0], keys[1] if keys[1:] else None)
+    if keys == ["arr_0", "arr_1"]:  # numpy.savez(file, x, y)
+        return pair(*keys)
+    if len(keys) != 1:
         parts = image_arrays(path, keys)
         return join([pair(key, labels_for(path, key, keys)) for key in parts.values()], list(parts))
-
-
-def read_array_file(path: Path, request: Request) -> Dataset:
-    """Read a .npy or IDX file of images, with the labels from the file beside it."""
-    pixels = _read(path)
+    pixels = arrays[keys[0]]()
     if pixels.ndim == 1 and names_labels(path.name):
         raise InputError(f"{path} holds labels. Give the file of images; its labels are found beside it.")
-    sibling = labels_for(path.parent, path.name, _array_files(path.parent))
-    labels = _read(path.with_name(sibling)) if sibling else None
-    if labels is not None and not request.labelled and len(pixels) not in labels.shape:
-        labels = None  # They belong to other images, as labels.npy does beside a new image.npy.
-    return _assemble(str(path), pixels, labels, request)
+    labels = None
+    if sibling := labels_for(path.parent, path.name, _array_files(path.parent)):
+        found = list(_open(path.with_name(sibling), request).values())
+        if len(found) != 1:
+            raise InputError(f"{path.with_name(sibling)} has {len(found)} arrays. Save the labels alone in it.")
+        labels = found[0]()
+        if not request.labelled and len(pixels) not in labels.shape:  # as labels.npy beside a new image.npy
+            request.ledger.enter("labels of other images", [path.with_name(sibling)])
+            labels = None
+    return _assemble(f"{path}[{keys[0]}]" if keys[0] else str(path), pixels, labels, request)
 
 
 def read_array_folder(folder: Path, request: Request) -> Dataset:
@@ -64,7 +63,25 @@ def _array_files(folder: Path) -> list[str]:
     return [path.name for path in folder.iterdir() if is_array_file(path)]
 
 
-def _read(path: Path) -> np.ndarray:
+def _open(path: Path, request: Request) -> dict[str, Callable[[], np.ndarray]]:
+    """Give the function that reads each array of a file, by its key. That of a .npy or IDX file is ""."""
+    request.ledger.strike(path)
+    if path.suffix.lower() != ".npz":
+        return {"": partial(_read, path, request)}
+    with reading(path, "a .npz file"), ZipFile(path) as archive:
+        check_bytes(f"{path}, unpacked,", sum(member.file_size for member in archive.infolist()))
+        keys = [name.removesuffix(".npy") for name in archive.namelist()]
+    request.ledger.enter("arrays", (f"{path}, {key}" for key in keys))
+
+    def member(key: str) -> np.ndarray:
+        request.ledger.strike(f"{path}, {key}")
+        with reading(path, f"a .npz file, at [{key}]"), path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+            return np.asarray(arrays[key])
+
+    return {key: partial(member, key) for key in keys}
+
+
+def _read(path: Path, request: Request) -> np.ndarray:
     if path.suffix.lower() == ".npy":
         # Mapping the file exposes a header that promises more than the file holds.
         with reading(path, "a .npy file"):
@@ -78,7 +95,11 @@ def _read(path: Path) -> np.ndarray:
             check_bytes(f"{path}, by its header,", count)
             return file.read(count)
 
-        return idx2numpy.convert_from_file(SimpleNamespace(read=read))
+        array = idx2numpy.convert_from_file(SimpleNamespace(read=read))
+    if "labels-idx2-int" in path.name and array.shape[1:] == (8,):  # QMNIST has the class, then the writer and so on.
+        request.ledger.enter("columns", [f"{path}, columns 2 to 8"])
+        return array[:, 0]
+    return array
 
 
 def _assemble(what: str, pixels: np.ndarray, labels: np.ndarray | None, request: Request) -> Dataset:

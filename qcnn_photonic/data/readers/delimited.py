@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -39,24 +39,45 @@ def listed_numbers(cell: str) -> list[str]:
 
 
 @contextmanager
-def table_rows(path: Path, lists: bool = True) -> Iterator[tuple[str, Rows]]:
+def table_rows(path: Path, lists: bool = True, names: Collection[str] = ()) -> Iterator[tuple[str, Rows]]:
     """Give a file's separator, and the cells of each row that is not empty, with its number in a spreadsheet.
 
-    `lists` says whether a cell may hold a list of numbers, which then counts for the separator around it.
+    The separator is the one that sets apart one of the expected column `names`, and the most numbers.
+    `lists` says whether a cell may hold a list of numbers, which then get a column each.
     """
     with reading(path, "a CSV file"), path.open(encoding="utf-8-sig", newline="") as file:
         lines = [_WRAPPING.sub("", line) for line in itertools.islice(filter(str.strip, file), HEAD_ROWS)]
 
-        def numbers_found(separator: str) -> tuple[int, int]:
-            """Count the numbers in cells of their own and in one list per row. A tie goes to the first kind."""
+        def found(separator: str) -> tuple[bool, int, int]:
             rows = [line.split(separator) for line in lines]
+            words = {cell.strip().casefold() for row in rows if row[1:] for cell in row if not NUMBER.fullmatch(cell)}
             single = sum(map(count_numbers, rows))
-            return single + sum(count_numbers(listed_numbers(max(row, key=len))) for row in rows if lists), single
+            in_lists = sum(count_numbers(listed_numbers(max(row, key=len))) for row in rows if lists)
+            return separator != " " and not words.isdisjoint(names), single + in_lists, single
 
-        separator = max(_SEPARATORS, key=numbers_found)
+        separator = max(_SEPARATORS, key=found)
         file.seek(0)
         reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
-        yield separator, ((number, row) for number, row in enumerate(reader, 1) if any(map(str.strip, row)))
+        rows = ((number, row) for number, row in enumerate(reader, 1) if any(map(str.strip, row)))
+        yield separator, _unpacked(path, rows) if lists else rows
+
+
+def _unpacked(path: Path, rows: Rows) -> Rows:
+    """Give each pixel a column after all the others, if the table holds each image as a list in one cell."""
+    head = list(itertools.islice(rows, HEAD_ROWS))
+    lists = [(len(listed_numbers(cell)), i, row) for _, row in head for i, cell in enumerate(row)]
+    count, column, example = max(lists, default=(0, 0, []))
+    if count <= count_numbers(example):  # A list beside as many single numbers is a note.
+        yield from itertools.chain(head, rows)
+        return
+    first = next(number for number, row in head if listed_numbers("".join(row[column : column + 1])))
+    for number, row in itertools.chain(head, rows):
+        cell = "".join(row[column : column + 1])
+        pixels = listed_numbers(cell) if number >= first else [f"pixel{i}" for i in range(count)]
+        if len(pixels) != count:
+            raise InputError(f"{path}, row {number} has no list of {count:,} pixels, as another has. Correct it.")
+        is_title = number < first and len(row) != len(example)
+        yield number, row if is_title else [*row[:column], "", *row[column + 1 :], *pixels]
 
 
 class DecimalMarks:

@@ -1,124 +1,132 @@
-"""A tree of image files, whose folders name the classes and perhaps the training and test parts."""
+"""A tree of image files, whose classes and parts are given by a table or by its folders."""
 
 import os
 import re
-from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from ...errors import InputError
 from ..assemble import Request, check_same_size, join
 from ..dataset import Dataset
-from ..labels import label_text, listed, natural_key
+from ..labels import listed, natural_key
+from ..ledger import Ledger
 from ..pixels import check_room
-from .names import PART, part_in
+from .listings import Entries, listed_entries, name_columns
+from .names import are_parts, part_in
 from .pictures import is_picture, read_picture
+from .rows import input_columns
+from .tables import Table
 
-Route = tuple[str, ...]
-"""The names of the folders between the source and one image."""
-
-_STRAY_FOLDERS = ("__MACOSX", "@eaDir")
+_HIDDEN = re.compile(r"\..*|__MACOSX|@eaDir")
+_MASK = re.compile(r"[ _.-](mask|seg|segmentation|gt)([ _-]?\d+)?$|^mask[ _-]", re.IGNORECASE)
 
 
-def pictures_in(folder: Path) -> list[Path]:
-    """List the image files at any depth in natural order, leaving out hidden files and system folders."""
+def files_in(folder: Path, ledger: Ledger, strict: bool = True) -> list[Path]:
+    """List the files at any depth in natural order, but for hidden ones. If `strict`, every folder must be readable."""
 
     def fail(error: OSError) -> None:
         raise InputError(f"Cannot read the folder {error.filename}: {error.strerror}.") from error
 
     found = []
-    for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
+    for parent, folders, files in os.walk(folder, onerror=fail if strict else None, followlinks=True):
         here = Path(parent)
-        folders[:] = [
-            name
-            for name in folders
-            if not name.startswith(".")
-            and name not in _STRAY_FOLDERS
-            and not any((here / name).samefile(above) for above in (here, *here.parents))  # a link loop
-        ]
-        found += [here / name for name in files if not name.startswith(".") and is_picture(here / name)]
-    return sorted(found, key=lambda path: natural_key(str(path)))
+        hidden = set(filter(_HIDDEN.fullmatch, folders + files))
+        loops = {name for name in folders if any((here / name).samefile(above) for above in (here, *here.parents))}
+        ledger.enter("hidden files", (here / name for name in sorted(hidden)))
+        ledger.enter("links to an outer folder", (here / name for name in sorted(loops)))
+        folders[:] = sorted(set(folders) - hidden - loops)
+        found += [here / name for name in files if name not in hidden]
+    found.sort(key=lambda path: natural_key(str(path)))
+    ledger.enter("other files", found)
+    return found
 
 
-def read_picture_folder(folder: Path, paths: list[Path], request: Request) -> Dataset:
-    """Read the `paths` under `folder`, where the folders between them name the part and the class."""
-    if request.labelled:  # An image beside the class folders is a preview or an icon.
-        paths = [path for path in paths if path.parent != folder] or paths
-    routes = [path.parts[len(folder.parts) : -1] for path in paths]
+def read_listed_pictures(path: Path, request: Request) -> Dataset | None:
+    """Read the images under a table's folder that it names. The answer is None for a table that names none."""
+    table = Table(path, request)
+    inputs, are_pixels = input_columns(table) if request.columns is None else ([], True)
+    if are_pixels or not name_columns(table, ids=not inputs):
+        return None
+    paths = [file for file in files_in(path.parent, Ledger(), strict=False) if is_picture(file.name)]
+    entries = listed_entries(path.parent, paths, [table])
+    return _read(path, entries, request) if entries else None
+
+
+def read_picture_folder(folder: Path, files: list[Path], request: Request) -> Dataset:
+    """Read the images among a folder's `files`. Where labels are optional, they are given for all images or none."""
+    paths = [file for file in files if is_picture(file.name)]
+    masks = _masks(paths)
+    paths = [path for path in paths if path not in masks]
+    request.ledger.enter("images without a label", paths)
+    request.ledger.enter("masks", masks)
+    tables = [file for file in files if file.suffix.lower() in (".csv", ".tsv") and file.is_file()]
     try:
-        parts, labels = _parts_and_labels(folder, routes)
+        entries = listed_entries(folder, paths, [Table(file, request) for file in tables])
+        entries = entries or _folder_entries(folder, paths)
     except InputError:
-        if request.labelled:
+        if request.labelled or request.label is not None:
             raise
-        parts, labels = [None] * len(paths), [""] * len(paths)
-    if request.labelled and "" in labels:
-        raise InputError(f"{paths[labels.index('')]} has no label. Put the images in one folder for each class.")
+        entries = {}
+    if not request.labelled and len(entries) < len(paths):
+        request.ledger.enter("other files", tables)
+        entries = dict.fromkeys(paths, ("", None))
+    return _read(folder, entries, request)
 
-    pieces = [read_picture(paths[0], request, labels[0])]
-    check_room(folder, len(paths), pieces[0].size, request.channels)
-    for path, label in zip(paths[1:], labels[1:], strict=True):
+
+def _masks(paths: list[Path]) -> dict[Path, None]:
+    """Find the masks that lie beside their images, as 1_mask.png beside 1.png, or masks/1.png beside images/1.png."""
+
+    def image_of(path: Path) -> str:
+        folder = path.parent.with_name("images") if path.parent.name.casefold() == "masks" else path.parent
+        return str(folder / _MASK.sub("", path.stem)).casefold()
+
+    stems = {path: str(path.with_suffix("")).casefold() for path in paths}
+    present = set(stems.values())
+    return dict.fromkeys(path for path in paths if stems[path] != image_of(path) in present)
+
+
+def _read(source: Path, entries: Entries, request: Request) -> Dataset:
+    pieces: list[Dataset] = []
+    for path, (label, _) in entries.items():
         pieces.append(read_picture(path, request, label))
+        check_room(source, len(entries), pieces[0].size, request.channels)
         check_same_size(pieces[0], pieces[-1])
-    return join(pieces, parts)
+    return replace(join(pieces, [part for _, part in entries.values()]), label_column=request.label)
 
 
-def _parts_and_labels(folder: Path, routes: list[Route]) -> tuple[list[str | None], list[str]]:
-    """Read each image's part and class from part/class, class/part or class alone. Deeper folders are ignored."""
-    while all(len(route) > 1 and route[0] == routes[0][0] for route in routes):  # an archive's wrapper
+def _folder_entries(folder: Path, paths: list[Path]) -> Entries:
+    """Read each image's class and part from part/class, class/part or class alone. Deeper folders are the class's."""
+    paths = [path for path in paths if path.parent != folder] or paths  # An image beside the classes is a preview.
+    routes = [path.parts[len(folder.parts) : -1] for path in paths]
+    # Unpacking an archive gives one outer folder, or one for each part, as in training_set/training_set/cats.
+    while all(len(route) > 1 and route[0] == routes[0][0] for route in routes):
         routes = [route[1:] for route in routes]
+    routes = [route[1:] if route[2:] and route[0] == route[1] else route for route in routes]
     parts: list[str | None] = [None] * len(routes)
-    if _starts_with_parts(folder, set(routes)):
-        parts = [part_in(route[0]) if route else None for route in routes]
-        # Unpacking an archive for each part gives training_set/training_set/cats.
-        unwrapped = {route[:1] for route in routes if route[1:2] != route[:1] or len(route) < 3}
-        routes = [route[1:] if route[:1] in unwrapped else route[2:] for route in routes]
-    elif all(len(route) > 1 for route in routes) and _are_parts({route[1] for route in routes}):
-        parts = [part_in(route[1]) for route in routes]
-        routes = [route[:1] + route[2:] for route in routes]
-    _check_siblings(folder, set(routes))
-    return parts, [route[0] if route else "" for route in routes]
-
-
-def _are_parts(names: set[str]) -> bool:
-    """Whether these names split a data set. "positive_test" and "negative_test" do not."""
-    parts = set(map(part_in, names))
-    return len(parts) > 1 and None not in parts
-
-
-def _starts_with_parts(folder: Path, routes: set[Route]) -> bool:
-    tops = {route[0] for route in routes if route}
-    if _are_parts(tops):
-        return True
-    # Beside "car" and "bus", a folder "train" that holds only images is a class.
-    nested = {route[0] for route in routes if route[1:] and part_in(route[0])}
-    others = sorted(top for top in tops if not part_in(top))
-    if others and (_are_parts(nested) or any(PART.fullmatch(top.casefold()) for top in nested)):
+    for depth in (0, 1):
+        if not any(parts) and are_parts(names := ["".join(route[depth : depth + 1]) for route in routes]):
+            parts, routes = list(map(part_in, names)), [route[:depth] + route[depth + 1 :] for route in routes]
+    if () in routes:
         raise InputError(
-            f"{folder} has {others[0]!r} beside its train or test folder, so it is unclear which folders "
-            "are classes. Move it, or give the folder that holds the classes."
+            f"{paths[routes.index(())]} has no label. Put the images in one folder for each class, "
+            "or beside a CSV file with the columns image and label."
         )
-    return False
+    _check_classes(folder, set(routes))
+    return {path: (route[0], part) for path, route, part in zip(paths, routes, parts, strict=True)}
 
 
-def _check_siblings(folder: Path, routes: set[Route]) -> None:
-    """Refuse would-be classes that hold the same folders, since those are likelier to be the classes."""
-    inside: dict[str, set[str]] = defaultdict(set)
+def _check_classes(folder: Path, routes: set[tuple[str, ...]]) -> None:
+    """Refuse would-be classes that hold other classes, or the same folders, since those are likelier to be classes."""
+    plain = {name: name.casefold().removesuffix("s") for route in routes for name in route}
+    inside: dict[str, set[str]] = {route[0]: set() for route in sorted(routes)}
     for route in routes:
-        below = [name for name in route[1:] if name != route[0]]
-        if below:
-            inside[route[0]].add(label_text(below[0]))
-    stems = {top: set(map(_stem, names)) for top, names in inside.items()}
-    for first, names in sorted(inside.items()):
-        for second in sorted(inside) if len(names) > 1 else ():
-            shared = sorted((name for name in names if _stem(name) in stems[second]), key=natural_key)
-            if first != second and len(shared) >= (1 if part_in(first) else 2):
+        inside[route[0]] |= {plain[route[-1]]} - {plain[route[0]]}
+    for outer, held in inside.items():
+        for other in sorted(inside.keys() - {outer}) if held else ():
+            is_part = part_in(outer) and not part_in(other) and len(held) > 1
+            if is_part or plain[other] in held or len(held & inside[other]) > 1:
                 raise InputError(
-                    f"In {folder}, {first!r} and {second!r} both hold {listed(shared)} or the like, so it is unclear "
-                    "which folders are the classes, and which images are for testing. Rename the outer ones to "
-                    "train and test, give one of them alone, or put each class's images directly in its folder."
+                    f"{folder} has {other!r} beside {outer!r}, which holds {listed(sorted(held))}, so it is "
+                    "unclear which folders are the classes. Move one of them away, give the folder that holds the "
+                    "classes, or call the outer folders train and test."
                 )
-
-
-def _stem(name: str) -> str:
-    """Drop what varies between two names for one class: "Cats", "cat_images" and "01-cat" all give "cat"."""
-    words = re.sub(r"^\d+[\W_]+|[\W_]+|images|photos|pics", "", name.casefold())
-    return re.sub(r"(ies|ves|e?s|[efy])$", "", words) or name

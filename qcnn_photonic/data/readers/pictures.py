@@ -29,9 +29,9 @@ _WHITE_IS_ZERO, _SEPARATE, _SIGNED = 0, 2, (2,)
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
-def is_picture(path: Path) -> bool:
-    """Whether `path` is an image file, by its name."""
-    return path.suffix.lower() in _SUFFIXES.split()
+def is_picture(name: str) -> bool:
+    """Whether this is the name of an image file."""
+    return name.strip().lower().endswith(tuple(_SUFFIXES.split()))
 
 
 def read_picture(path: Path, request: Request, label: str = "") -> Dataset:

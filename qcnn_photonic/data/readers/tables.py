@@ -1,81 +1,124 @@
-"""CSV files with one row per image and its pixels in a column each or all in one cell."""
+"""A CSV file's header, its rows, and the columns that give each row's label and part."""
 
 import itertools
+import math
 import re
-from array import array
-from dataclasses import replace
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
+from ...errors import InputError, argument, brief, counted
+from ..assemble import Request
+from ..labels import listed
+from .delimited import HEAD_ROWS, NUMBER, count_numbers, table_rows
+from .names import are_parts, part_in
+from .pictures import is_picture
 
-from ...errors import InputError, brief, counted
-from ..assemble import Request, assemble
-from ..axes import row_shape
-from ..dataset import Dataset
-from ..guards import check_bytes
-from .columns import find_header, label_column, pixel_columns
-from .delimited import HEAD_ROWS, DecimalMarks, Rows, count_numbers, listed_numbers, table_rows
-from .summaries import image_rows, summary_word
+LABELS = ("label", "class", "target")
 
 
-def read_table(path: Path, request: Request) -> Dataset:
-    """Read a CSV file. Rows are numbered as a spreadsheet numbers them."""
-    with table_rows(path) as (separator, rows):
-        return _read(path, _unpacked(path, rows), DecimalMarks(separator), request)
+def plain(name: str) -> str:
+    """Spell a column's name as it is compared."""
+    return name.strip().casefold().removeprefix("# ")  # numpy.savetxt starts its header with "# "
 
 
-def _unpacked(path: Path, rows: Rows) -> Rows:
-    """Give each pixel a column after all the others, if the table holds each image as a list in one cell."""
-    head = list(itertools.islice(rows, HEAD_ROWS))
-    lists = [(len(listed_numbers(cell)), i, row) for _, row in head for i, cell in enumerate(row)]
-    count, column, example = max(lists, default=(0, 0, []))
-    if count <= count_numbers(example):  # A list beside as many single numbers is a note.
-        yield from itertools.chain(head, rows)
-        return
-    first = next(number for number, row in head if listed_numbers("".join(row[column : column + 1])))
-    for number, row in itertools.chain(head, rows):
-        cell = "".join(row[column : column + 1])
-        pixels = listed_numbers(cell) if number >= first else [f"pixel{i}" for i in range(count)]
-        if len(pixels) != count:
-            raise InputError(f"{path}, row {number} has no list of {count:,} pixels, as another has. Correct it.")
-        if number >= first or len(row) == len(example):  # A shorter row above the images is a title.
-            yield number, [*row[:column], "", *row[column + 1 :], *pixels]
+class Table:
+    """A CSV file, of which only the top has been read. With `lists`, a cell may hold a row's values as a list.
 
+    Attributes:
+        names: The columns' names. Without a header they are 1, 2 and so on.
+        header: The number of the header's row, if there is one.
+        sample: The cells of each column in the first rows below it.
+        label: The position of the label column, if there is one.
+    """
 
-def _read(path: Path, rows: Rows, marks: DecimalMarks, request: Request) -> Dataset:
-    head = list(itertools.islice(rows, HEAD_ROWS))
-    names, start = find_header(path, [row for _, row in head], request.label)
-    label_at = label_column(path, names, request)
-    columns = pixel_columns(path, names, label_at, [row for _, row in head[start:]])
-    span = f"{path}, columns {names[columns[0]]!r} to {names[columns[-1]]!r}"
-    row_shape(span, len(columns), request.hint(len(columns)))
+    def __init__(self, path: Path, request: Request, lists: bool = False) -> None:
+        self.path, self.request, self._lists = path, request, lists
+        self._wanted = LABELS if request.label is None else (plain(request.label),)
+        with table_rows(path, lists, self._wanted) as (self.separator, rows):
+            head = dict(itertools.islice(rows, HEAD_ROWS))
+        self.header, self._start = self._find_header(head)
+        below = [row for number, row in head.items() if number >= self._start]
+        names = [cell.strip() for cell in head.get(self.header or self._start, [])]
+        if names[:1] == ["#"] and below and len(names) > len(below[-1]):  # as numpy.savetxt writes
+            del names[0]
+        self.sample = [[cell.strip() for row in below for cell in row[i : i + 1]] for i in range(len(names))]
+        self.names = names if self.header else [str(i + 1) * any(cells) for i, cells in enumerate(self.sample)]
+        while self.names and not self.names[-1]:
+            self.names.pop()
+        self.label = self._find_label()
 
-    notes = sorted(set(range(len(names))) - set(columns))
-    pixels, labels, words, origins = array("d"), [], [], []
-    for number, row in itertools.chain(head[start:], rows):
-        origin = f"{path}, row {number}"
-        if len(row) < len(names) or any(map(str.strip, row[len(names) :])):
+    def _find_header(self, head: dict[int, list[str]]) -> tuple[int | None, int]:
+        """Give the numbers of the header, if there is one, and of the first row of data."""
+        values = {n: count_numbers(row) + sum(map(is_picture, row)) for n, row in head.items()}
+        filled = {n: len([cell for cell in row if cell.strip()]) for n, row in head.items()}
+        first = next((n for n in head if 2 * values[n] > max(values.values())), max(head, default=0) + 1)
+        # A title above the table fills few cells; a header fills about as many as a row of data does.
+        full = [n for n in head if 2 * filled[n] > statistics.median(filled.values())]
+        words = {name for name in self._wanted if not NUMBER.fullmatch(name)}
+        named = [n for n in full if words & set(map(plain, head[n])) and (n <= first or not values[n])]
+        above = [n for n in full if n < first] or [first] * _counts_up(head.get(first, []))
+        header = max(named or above, key=filled.__getitem__, default=None)
+        return header, first if header is None else header + 1
+
+    def _find_label(self) -> int | None:
+        found = [i for i, name in enumerate(self.names) if plain(name) in self._wanted]
+        # A file to predict may lack the model's label column. A number then names a value, unless the row has room.
+        usual = plain(self.request.usual_label or "")
+        has_room = sum(map(bool, self.names)) > math.prod(self.request.shape or ())
+        if usual and self.request.label is None and (not NUMBER.fullmatch(usual) or (has_room and not found)):
+            found = [i for i, name in enumerate(self.names) if plain(name) == usual] or found
+        if len(found) > 1:
+            first, second = (f"column {i + 1} ({self.names[i]!r})" for i in found[:2])
             raise InputError(
-                f"{origin} has {counted(len(row), 'cell')} where the table has {counted(len(names), 'column')}. "
-                "Correct or remove the row."
+                f"{self.path}: {first} and {second} could both be labels. Remove one, or pass {argument('label')}."
             )
-        cells = marks.with_points([row[column] for column in columns], origin)
-        try:
-            pixels.extend(map(float, cells))
-        except ValueError:
-            column = columns[len(pixels) % len(columns)]
-            got = brief(row[column]) if row[column].strip() else "an empty cell"
+        return found[0] if found else None
+
+    def check_label(self, otherwise: str = "") -> None:
+        """Refuse a table without the label column that is needed or was asked for."""
+        if self.label is None and (self.request.labelled or self.request.label is not None):
+            called = "label, class or target" if self.request.label is None else repr(self.request.label)
             raise InputError(
-                f"{origin}, column {names[column]!r}: expected a number; got {got}. "
-                "Correct the cell, or remove a row or column that holds no pixels."
-            ) from None
-        label = "" if label_at is None else row[label_at].strip()
-        labels.append(re.sub(r"^(-?\d+),(0+)$", r"\1.\2", label))
-        words.append(summary_word(row[column] for column in notes))
-        origins.append(origin)
-        check_bytes(f"{path}, up to row {number},", 4 * len(pixels) + 256 * len(origins))
-    marks.check()
-    table = np.asarray(pixels).reshape(-1, len(columns))
-    kept = image_rows(table, labels, words, origins)
-    data = assemble(str(path), table[kept], [labels[i] for i in kept], request, [origins[i] for i in kept])
-    return replace(data, label_column=None if label_at is None else names[label_at])
+                f"{self.path} has no column called {called}; its columns are {listed(self.names) or 'missing'}. "
+                f"Pass {argument('label')} with the column's name, or its number if there is no header.{otherwise}"
+            )
+
+    def rows(self) -> Iterator[tuple[str, list[str]]]:
+        """Yield the origin and cells of each row of data. Rows are numbered as a spreadsheet numbers them."""
+        with table_rows(self.path, self._lists, self._wanted) as (_, rows):
+            for number, row in rows:
+                origin = f"{self.path}, row {number}"
+                if number != self.header:
+                    self.request.ledger.enter("rows above the table" if number < self._start else "rows", [origin])
+                if number < self._start:
+                    continue
+                if len(row) < len(self.names) or any(map(str.strip, row[len(self.names) :])):
+                    raise InputError(
+                        f"{origin} has {counted(len(row), 'cell')} where the table has "
+                        f"{counted(len(self.names), 'column')}. Correct or remove the row."
+                    )
+                yield origin, row
+
+    def labels_and_parts(self, unread: Sequence[Mapping[int, str]]) -> tuple[list[str], list[str | None]]:
+        """Take each row's label and part from its cells that are not the input. Any other column is left out."""
+        columns = {i: [row[i].strip() for row in unread] for i in unread[0]}
+        labels = [""] * len(unread) if self.label is None else columns.pop(self.label)
+        marked = [i for i in columns if plain(self.names[i]) in ("split", "usage") and any(map(part_in, {*columns[i]}))]
+        split = next(iter(marked or [i for i in columns if are_parts(columns[i])]), None)
+        cells = [""] * len(unread) if split is None else columns.pop(split)
+        parts = list(map(part_in, cells))
+        if split is not None and None in parts:
+            raise InputError(
+                f"{self.path}, column {self.names[split]!r}: expected train, val or test; "
+                f"got {brief(cells[parts.index(None)])}. Give each row one of those, or remove the column."
+            )
+        left = (f"{self.path}, column {self.names[i] or i + 1}" for i in columns if any(columns[i]))
+        self.request.ledger.enter("columns", left)
+        return [re.sub(r"^(-?\d+),(0+)$", r"\1.\2", label) for label in labels], parts
+
+
+def _counts_up(row: list[str]) -> bool:
+    """Whether the row's numbers are 0, 1, 2..., as pandas names columns, or 1, 2, 3..."""
+    numbers = [cell.strip() for cell in row if NUMBER.fullmatch(cell)]
+    return len(numbers) > 2 and any(numbers == [str(n + start) for n in range(len(numbers))] for start in (0, 1))
