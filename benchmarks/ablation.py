@@ -13,6 +13,7 @@ from accuracy import header, row
 from joblib import Parallel, delayed, parallel_config
 
 from qcnn_photonic import QCNNClassifier, data, studies, workflows
+from qcnn_photonic.studies.ablation_report import HEADER, cells
 from qcnn_photonic.studies.folds import FOLDS, fold
 from qcnn_photonic.studies.paired import paired_interval
 from qcnn_photonic.studies.retraining import How, retrained
@@ -34,13 +35,9 @@ def tables(names: list[str]) -> None:
         images, start = data.load("digits", size=(side, side)), time.perf_counter()
         table = studies.ablation(workflows.new_model(images, stages), images, chip)
         print(f"\n`{stages}` on the {table[0]['scored_on']}, in {time.perf_counter() - start:.0f} s\n")
-        header("Variant", "Parameters", "Settings", "Accuracy", "Balanced", "Macro-F1", "Difference", "95% interval")
-        for own in (own for own in table if own["accuracy"] is not None):
-            scores = [f"{100 * own[column]:.1f}" for column in ("accuracy", "balanced_accuracy", "macro_f1")]
-            change = ["", ""]
-            if own["difference"] is not None:
-                change = [f"{100 * own['difference']:+.1f}", f"{100 * own['low']:+.1f} to {100 * own['high']:+.1f}"]
-            row(f"`{own['variant']}`", f"{own['parameters']:,}", own["settings"], *scores, *change)
+        header(*HEADER)
+        for each in cells(table):
+            row(*each)
 
 
 def known_answer(seed: int) -> data.Dataset:

@@ -229,19 +229,14 @@ def study(
 
 
 def _ablation_report(facts: dict[str, Any]) -> Report:
-    from ..studies import sentences
+    from ..studies.ablation_report import HEADER, cells, sentences
 
     table = facts["table"]
-    model, answers, cells = table[0], sentences(table), []
-    for row in (row for row in table if row["accuracy"] is not None):
-        scores = [f"{row[name]:.1%}" for name in ("accuracy", "balanced_accuracy", "macro_f1")]
-        change = "" if row is model else f"{100 * row['difference']:+.1f}"
-        cells.append([row["variant"], f"{row['parameters']:,}", f"{row['settings']:,}", *scores, change])
+    model, answers = table[0], sentences(table)
     lines = [
         f"Means of {model['runs']} runs on the {model['scored_on']}, which test {counted(model['images'], 'image')}.",
-        *([model["note"]] if model["note"] else []),
+        model["note"],
         *answers,
         f"Wrote {', '.join(facts['files'])}.",
     ]
-    header = ["variant", "parameters", "settings", "accuracy", "balanced", "macro-F1", "difference"]
-    return Report(facts | {"sentences": answers}, lines, header, cells)
+    return Report(facts | {"sentences": answers}, lines, HEADER, list(cells(table)))

@@ -1,5 +1,6 @@
 """The table of an ablation as plain sentences, and as LaTeX."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from .runs import Table
@@ -23,6 +24,8 @@ _RIVALS = {
 }
 
 _MEANINGS = {name: instead for name, (_, instead) in _LACKS.items()} | _RIVALS
+
+HEADER = ("Variant", "Parameters", "Settings", "Accuracy", "Balanced", "Macro-F1", "Difference", "95% interval")
 
 _LATEX = {c: f"\\{c}" for c in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
@@ -91,9 +94,9 @@ def latex(table: Table, data_name: str = "") -> str:
         r"\label{tab:ablation}",
         r"\begin{tabular}{lrrrrrrc}",
         r"\toprule",
-        r"Variant & Parameters & Settings & Accuracy & Balanced & Macro-F1 & Difference & 95\% interval \\",
+        " & ".join(map(_escaped, HEADER)) + r" \\",
         r"\midrule",
-        *(" & ".join(_cells(row)) + r" \\" for row in table if row["accuracy"] is not None),
+        *(" & ".join([name, *(cell.replace("-", "$-$") for cell in rest)]) + r" \\" for name, *rest in cells(table)),
         r"\bottomrule",
         r"\end{tabular}",
         r"\end{table*}",
@@ -101,12 +104,14 @@ def latex(table: Table, data_name: str = "") -> str:
     return "\n".join(lines) + "\n"
 
 
-def _cells(row: dict[str, Any]) -> list[str]:
-    scores = [f"{100 * row[name]:.1f}" for name in ("accuracy", "balanced_accuracy", "macro_f1")]
-    change = ["", ""]
-    if row["difference"] is not None:
-        change = [f"${_points(row['difference'])}$", f"$[{_points(row['low'])}, {_points(row['high'])}]$"]
-    return [_escaped(row["variant"]), f"{row['parameters']:,}", f"{row['settings']:,}", *scores, *change]
+def cells(table: Table) -> Iterator[list[str]]:
+    """The text under each of `HEADER`, for each variant that ran. Scores are in percent, and differences in points."""
+    for row in (row for row in table if row["accuracy"] is not None):
+        scores = [f"{100 * row[name]:.1f}" for name in ("accuracy", "balanced_accuracy", "macro_f1")]
+        change = ["", ""]
+        if row["difference"] is not None:
+            change = [_points(row["difference"]), f"[{_points(row['low'])}, {_points(row['high'])}]"]
+        yield [row["variant"], f"{row['parameters']:,}", f"{row['settings']:,}", *scores, *change]
 
 
 def _points(fraction: float) -> str:

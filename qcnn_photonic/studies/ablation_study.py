@@ -182,11 +182,9 @@ def _written(model: QCNNClassifier) -> str:
 
 def _caveats(model: QCNNClassifier, dims: bool, runs: int, steps: int, usual_steps: int) -> str:
     """What a reader must know before trusting any verdict of the study."""
-    changes = " less its background," * model.subtracts_background
-    changes += f" with the common image dimmed to {model.common_light:.0%} of the light," * dims
-    notes = [
-        f"Every variant and baseline gets the same input: each image{',' if changes else ''}{changes} at unit norm."
-    ]
+    dimming = f"with the common image dimmed to {model.common_light:.0%} of the light"
+    stages = ["each image", *["less its background"] * model.subtracts_background, *[dimming] * dims, "at unit norm"]
+    notes = [f"Every variant and baseline gets the same input: {', '.join(stages)}."]
     if model.trained_for is not None and LOWERINGS[model.trained_for.lowering].front_on_host:
         notes.append("The host computes every stage before the dense one.")
     if steps < usual_steps:

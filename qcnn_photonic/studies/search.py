@@ -112,7 +112,7 @@ def design(
         by_size[own] = [images.subset(np.isin(images.origins, part)) for part in names]
 
     def phase(before: int) -> Progress:
-        return progress and (lambda done, _: progress(before + done, len(tried) + 2))
+        return progress and (lambda done, _: progress(before + done, len(tried) + 3))  # The winner comes last.
 
     def built(candidate: Candidate, its_chip: Hardware | None) -> QCNNClassifier:
         model = new_model(by_size[candidate.size][0], candidate.stages).to(where)

@@ -146,7 +146,7 @@ def test_the_model_row_says_what_the_host_computes_and_whether_the_study_was_cut
     model.common_light = 1
     table = studies.ablation(model, DIGITS, "belenos", "probed", runs=2, steps=2)
     assert table[0]["note"] == (
-        "Every variant and baseline gets the same input: each image at unit norm. "
+        "Every variant and baseline gets the same input: each image, at unit norm. "
         "The host computes every stage before the dense one. Training took 2 of the usual 1,000 steps, so longer "
         "training may differ. With fewer than 5 runs, the widths of the intervals are erratic."
     )

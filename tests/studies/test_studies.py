@@ -15,7 +15,7 @@ from qcnn_photonic import QCNNClassifier, QCNNError, data, studies, workflows
 from qcnn_photonic.backends import Hardware, Noise, Simulator, VirtualChip, load_hardware
 from qcnn_photonic.studies import runs
 from qcnn_photonic.studies.candidates import for_chip, for_other_chip
-from qcnn_photonic.training import Recipe
+from qcnn_photonic.training import Recipe, logits
 
 BARS = data.load("bas").sample(240)
 SMALL_SEARCH = {"hardware": "ascella", "settings": 2, "lowering": "routed", "size": (4, 4), "steps": 10}
@@ -41,7 +41,11 @@ def test_noise_agrees_with_the_plain_model(trained):
     for g2 in (0.01, 0.2):
         with workflows.running_on(trained, VirtualChip(Hardware(name="own", modes=24, noise=Noise(g2=g2)))):
             assert rows["g2", g2]["accuracy"] == workflows.score(trained, test).accuracy
-    assert rows["mesh_error", 0.35]["accuracy"] < rows["mesh_error", 0.07]["accuracy"]
+    erring, right = Hardware(name="own", modes=24, noise=Noise(mesh_error=0.35)), []
+    for seed in np.random.SeedSequence(0).generate_state(8).tolist():
+        with workflows.running_on(trained, VirtualChip(erring, seed=seed)):
+            right.append(logits(trained, test.batch()).argmax(1).numpy() == test.targets(trained.class_names))
+    assert rows["mesh_error", 0.35]["accuracy"] == pytest.approx(np.mean(right))
     assert rows["mesh_error", 0.35]["spread"] > 0
     assert {row["chip"] for row in rows.values()} == {""}
 
