@@ -15,7 +15,6 @@ from .ledger import Ledger
 from .pixels import Size, check_room, check_sides, prepare
 
 _LABEL_CHARACTERS = 255
-_STRIP_ROWS = 64
 _SMALLEST_SQUARE = 16
 
 
@@ -98,17 +97,11 @@ def assemble(
         images if request.colour else images[:, 0],
         np.array(texts) if any(texts) else None,
         np.array(origins, dtype=object),
-        greyed=stack.shape[1] > request.channels and _has_colour(stack),
+        greyed=stack.shape[1] > request.channels and bool((stack[:, 1:] != stack[:, :1]).any()),
         row_shape=row_shape(what, pixels.shape[1], hint) if flat else None,
         stored_size=(stack.shape[2], stack.shape[3]),
         columns=tuple(columns) if columns else None,
     )
-
-
-def _has_colour(stack: np.ndarray) -> bool:
-    """Whether the channels of (N, C, H, W) images differ anywhere. A photo's first strip of rows usually settles it."""
-    strips = (image[:, top : top + _STRIP_ROWS] for image in stack for top in range(0, stack.shape[2], _STRIP_ROWS))
-    return any((strip != strip[0]).any() for strip in strips)
 
 
 def check_same_size(first: Dataset, other: Dataset) -> None:

@@ -1,5 +1,6 @@
 """All that a source holds is read, reported as left out, or refused."""
 
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -75,6 +76,9 @@ def test_tables_that_leave_the_labels_open_are_refused(tmp_path):
     (tmp_path / "sample_submission.csv").write_text(listing(tmp_path).read_text())
     with pytest.raises(InputError, match=r"Both .*labels\.csv and .*sample_submission\.csv"):
         load(tmp_path)
+    with pytest.raises(InputError, match=r"row 2: 'p0.jpg' is no image inside"):
+        load(listing(tmp_path / "renamed", name="p{i}.jpg").parent)
+    shutil.rmtree(tmp_path / "renamed")
     path.write_text(path.read_text() + "p0.png,1\n")
     with pytest.raises(InputError, match=r"row 8 gives .*p0\.png another label"):
         load(path)
@@ -149,7 +153,7 @@ def test_named_columns_are_a_table_with_its_raw_values(tmp_path):
     assert data.columns == data.sample(2).columns == CLINICAL
     assert data.summary() == [
         "Read a table of 6 rows and 10 columns, in 3 classes: '0', '1', '10'.",
-        "Left out columns: 'column id', 'column site'.",
+        "Left out columns: 'id', 'site'.",
     ]
     np.testing.assert_array_equal(load(path, columns=["S6", "age"]).images, rows[:, None, [9, 0]])
     with pytest.raises(InputError, match="one column of each of these names: 'height'"):
@@ -278,7 +282,7 @@ def test_extra_rows_and_columns_are_read_reported_or_refused(columns, rows, name
         read = {origin.split(", ")[1] for origin in data.origins}
         for number, line in enumerate(lines, 1):
             assert (line is header) + (f"row {number}" in read) + (f"row {number}" in left_out) == 1
-        reported = {name for name in header if f"column {name}" in left_out}
+        reported = left_out.intersection(header)
         assert 1 + data.images[0].size + len(reported) == len(header)
         assert reported <= columns.keys()
 

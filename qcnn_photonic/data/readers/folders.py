@@ -47,21 +47,20 @@ def read_listed_pictures(path: Path, request: Request) -> Dataset | None:
     inputs, are_pixels = input_columns(table) if request.columns is None else ([], True)
     if are_pixels or not name_columns(table, ids=not inputs):
         return None
-    paths = [file for file in files_in(path.parent, Ledger(), strict=False) if is_picture(file.name)]
-    entries = listed_entries(path.parent, paths, [table])
-    return _read(path, entries, request) if entries else None
+    # The folder is not the source, so its other files are not reported.
+    paths = _images(files_in(path.parent, Ledger(), strict=False), Ledger())
+    if not (entries := listed_entries(path.parent, paths, [table], strict=not inputs)):
+        return None
+    request.ledger.enter("images without a label", paths)
+    return _read(path, entries, request)
 
 
 def read_picture_folder(folder: Path, files: list[Path], request: Request) -> Dataset:
     """Read the images among a folder's `files`. Where labels are optional, they are given for all images or none."""
-    paths = [file for file in files if is_picture(file.name)]
-    masks = _masks(paths)
-    paths = [path for path in paths if path not in masks]
-    request.ledger.enter("images without a label", paths)
-    request.ledger.enter("masks", masks)
+    paths = _images(files, request.ledger)
     tables = [file for file in files if file.suffix.lower() in (".csv", ".tsv") and file.is_file()]
     try:
-        entries = listed_entries(folder, paths, [Table(file, request) for file in tables])
+        entries = listed_entries(folder, paths, [Table(file, request) for file in tables], strict=True)
         entries = entries or _folder_entries(folder, paths)
     except InputError:
         if request.labelled or request.label is not None:
@@ -73,16 +72,17 @@ def read_picture_folder(folder: Path, files: list[Path], request: Request) -> Da
     return _read(folder, entries, request)
 
 
-def _masks(paths: list[Path]) -> dict[Path, None]:
-    """Find the masks that lie beside their images, as 1_mask.png beside 1.png, or masks/1.png beside images/1.png."""
-
-    def image_of(path: Path) -> str:
-        folder = path.parent.with_name("images") if path.parent.name.casefold() == "masks" else path.parent
-        return str(folder / _MASK.sub("", path.stem)).casefold()
-
-    stems = {path: str(path.with_suffix("")).casefold() for path in paths}
-    present = set(stems.values())
-    return dict.fromkeys(path for path in paths if stems[path] != image_of(path) in present)
+def _images(files: list[Path], ledger: Ledger) -> list[Path]:
+    """Pick the image files but for masks, such as 1_mask.png beside 1.png, or masks/1.png beside images/1.png."""
+    stems = {file: (str(file.parent).casefold(), file.stem) for file in files if is_picture(file.name)}
+    present, images = set(stems.values()), []
+    for file, (folder, stem) in stems.items():
+        masked = re.sub(r"\bmasks$", "images", folder), _MASK.sub("", stem)
+        is_mask = masked != (folder, stem) and masked in present
+        ledger.enter("masks" if is_mask else "images without a label", [file])
+        if not is_mask:
+            images.append(file)
+    return images
 
 
 def _read(source: Path, entries: Entries, request: Request) -> Dataset:
@@ -122,7 +122,7 @@ def _check_classes(folder: Path, routes: set[tuple[str, ...]]) -> None:
     for route in routes:
         inside[route[0]] |= {plain[route[-1]]} - {plain[route[0]]}
     for outer, held in inside.items():
-        for other in sorted(inside.keys() - {outer}) if held else ():
+        for other in (name for name in inside if name != outer) if held else ():
             is_part = part_in(outer) and not part_in(other) and len(held) > 1
             if is_part or plain[other] in held or len(held & inside[other]) > 1:
                 raise InputError(

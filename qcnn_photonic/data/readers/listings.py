@@ -28,20 +28,22 @@ def name_columns(table: Table, ids: bool = True) -> list[int]:
     ]
 
 
-def listed_entries(folder: Path, paths: list[Path], tables: list[Table]) -> Entries:
+def listed_entries(folder: Path, paths: list[Path], tables: list[Table], strict: bool) -> Entries:
     """Read those `tables` that name some of the image files under `folder`.
 
     A name is only looked up among these `paths`, with or without its ending, so it cannot lead anywhere else.
+    If `strict`, a table of labels and image names is also read, and so refused, where none of its images is found.
     """
     by_name: dict[tuple[str, ...], list[Path]] = defaultdict(list)
-    for path in paths:
+    for path in paths if any(map(name_columns, tables)) else ():
         for whole in (_steps(str(path.absolute().with_name(name))) for name in (path.name, path.stem)):
             for start in range(len(whole)):
                 by_name[whole[start:]].append(path)
     columns: dict[Table, int] = {}
     for table in tables:
         hits = {i: sum(_steps(cell) in by_name for cell in set(table.sample[i])) for i in name_columns(table)}
-        if any(hits.values()):
+        has_endings = any(is_picture(cell) for i in hits for cell in table.sample[i])
+        if any(hits.values()) or (strict and has_endings and table.label is not None):
             columns[table] = max(hits, key=hits.__getitem__)
     tables = [table for table in columns if table.label is not None] or list(columns)
     if len(tables) > 1 and not are_parts(table.path.stem for table in tables):

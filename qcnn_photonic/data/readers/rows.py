@@ -111,7 +111,7 @@ def _check_no_summary(rows: np.ndarray, labels: list[str], origins: list[str]) -
     sizes = Counter(labels)
     for suspects in ([0], [len(rows) - 1], [i for i, label in enumerate(labels) if sizes[label] == 1]):
         others = np.delete(rows, suspects, axis=0)
-        for summary in (others.sum(axis=0), others.mean(axis=0)) if len(others) > 2 else ():
+        for summary in (others.sum(axis=0), others.mean(axis=0)) if suspects and len(others) > 2 else ():
             tolerance = np.abs(others[:_SAMPLE] - summary).max(axis=1).min() / 10
             for i in (i for i in suspects if np.abs(rows[i] - summary).max() < tolerance):
                 raise InputError(f"{origins[i]} is the sum or mean of the other rows. Remove it, or label it Total.")

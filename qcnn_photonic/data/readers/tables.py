@@ -113,7 +113,7 @@ class Table:
                 f"{self.path}, column {self.names[split]!r}: expected train, val or test; "
                 f"got {brief(cells[parts.index(None)])}. Give each row one of those, or remove the column."
             )
-        left = (f"{self.path}, column {self.names[i] or i + 1}" for i in columns if any(columns[i]))
+        left = (f"{self.path}, {self.names[i] or f'column {i + 1}'}" for i in columns if any(columns[i]))
         self.request.ledger.enter("columns", left)
         return [re.sub(r"^(-?\d+),(0+)$", r"\1.\2", label) for label in labels], parts
 
