@@ -5,12 +5,13 @@ import re
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
 from .._support.files import refuse_overwrite
 from ..errors import InputError
+from .output import say
 
 if TYPE_CHECKING:
     from ..data import Dataset
@@ -89,19 +90,22 @@ class Reading:
     classes: Annotated[str | None, typer.Option(metavar="A,B", help="Use only these classes, as in 0,2,4.")] = None
     colour: Annotated[bool, typer.Option("--colour", help="Keep the images' colour. A model remembers it.")] = False
 
-    def load(self, source: str, model: "QCNNClassifier | None", labelled: bool = True) -> "Dataset":
-        """The images, at the size and in the colour that `model` takes."""
-        from ..data import load
+    def load(self, source: str, model: "QCNNClassifier | None", labelled: bool = True, **wishes: Any) -> "Dataset":
+        """The images as `model` takes them, or else as the `wishes` of a `Request` say. What is left out is said."""
+        from ..data.sources import Request, read
         from ..workflows.reading import load_for
 
         size = cast("Size | None", None if self.size is None else parse_sides("--size", self.size))
         shape = None if self.shape is None else parse_sides("--shape", self.shape, 3)
         if model is None:
-            data = load(source, label=self.label, size=size, shape=shape, labelled=labelled, colour=self.colour)
+            data = read(source, Request(self.label, size, shape, labelled, self.colour, **wishes))
         else:
             self._check_kind(model)
             data = load_for(model, source, self.label, size, shape, labelled)
-        return data if self.class_names is None else data.only(self.class_names)
+        data = data if self.class_names is None else data.only(self.class_names)
+        for line in data.summary() if labelled or data.left_out else ():
+            say(line)
+        return data
 
     @property
     def class_names(self) -> list[str] | None:

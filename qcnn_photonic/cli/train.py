@@ -134,7 +134,7 @@ def train(
         if run.guarded:
             check_output(aside, replace=force or is_model(aside))
         train_report.announce(run, target)
-        cost = {"cost": run.cost().as_dict()} if model.backend.costly else {}
+        known = {"read": data.report()} | ({"cost": run.cost().as_dict()} if model.backend.costly else {})
         if cloud is not None:
             _quote_first(cloud, run, target.yes)
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -148,7 +148,7 @@ def train(
         kept.save(out)
     if checkpoint is not None:
         checkpoint.unlink(missing_ok=True)
-    return train_report.report(run, history, tuned, kept, (out, aside), cost, messages.counts(cloud) if cloud else [])
+    return train_report.report(run, history, tuned, kept, (out, aside), known, messages.counts(cloud) if cloud else [])
 
 
 def _quote_first(cloud: "CloudBackend", run: "TrainingRun", yes: bool) -> None:

@@ -20,14 +20,11 @@ _USEFUL_GAIN = 0.1  # In balanced accuracy, over chance.
 
 
 def announce(run: "TrainingRun", target: Target) -> None:
-    from ..data.labels import listed
     from ..workflows import misfit
     from ..workflows.training import settings_for_dimming
 
     model, parts = run.model, run.parts
-    (height, width), kind = model.input_shape, "colour" if model.channels == 3 else "grey"
-    say(f"{counted(model.num_classes, 'class', 'classes')}: {listed(model.class_names)}.")
-    say(f"{height}×{width} {kind} images: {len(parts.train):,} to train on, {len(parts.test):,} to test.")
+    say(f"{len(parts.train):,} to train on, {len(parts.test):,} to test.")
     if parts.train.greyed:
         hint = "" if model.trained_for else " A new model keeps it with --colour."
         say(f"The images' colour was turned to grey.{hint}")
@@ -60,7 +57,7 @@ def report(
     tuned: "FineTuning | None",
     kept: "QCNNClassifier",
     paths: tuple[Path, Path],
-    cost: dict[str, Any],
+    known: dict[str, Any],
     notes: list[str],
 ) -> Report:
     """Score the run and write its charts. The `kept` model is at the first path, and a worse result at the second."""
@@ -98,7 +95,7 @@ def report(
         facts["validation_accuracy"] = history.validation[history.kept].accuracy
     files = {path: file_bytes(chart, path.suffix[1:]) for name, chart in charts.items() for path in pictures(out, name)}
     write_files(files)
-    facts |= cost | {
+    facts |= known | {
         "model": str(out),
         "train_images": len(parts.train),
         "test_images": len(parts.test),

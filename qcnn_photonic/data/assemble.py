@@ -8,14 +8,13 @@ import numpy as np
 
 from .._support import limits
 from ..errors import InputError, argument, brief
-from .axes import Shape, as_stack, check_colour_order, row_shape
+from .axes import Shape, are_pixels, as_stack, check_colour_order, row_shape
 from .dataset import Dataset
 from .labels import check_trained_on, label_text
 from .ledger import Ledger
 from .pixels import Size, check_room, check_sides, prepare
 
 _LABEL_CHARACTERS = 255
-_SMALLEST_SQUARE = 16
 
 
 @dataclass(frozen=True)
@@ -23,6 +22,8 @@ class Request:
     """The options of `load`, and what a model remembers of how its training data was read.
 
     Attributes:
+        image_size: The size to resample images to where no `size` is given. Tables and signals keep theirs.
+        may_be_blank: Whether an image may be all zero, as where it is written into phases.
         usual_label: The label column to use where the file has it.
         usual_shape: Whether `shape` is the model's, and not one that the user gave for this file.
         usual_classes: The model's classes, which are classes however few rows they have.
@@ -34,6 +35,9 @@ class Request:
     labelled: bool
     colour: bool
     columns: Sequence[str] | None = None
+    as_images: bool = False
+    image_size: Size | None = None
+    may_be_blank: bool = False
     usual_label: str | None = None
     usual_shape: bool = False
     usual_classes: Sequence[str] = ()
@@ -50,15 +54,10 @@ class Request:
         is_signal = self.shape is None and self.size is not None and self.size[0] == 1
         return (1, count) if is_signal else self.shape
 
-    def takes_as_table(self, count: int, numbered: bool) -> bool:
-        """Whether flat rows of `count` values are a table, and not images. Unnamed columns count as `numbered`."""
-        wants_images = self.shape or self.size or self.colour or count > limits.SIDE
-        return self.columns is not None or not (wants_images or (numbered and is_square(count)))
-
-
-def is_square(count: int) -> bool:
-    """Whether that many values make a square image of 4×4 or more."""
-    return math.isqrt(count) ** 2 == count >= _SMALLEST_SQUARE
+    def takes_as_table(self, names: Sequence[str]) -> bool:
+        """Whether flat rows with these columns are a table, and not images."""
+        wants_images = self.as_images or self.shape or self.size or self.colour or len(names) > limits.SIDE
+        return self.columns is not None or not (wants_images or are_pixels(names))
 
 
 def assemble(
@@ -75,17 +74,18 @@ def assemble(
     """
     flat = pixels.ndim == 2
     hint = request.hint(pixels.shape[1]) if flat else request.shape
-    if flat and (columns or request.takes_as_table(pixels.shape[1], numbered=True)):
-        columns = request.columns or columns or [""] * pixels.shape[1]
+    names = (columns or [""] * pixels.shape[1]) if flat else []
+    columns = (request.columns or names) if flat and request.takes_as_table(names) else None
+    if columns:
         hint = (1, len(columns))
     stack = as_stack(what, pixels, hint, request.colour)
     if flat and request.usual_shape and hint and stack.shape[1] == 3:
         check_colour_order(what, pixels, hint)
-    size = request.size or stack.shape[2:]
+    size = request.size or (stack.shape[2] > 1 and request.image_size) or (stack.shape[2], stack.shape[3])
     check_sides(what, size)
     check_room(what, len(stack), size, request.channels)
     origins = origins or [f"{what}, row {row}" for row in range(len(stack))]
-    images = prepare(stack, origins, request.size, request.channels, may_be_blank=bool(columns))
+    images = prepare(stack, origins, size, request.channels, request.may_be_blank or bool(columns))
     texts = [] if labels is None else [label_text(label) for label in labels]
     for text, origin in zip(texts, origins, strict=False):
         if len(text) > _LABEL_CHARACTERS or "\0" in text:

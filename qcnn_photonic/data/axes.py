@@ -1,6 +1,8 @@
 """Which axes of a stored array are an image's rows, columns and channels."""
 
 import math
+import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,6 +13,11 @@ Shape = tuple[int, ...]
 
 CHANNELS = (1, 3)
 _ROUGHER = 1.5
+
+
+def are_pixels(names: Sequence[str]) -> bool:
+    """Whether columns of these names are numbered or unnamed, and make a square image of 4×4 or more."""
+    return math.isqrt(len(names)) ** 2 == len(names) >= 16 and all(re.search("^$|[0-9]", name) for name in names)
 
 
 def row_shape(what: object, count: int, hint: Shape | None) -> Shape:

@@ -35,6 +35,7 @@ def load(
     labelled: bool = True,
     colour: bool = False,
     columns: Sequence[str] | None = None,
+    as_images: bool = False,
 ) -> Dataset:
     """Read a built-in set, a file or a folder. The manual's page on data describes the formats.
 
@@ -49,13 +50,15 @@ def load(
         colour: Give (N, 3, H, W) images, in which a grey one has three equal channels. Otherwise they are
             (N, H, W), and colour is turned to grey.
         columns: The columns to read from a table, such as another data set's. They are found by name, in any order.
+        as_images: Take flat rows for square images, where they would be a table.
 
     Examples:
         >>> data = load("digits", size=(4, 4))
         >>> data.images.shape, data.labels[:3].tolist()
         ((1797, 4, 4), ['0', '1', '2'])
     """
-    return read(source, Request(None if label is None else str(label), size, shape, labelled, colour, columns))
+    label = None if label is None else str(label)
+    return read(source, Request(label, size, shape, labelled, colour, columns, as_images))
 
 
 def read(source: str | Path, request: Request) -> Dataset:

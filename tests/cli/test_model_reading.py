@@ -1,12 +1,13 @@
 """How a model's later files are read, and what `predict` says of them."""
 
 import csv
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from running import QUICK, refused, run
+from running import QUICK, invoke, refused, run
 
 from qcnn_photonic import QCNNClassifier, data, workflows
 from qcnn_photonic.training import Recipe
@@ -31,6 +32,21 @@ def save_model(source, stages="QDense()", **options):
 
 def confidences(arguments):
     return [row["confidence"] for row in run(f"predict model {arguments}")["predictions"]]
+
+
+def test_train_says_what_it_read_and_predict_what_it_left_out():
+    np.savez("d.npz", x=RANDOM[:, :16], y=Y, weights=Y)
+    result = invoke(f"train d.npz --out model --json {QUICK}")
+    assert "Read 40 grey images of 4×4, in 2 classes: '0', '1'.\nLeft out arrays: 'weights'.\n" in result.stderr
+    assert json.loads(result.stdout)["read"] == {
+        "kind": "images",
+        "inputs": 40,
+        "shape": [4, 4],
+        "columns": None,
+        "classes": ["0", "1"],
+        "left_out": {"arrays": ["weights"]},
+    }
+    assert "Left out arrays: 'weights'." in invoke("predict model d.npz").stderr
 
 
 @pytest.mark.parametrize("count", [256, 400])

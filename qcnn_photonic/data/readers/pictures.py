@@ -59,7 +59,7 @@ def _decode(path: Path, request: Request) -> np.ndarray:
     """Decode a file to (H, W, 1 or 3) levels. An image that is too large is refused from its header."""
     with _open(path) as image:
         check_bytes(f"{path} ({image.height:,}×{image.width:,} pixels)", 24 * image.height * image.width)
-        check_sides(path, request.size or (image.height, image.width))
+        check_sides(path, request.size or request.image_size or (image.height, image.width))
         if image.format != "MPO" and getattr(image, "is_animated", False):  # MPO is a camera's JPEG
             raise InputError(f"{path} holds several frames. Save each image as a file of its own.")
         transparent = image.info.get("transparency") if image.mode in ("L", "I", "I;16", "RGB") else None

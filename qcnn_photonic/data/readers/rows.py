@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError, brief
-from ..assemble import Request, assemble, is_square, with_parts
+from ..assemble import Request, assemble, with_parts
+from ..axes import are_pixels
 from ..dataset import Dataset
 from ..guards import check_bytes
 from ..labels import listed
@@ -30,7 +31,7 @@ def read_rows(path: Path, request: Request) -> Dataset:
     """Read a CSV file with one input in each row."""
     table = Table(path, request, lists=True)
     table.check_label()
-    columns, numbered = input_columns(table)
+    columns, _ = input_columns(table)
     if not columns:
         raise InputError(f"{path}: expected columns of numbers, or of the names of images in its folder; found none.")
     others, marks = sorted(set(range(len(table.names))) - set(columns)), DecimalMarks(table.separator)
@@ -67,9 +68,7 @@ def read_rows(path: Path, request: Request) -> Dataset:
     _check_no_summary(rows, labels, origins)
     names = [table.names[column] if table.header else "" for column in columns]
     what = f"{path}, columns {table.names[columns[0]]!r} to {table.names[columns[-1]]!r}"
-    data = assemble(
-        what, rows, labels, request, origins, names if request.takes_as_table(len(names), numbered) else None
-    )
+    data = assemble(what, rows, labels, request, origins, names)
     return replace(with_parts(data, parts), label_column=None if table.label is None else table.names[table.label])
 
 
@@ -95,7 +94,7 @@ def input_columns(table: Table) -> tuple[list[int], bool]:
         series.sort(key=numbers.__getitem__)
     expected = {math.prod(sides) for sides in (table.request.shape, table.request.size) if sides}
     for pixels in (series, [i for i in inputs if "0" in patterns[i]]):
-        is_image = len(pixels) in expected or (is_square(len(pixels)) and len(inputs) not in expected)
+        is_image = len(pixels) in expected or (are_pixels([names[i] for i in pixels]) and len(inputs) not in expected)
         if set(pixels) == set(inputs) or (is_image and 2 * len(pixels) > len(inputs)):
             return pixels, is_image
     return inputs, False
