@@ -7,7 +7,6 @@ import json
 import re
 import shlex
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Annotated, Any, NoReturn, get_args
 
 import typer
@@ -20,33 +19,8 @@ from .output import Report, say
 _JSON = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
 # On a CPU, torch has no class of its own for this.
 _TORCH_OUT_OF_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory|bad_alloc")
-# The library names an argument as `name` or `name=value`, or starts its message with "name must".
-_ARGUMENT = re.compile(r"`(?P<name>[a-z_]+)(?:=(?P<value>[^`]+))?`|^(?P<subject>[a-z_]+)(?= must )")
 # Advice to build another model holds for every command, though only `train` can follow it.
 _MODEL_OPTIONS = ("preset", "stages", "size")
-_running_options: ContextVar[frozenset[str]] = ContextVar("options", default=frozenset())
-
-
-def with_flags(message: str) -> str:
-    """Rewrite the Python arguments that a library message names as the running command's flags."""
-
-    def rewrite(found: re.Match[str]) -> str:
-        name = found["name"] or found["subject"]
-        if name in _running_options.get():
-            return _flag(name, found["value"])
-        return f"train {_flag(name, found['value'])}" if found["name"] in _MODEL_OPTIONS else found[0]
-
-    return _ARGUMENT.sub(rewrite, message)
-
-
-def _flag(name: str, value: str | None) -> str:
-    """Spell `name=value` as it is typed in a shell: a tuple of sides as 8x8, and a list as a,b."""
-    name = name.replace("_", "-")
-    if value is None or value in ("True", "False"):
-        return f"--no-{name}" if value == "False" else f"--{name}"
-    separator = {"(": "x", "[": ","}.get(value[0])
-    parts = value[1:-1].split(", ") if separator else [value]
-    return f"--{name} " + shlex.quote((separator or "").join(part.strip("\"'") for part in parts))
 
 
 def _spell(options: set[str], name: str, value: object) -> str | None:
@@ -60,7 +34,7 @@ def _spell(options: set[str], name: str, value: object) -> str | None:
 
 
 def _fail(message: str, kind: str, as_json: bool) -> NoReturn:
-    message, interrupted = with_flags(message), kind == "KeyboardInterrupt"
+    interrupted = kind == "KeyboardInterrupt"
     say(message if interrupted else f"Error: {message}")
     if as_json:
         print(json.dumps({"error": message, "type": kind}))
@@ -81,7 +55,6 @@ def command(function: Callable[..., Report]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def run(as_json: bool, **options: Any) -> None:
-        _running_options.set(frozenset(p.name for p in flat if not _is_positional(p)))
         spelling = as_flag.set(functools.partial(_spell, {p.name for p in flat if not _is_positional(p)}))
         try:
             grouped = {
@@ -89,8 +62,7 @@ def command(function: Callable[..., Report]) -> Callable[..., None]:
             }
             function(**options, **grouped).show(as_json)
         except StillRunning as waiting:
-            message = with_flags(str(waiting))
-            Report({"status": "pending", "message": message}, [message]).show(as_json)
+            Report({"status": "pending", "message": str(waiting)}, [str(waiting)]).show(as_json)
         except BrokenPipeError:
             raise
         except KeyboardInterrupt as error:

@@ -10,7 +10,6 @@ import typer
 
 from ..errors import InputError, brief, counted
 from . import messages
-from .command import with_flags
 from .inputs import SOURCES, ModelPath, Reading, load_model
 from .output import Report
 from .target import Place
@@ -132,7 +131,7 @@ def _describe(
         )
     if not quote.fits_budget:
         ways = cheaper_ways(model.program, backend.hardware, LOWERINGS[backend.lowering], None)
-        lines += [with_flags(f"Cheaper: {way}.") for way in ways]
+        lines += [f"Cheaper: {way}." for way in ways]
     return lines
 
 

@@ -8,7 +8,6 @@ import typer
 from .._support.files import csv_bytes, write_files
 from ..errors import InputError, counted
 from . import messages
-from .command import with_flags
 from .inputs import Device, Force, Limit, ModelPath, Reading, Source, check_output, load_model
 from .output import Report, progress, say
 from .target import Target
@@ -50,7 +49,7 @@ def evaluate(
     trained_for = model.trained_for
     misfit = workflows.misfit(model, target.hardware) if target.names_chip and backend.hardware is None else None
     if misfit:
-        notes.append(f"The model does not fit the chip, so this is the simulator's score. {with_flags(misfit)}")
+        notes.append(f"The model does not fit the chip, so this is the simulator's score. {misfit}")
     elif trained_for is not None and not target.names_chip:
         notes.append(
             f"The model was trained for {trained_for.hardware.name} ({trained_for.lowering}). "

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from .._support.files import write_files
 from ..errors import counted
 from . import messages
-from .command import with_flags
 from .output import Report, progress, say
 from .target import Target
 
@@ -44,7 +43,7 @@ def announce(run: "TrainingRun", target: Target) -> None:
     aim = f" for {chip.name} ({lowering})," if model.backend.hardware is None else ""
     say(f"Training{aim} on {messages.place(model.backend, target.server)}.")
     if reason := misfit(model):
-        say(f"The model does not fit that chip. {with_flags(reason)}")
+        say(f"The model does not fit that chip. {reason}")
 
 
 def pictures(out: Path, chart: str) -> list[Path]:
@@ -80,10 +79,10 @@ def report(
         with progress("Scoring", None):
             after, before = run.outcome(run.model), run.start and run.outcome(run.start)
         if before:
-            facts |= {"before": _figures(before), "after": _figures(after)}
+            facts |= {"before": before.as_dict(), "after": after.as_dict()}
             lines += _changes(before, after, balanced=run.class_weight is not None)
         outcome = after if replaced or not before else before
-        facts |= _figures(outcome)
+        facts |= outcome.as_dict()
         lines += _sentences(outcome, run)
         charts["confusion"] = confusion_chart(outcome.ideal.confusion_matrix, kept.class_names)
     else:
@@ -117,19 +116,6 @@ def report(
     return Report(facts, [*lines, f"Wrote {', '.join(map(str, [out, *files]))}."])
 
 
-def _figures(outcome: "Outcome") -> dict[str, Any]:
-    ideal, chip, stand_in, measured = outcome
-    figures = {"test_accuracy": ideal.accuracy} | {
-        name: getattr(ideal, name) for name in ("balanced_accuracy", "majority_share")
-    }
-    if chip and stand_in:
-        figures |= {f"chip_{name}": getattr(chip, name) for name in ("accuracy", "interval", "images", "lowering")}
-        figures["chip_samples"] = stand_in.samples
-    return figures | (
-        {f"measured_{name}": getattr(measured, name) for name in ("accuracy", "interval")} if measured else {}
-    )
-
-
 def _sentences(outcome: "Outcome", run: "TrainingRun") -> list[str]:
     from ..workflows import misfit
 
@@ -148,17 +134,19 @@ def _sentences(outcome: "Outcome", run: "TrainingRun") -> list[str]:
 
 
 def _changes(before: "Outcome", after: "Outcome", balanced: bool) -> list[str]:
-    places = {
-        "ideal": "on the ideal simulator",
-        "chip": "with the chip's errors",
-        "measured": "on the counts of this run",
-    }
-    figure = "balanced_accuracy" if balanced else "accuracy"
+    def figure(score: "Score") -> str:
+        return f"{score.balanced_accuracy if balanced else score.accuracy:.2%}"
+
+    pairs = [
+        (before.ideal, after.ideal, "on the ideal simulator"),
+        (before.chip, after.chip, "with the chip's errors"),
+        (before.measured, after.measured, "on the counts of this run"),
+    ]
     return [
-        f"On {counted(new.images, 'test image')}, training took the {figure.replace('_', ' ')} "
-        f"from {getattr(getattr(before, name), figure):.2%} to {getattr(new, figure):.2%} {place}."
-        for name, place in places.items()
-        if (new := getattr(after, name))
+        f"On {counted(new.images, 'test image')}, training took the {'balanced ' * balanced}accuracy "
+        f"from {figure(old)} to {figure(new)} {place}."
+        for old, new, place in pairs
+        if old and new
     ]
 
 
@@ -169,7 +157,7 @@ def collapse_warning(score: "Score") -> list[str]:
         return []
     return [
         "The model does no better than always answering the commonest class: try more --steps, a larger image size, "
-        "or, for photos, evenly lit ones with bold marks on a plain background."
+        "or, for photos, evenly lit ones with bold marks."
     ]
 
 

@@ -33,6 +33,18 @@ class Outcome(NamedTuple):
     stand_in: Backend | None
     measured: Score | None
 
+    def as_dict(self) -> dict[str, Any]:
+        """The figures as plain data."""
+        ideal, chip, stand_in, measured = self
+        figures: dict[str, Any] = {"test_accuracy": ideal.accuracy, "balanced_accuracy": ideal.balanced_accuracy}
+        figures["majority_share"] = ideal.majority_share
+        if chip and stand_in:
+            figures |= {"chip_accuracy": chip.accuracy, "chip_interval": chip.interval, "chip_images": chip.images}
+            figures |= {"chip_lowering": chip.lowering, "chip_samples": stand_in.samples}
+        if measured:
+            figures |= {"measured_accuracy": measured.accuracy, "measured_interval": measured.interval}
+        return figures
+
 
 @dataclass(frozen=True, eq=False)
 class TrainingRun:
