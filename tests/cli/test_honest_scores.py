@@ -42,22 +42,23 @@ def spectra(rng, labels, noise):
 
 
 def photos(rng, labels, noise):
-    """One part in 8 bits, with a dark defect in class 1."""
-    images = rng.uniform(80, 220, (8, 8)) + rng.normal(0, 255 * noise, (len(labels), 8, 8))
-    images[np.flatnonzero(labels), rng.integers(8, size=labels.sum()), 3] -= 60
+    """One part in 8 bits. Each photo has a pixel of its own that is off by `noise` levels, and class 1 has a defect."""
+    images = np.tile(rng.uniform(20, 250, (32, 32)), (len(labels), 1, 1))
+    images.reshape(len(labels), -1)[np.arange(len(labels)), np.arange(len(labels))] += noise
+    images[np.flatnonzero(labels), rng.integers(32, size=labels.sum()), 3] = 0
     return np.rint(images)
 
 
 @pytest.mark.parametrize(
     ("make", "noise", "rare", "scale"),
-    [(spectra, 1e-3, 0.5, 1), (spectra, 1e-5, 0.1, -1e-9), (photos, 0.002, 0.3, 1), (photos, 0.001, 0.05, 1e4)],
+    [(spectra, 1e-4, 0.5, 1), (spectra, 1e-5, 0.1, -1e-9), (photos, 1, 0.3, 1), (photos, -1, 0.05, 1e4)],
 )
 def test_independent_images_are_all_scored_however_alike_they_are(make, noise, rare, scale):
     rng, labels = np.random.default_rng(0), (np.arange(800) < 800 * rare).astype(int)
     images = (scale * make(rng, labels, noise)).astype(np.float32)
     assert len(np.unique(images, axis=0)) == 800
     source, other = (data.Dataset(images[at::2], labels[at::2].astype(str), np.arange(400)) for at in (0, 1))
-    model = workflows.new_model(source, "QConv(2, 2), QDense()" if make is photos else "QDense(bunching=False)")
+    model = workflows.new_model(source, "QPool(2), QPool(2), QDense()" if make is photos else "QDense(bunching=False)")
     workflows.train(model, parts := workflows.split(source, model=model), BRIEFLY)
     own, new = workflows.select(model, source), workflows.select(model, other)
     assert (len(parts.test), parts.left_out, parts.unseen) == (80, 0, True)
