@@ -9,7 +9,7 @@ import numpy as np
 import perceval as pcvl
 
 from .._support.interrupts import lending_ctrl_c, reclaim_ctrl_c
-from ..errors import InputError
+from ..errors import InputError, argument
 from ..network.gates import BALANCED, Gate, Permutation, Phase, Splitter, Unitary
 from ..network.program import Modes
 from .circuit import Circuit, Component, Reinjection, Selection
@@ -39,7 +39,7 @@ def check_width(circuit: Circuit) -> None:
     if circuit.modes > _MOST_MODES:
         raise InputError(
             f"Perceval's states hold at most {_MOST_MODES} modes, and this circuit has {circuit.modes:,}. "
-            "Use smaller images (`size`). The simulator and `to_sympy` have no such limit."
+            f"Use smaller images ({argument('size')}). The simulator and `to_sympy` have no such limit."
         )
 
 

@@ -8,7 +8,7 @@ from math import lcm, prod
 from typing import NoReturn, TypeVar, assert_never
 
 from .._support import limits
-from ..errors import InputError, InputTypeError, brief, whole_number
+from ..errors import InputError, InputTypeError, argument, brief, whole_number
 from .gates import Gate, Splitter
 from .program import Conv, Convention, Dense, Load, Merge, Pool, Program, Shape, Step, Tile
 from .stages import QConv, QDense, QLoad, QMerge, QPool, QTile, Stage
@@ -47,7 +47,7 @@ def _checked_shape(shape: Sequence[int], channels: int) -> Shape:
 
 def _check_order(stages: Sequence[Stage]) -> None:
     if not isinstance(stages, list | tuple):
-        raise InputTypeError(f"`stages` must be a list, its text, or None; got {brief(stages)}.")
+        raise InputTypeError(f"{argument('stages')} must be a list, its text, or None; got {brief(stages)}.")
     if not 0 < len(stages) <= limits.STAGES:
         raise InputError(f"Expected 1 to {limits.STAGES} stages, ending in QDense(); got {len(stages)}.")
     for position, stage in enumerate(stages):
@@ -134,7 +134,8 @@ class _Compiler:
         smaller = "×".join(str(1 if side == 1 else side - (side - size) % stride) for side in self.image)
         return (
             f"the tiles must cover the image exactly (the strides {strides} would). "
-            f"To keep these tiles, resample the images to {larger} or to {smaller} with `size` as you load them."
+            f"To keep these tiles, resample the images to {larger} or to {smaller} "
+            f"with {argument('size')} as you load them."
         )
 
     def _conv(self, name: str, stage: QConv) -> Conv:
@@ -186,7 +187,8 @@ class _Compiler:
             return f"{rule} To keep these stages, give QTile a size that is a multiple of {step}."
         larger = "×".join(str(1 if side == 1 else -(-side // step) * step) for side in self.image)
         smaller = "×".join(str(1 if side == 1 else max(side // step, 1) * step) for side in self.image)
-        how = " with `size` as you load them" if len(self.image) == 2 else ". Pass any channel axis as `channels`"
+        resample = f" with {argument('size')} as you load them"
+        how = resample if len(self.image) == 2 else ". Pass any channel axis as `channels`"
         return (
             f"{rule} To keep these stages, resample the {'×'.join(map(str, self.image))} images "
             f"to {' or to '.join(dict.fromkeys((larger, smaller)))}{how}."
