@@ -22,6 +22,12 @@ settings.register_profile("long", settings.get_profile("quick"), max_examples=10
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+@pytest.fixture(autouse=True)
+def unbroken_lines(monkeypatch):
+    """Let tests look for a phrase wherever a line would end. tests/cli/test_first_run.py checks the real width."""
+    monkeypatch.setattr("qcnn_photonic._support.display.WIDTH", 10_000)
+
+
 @pytest.fixture
 def full_disk():
     """A context in which writing past 100 bytes of any file fails, as on a full disk."""

@@ -38,9 +38,18 @@ styled = matplotlib.rc_context(_STYLE)
 """Decorates each function that draws or saves a chart."""
 
 
+class _Chart(Figure):
+    """A figure that shows itself in a notebook, as matplotlib's own do only once pyplot has drawn something."""
+
+    @styled
+    def _repr_png_(self) -> bytes:
+        self.savefig(file := io.BytesIO(), format="png", dpi=120)
+        return file.getvalue()
+
+
 def new_figure(width: float, height: float) -> Figure:
     """An empty figure of that size, in inches."""
-    return Figure(figsize=(width, height), layout="constrained")
+    return _Chart(figsize=(width, height), layout="constrained")
 
 
 @styled

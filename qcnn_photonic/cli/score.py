@@ -9,7 +9,7 @@ from .._support.files import csv_bytes, write_files
 from ..errors import InputError, counted
 from . import messages
 from .inputs import Device, Force, Limit, ModelPath, Reading, Source, check_output, load_model
-from .output import Report, progress, say
+from .output import Report, say
 from .target import Target
 
 if TYPE_CHECKING:
@@ -40,8 +40,8 @@ def evaluate(
     selection.data.targets(model.class_names)
     cloud = None if target.platform is None else target.cloud(model, selection.data)
     backend = model.backend = cloud or target.backend(model, selection.data)
-    with progress("Evaluating", None, live=target.platform is None):
-        score = workflows.score(model, selection.data)
+    say("Evaluating...")
+    score = workflows.score(model, selection.data)
 
     notes = messages.caveats(selection) + messages.score_notes(score)
     fits = () if cloud is None else cloud.fits

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from .._support.files import write_files
 from ..errors import counted
 from . import messages
-from .output import Report, progress, say
+from .output import Report, say
 from .target import Target
 
 if TYPE_CHECKING:
@@ -76,8 +76,8 @@ def report(
         if not replaced:
             lines.append(f"That is no better, so {out} has the start, and {aside} has the result.")
     if len(parts.test):
-        with progress("Scoring", None):
-            after, before = run.outcome(run.model), run.start and run.outcome(run.start)
+        say("Scoring...")
+        after, before = run.outcome(run.model), run.start and run.outcome(run.start)
         if before:
             facts |= {"before": before.as_dict(), "after": after.as_dict()}
             lines += _changes(before, after, balanced=run.class_weight is not None)
