@@ -13,10 +13,8 @@ from accuracy import header, row
 from joblib import Parallel, delayed, parallel_config
 
 from qcnn_photonic import QCNNClassifier, data, studies, workflows
-from qcnn_photonic.studies.ablation_report import HEADER, cells
-from qcnn_photonic.studies.folds import FOLDS, fold
-from qcnn_photonic.studies.paired import paired_interval
-from qcnn_photonic.studies.retraining import How, retrained
+from qcnn_photonic.studies.paired import FOLDS, fold, paired_interval
+from qcnn_photonic.studies.trials import Trial
 from qcnn_photonic.training import logits
 
 NETWORKS = {
@@ -35,8 +33,8 @@ def tables(names: list[str]) -> None:
         images, start = data.load("digits", size=(side, side)), time.perf_counter()
         table = studies.ablation(workflows.new_model(images, stages), images, chip)
         print(f"\n`{stages}` on the {table[0]['scored_on']}, in {time.perf_counter() - start:.0f} s\n")
-        header(*HEADER)
-        for each in cells(table):
+        header(*table._view().header)
+        for each in table._view().cells:
             row(*each)
 
 
@@ -66,8 +64,9 @@ def only_the_seed_differs(seed: int, fixed: bool) -> bool:
     images = data.Dataset(images.images, images.labels, images.origins, np.arange(600) < 150 if fixed else None)
     like, gains, names = workflows.new_model(images), [], []
     for run in range(FOLDS):
-        train, test = fold(images, seed, run, None)
-        models = (retrained(like, train, How(10 * seed + 2 * run + twin, 60), restarts=1) for twin in range(2))
+        parts = fold(images, seed, run, None)
+        test = parts.test
+        models = (Trial(like, 10 * seed + 2 * run + twin, 60, restarts=1).trained(parts)[0] for twin in range(2))
         first, second = (
             logits(model, test.batch()).argmax(1).numpy() == test.targets(like.class_names) for model in models
         )

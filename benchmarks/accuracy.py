@@ -19,7 +19,7 @@ from qcnn_photonic.backends import Simulator
 from qcnn_photonic.lowerings import LOWERINGS
 from qcnn_photonic.presets import preset
 from qcnn_photonic.studies import baselines
-from qcnn_photonic.studies.retraining import How, retrained
+from qcnn_photonic.studies.trials import Trial
 from qcnn_photonic.training import Recipe
 
 DEFAULT = "QConv(2, 2), QPool(2), QDense()"
@@ -120,7 +120,7 @@ def beside_baselines(source: str, best: str, seeds: int) -> None:
         trained, frozen = [], []
         for seed, parts in splits:
             trained.append(trained_accuracy(workflows.new_model(images, stages, seed), parts, seed))
-            model = retrained(workflows.new_model(images, stages), parts.train, How(seed), frozen=True)
+            model, _ = Trial(workflows.new_model(images, stages), seed, frozen=True).trained(parts)
             frozen.append(workflows.score(model, parts.test).accuracy)
         row(f"`{stages}`", percent(trained))
         row("The same, with angles frozen at random", percent(frozen))

@@ -90,7 +90,9 @@ class Reading:
     classes: Annotated[str | None, typer.Option(metavar="A,B", help="Use only these classes, as in 0,2,4.")] = None
     colour: Annotated[bool, typer.Option("--colour", help="Keep the images' colour. A model remembers it.")] = False
 
-    def load(self, source: str, model: "QCNNClassifier | None", labelled: bool = True, **wishes: Any) -> "Dataset":
+    def load(
+        self, source: str, model: "QCNNClassifier | None", labelled: bool = True, quietly: bool = False, **wishes: Any
+    ) -> "Dataset":
         """The images as `model` takes them, or else as the `wishes` of a `Request` say. What is left out is said."""
         from ..data.sources import Request, read
         from ..workflows.reading import load_for
@@ -103,7 +105,7 @@ class Reading:
             self._check_kind(model)
             data = load_for(model, source, self.label, size, shape, labelled)
         data = data if self.class_names is None else data.only(self.class_names)
-        for line in data.summary() if labelled or data.left_out else ():
+        for line in data.summary() if (labelled or data.left_out) and not quietly else ():
             say(line)
         return data
 

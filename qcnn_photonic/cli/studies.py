@@ -3,7 +3,7 @@
 import inspect
 import statistics
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,9 +12,9 @@ import typer
 
 from .._support import limits
 from .._support.files import csv_bytes, write_files
-from ..errors import InputError, brief, counted
+from ..errors import InputError, argument, brief, counted
 from . import messages
-from .inputs import ClassWeight, Device, Force, Limit, ModelPath, Reading, Source, check_output, load_model, parse_sides
+from .inputs import ClassWeight, Device, Force, Limit, ModelPath, Reading, Source, check_output, load_model
 from .output import Report, progress, say
 from .target import HardwareName, Lowering
 
@@ -28,25 +28,16 @@ Workers = Annotated[
 
 
 @contextmanager
-def _running(description: str, workers: int | None, device: str) -> Iterator[Callable[[int, int], None]]:
-    """Spread the runs over the cores, and show how many are done."""
+def _running(workers: int | None, device: str) -> Iterator[Callable[[int, int], None]]:
+    """Spread the runs over the cores, and show how many are done and the time left."""
     import joblib
 
-    with ExitStack() as stack:
-        stack.enter_context(joblib.parallel_config(n_jobs=workers or (-1 if device.lower() == "cpu" else 1)))
-        bars: list[Callable[[int], None]] = []
-
-        def advance(done: int, total: int) -> None:
-            if not bars:
-                bars.append(stack.enter_context(progress(description, total)))
-            bars[0](done)
-
-        try:
+    cores = joblib.parallel_config(n_jobs=workers or (-1 if device.lower() == "cpu" else 1))
+    try:
+        with cores, progress("Runs") as advance:
             yield advance
-        except KeyboardInterrupt:
-            raise KeyboardInterrupt(
-                "Interrupted. The finished runs are kept: give the same command to go on."
-            ) from None
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("Interrupted. The finished runs are kept: give the same command to go on.") from None
 
 
 def design(
@@ -75,15 +66,19 @@ def design(
     if settings is not None and hardware is None:
         raise InputError("--settings is for a chip. Pass --hardware too, or leave it out.")
     check_output(out, replace=force)
-    sides = None if reading.size is None else parse_sides("--size", reading.size)
-    keep = out.with_name(f"{out.name}.runs")
-    with _running("Runs", workers, device) as advance:
+    keep, first = out.with_name(f"{out.name}.runs"), reading.load(source, None, image_size=(8, 8))
+
+    def load(size: tuple[int, int]) -> Any:
+        resized = replace(reading, size=f"{size[0]}x{size[1]}")
+        return first if size == first.size else resized.load(source, None, quietly=True)
+
+    with _running(workers, device) as advance:
         found = studies.design(
-            lambda size: replace(reading, size="x".join(map(str, size))).load(source, None),
+            load,
             hardware,
             settings or 4,
             lowering=lowering,
-            size=None if sides is None else (sides[0], sides[1]),
+            size=first.size if reading.size else None,
             steps=steps,
             class_weight=class_weight,
             seed=seed,
@@ -94,47 +89,40 @@ def design(
     found.model.save(out)
     keep.unlink(missing_ok=True)
 
-    measure = "validation_accuracy" if class_weight is None else "validation_balanced_accuracy"
-    model, test, on_chip = found.model, found.test, found.test_on_chip
-    facts: dict[str, Any] = {"test_accuracy": test.accuracy, "balanced_accuracy": test.balanced_accuracy}
+    model, test, on_chip, view = found.model, found.test, found.test_on_chip, found.candidates._view()
+    facts = {
+        "candidates": found.candidates,
+        "test_accuracy": test.accuracy,
+        "balanced_accuracy": test.balanced_accuracy,
+        "majority_share": test.majority_share,
+        "frozen_angles_accuracy": found.frozen,
+        "logistic_regression_accuracy": found.logistic_regression,
+        "other_chip": found.other_chip,
+        "validation_images": found.validation_images,
+        "greyed": found.greyed,
+        "test_images": test.images,
+        "class_names": model.class_names,
+        "trained_for": messages.trained_for(model),
+        "model": str(out),
+    }
     lines = [
         *(["The images' colour was turned to grey."] if found.greyed else []),
-        f"Ranked on {counted(found.validation_images, 'validation image')}. The winner: {model.summary()}",
+        *view.remarks,
+        f"They were ranked on {counted(found.validation_images, 'validation image')}, and the first trained in full.",
         f"Test accuracy {messages.accuracy(test)} on {counted(test.images, 'held-out image')}, on the ideal simulator.",
         messages.balance(test),
     ]
-    if on_chip is not None and model.trained_for is not None:
+    if on_chip is not None and (chip := model.trained_for) is not None:
         facts |= {"chip_accuracy": on_chip.accuracy, "chip_interval": on_chip.interval}
-        lines.append(
-            f"Accuracy {messages.accuracy(on_chip)} on the virtual {model.trained_for.hardware.name} "
-            f"({model.trained_for.lowering})."
-        )
-    lines += [
+        lines.append(f"Accuracy {messages.accuracy(on_chip)} on the virtual {chip.hardware.name} ({chip.lowering}).")
+    lines.append(
         f"With frozen angles the same network gets {found.frozen:.2%}{' on that chip' if on_chip else ''}. "
-        f"Logistic regression gets {found.logistic_regression:.2%}.",
-        *([] if found.other_chip is None else [_other_chip(found.other_chip, found.candidates[0], measure)]),
-        f"Wrote {out}.",
-    ]
-    columns = [name for name, value in found.candidates[0].items() if value is not None and "validation" not in name]
-    return Report(
-        {"candidates": found.candidates}
-        | facts
-        | {
-            "majority_share": test.majority_share,
-            "frozen_angles_accuracy": found.frozen,
-            "logistic_regression_accuracy": found.logistic_regression,
-            "other_chip": found.other_chip,
-            "validation_images": found.validation_images,
-            "greyed": found.greyed,
-            "test_images": test.images,
-            "class_names": model.class_names,
-            "trained_for": messages.trained_for(model),
-            "model": str(out),
-        },
-        lines,
-        [*(name.replace("_", " ") for name in columns), measure.replace("_", " ")],
-        [[*(row[name] for name in columns), f"{row[measure]:.1%}"] for row in found.candidates],
+        f"Logistic regression gets {found.logistic_regression:.2%}."
     )
+    if found.other_chip is not None:
+        measure = "validation_accuracy" if class_weight is None else "validation_balanced_accuracy"
+        lines.append(_other_chip(found.other_chip, found.candidates[0], measure))
+    return Report(facts, [*lines, f"Wrote {out}."], view.header, view.cells)
 
 
 def _other_chip(other: dict[str, Any], winner: dict[str, Any], measure: str) -> str:
@@ -180,17 +168,10 @@ def study(
         raise InputError(f"Expected the study {', '.join(KINDS[:-1])} or {KINDS[-1]}; got {brief(kind)}.")
     function = getattr(studies, kind)
     takes = inspect.signature(function).parameters
-    given = {
-        "hardware": hardware,
-        "lowering": lowering,
-        "limit": limit,
-        "runs": runs,
-        "steps": steps,
-        "class_weight": class_weight,
-    }
-    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    given = {"hardware": hardware, "lowering": lowering, "limit": limit, "runs": runs, "steps": steps}
+    options = {name: value for name, value in (given | {"class_weight": class_weight}).items() if value is not None}
     if unused := [name for name in options if name not in takes]:
-        raise InputError(f"The study {kind} does not use `{unused[0]}`. Leave it out.")
+        raise InputError(f"The study {kind} does not use {argument(unused[0])}. Leave it out.")
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; expected a folder to write into.")
     files = {form: out / f"{kind}.{form}" for form in ("csv", "pdf", "png", *(["tex"] if kind == "ablation" else []))}
@@ -200,43 +181,26 @@ def study(
     data, keep = reading.load(source, model, labelled=kind not in ("gradients", "features")), out / f"{kind}.runs"
     for note in messages.caveats(select(model, data)) if kind in ("noise", "samples") else ():
         say(note)
-    with _running("Runs", workers, device) as advance:
-        table = function(
-            model, data, seed=seed, **options, **({"keep": keep, "progress": advance} if "keep" in takes else {})
-        )
-    columns = list(table[0])
-    figure = studies.figure(kind, table)
+    with _running(workers, device) as advance:
+        options |= {"keep": keep, "progress": advance} if "keep" in takes else {}
+        table = function(model, data, seed=seed, **options)
+    figure, (header, cells, lines) = studies.figure(kind, table), table._view()
     contents = {form: file_bytes(figure, form) for form in ("pdf", "png")}
+    contents["csv"] = csv_bytes(list(table[0]), [list(row.values()) for row in table])
+    facts: dict[str, Any] = {"kind": kind, "table": table, "files": [str(file) for file in files.values()]}
     if kind == "ablation":
-        contents["tex"] = studies.latex(table, Path(source).name).encode()
-    contents["csv"] = csv_bytes(columns, [list(row.values()) for row in table])
+        contents["tex"], facts["sentences"] = studies.latex(table, Path(source).name).encode(), studies.sentences(table)
+        lines += facts["sentences"]
     write_files({files[form]: content for form, content in contents.items()})
     keep.unlink(missing_ok=True)
 
-    facts: dict[str, Any] = {"kind": kind, "table": table, "files": [str(file) for file in files.values()]}
-    if kind == "ablation":
-        return _ablation_report(facts)
-    lines, shown = [f"Wrote {', '.join(facts['files'])}."], [] if kind in ("seeds", "features") else table
-    for name, where in (("chip_accuracy", "virtual chip"), ("test_accuracy", "ideal simulator")):
-        if name in columns:
+    if kind in ("seeds", "features"):  # Their rows are the points of a figure.
+        cells, lines = [], []
+    for name, where in (("test_accuracy", "ideal simulator"), ("chip_accuracy", "virtual chip")):
+        if name in table[0]:
             scores = list({row["seed"]: row[name] for row in table}.values())
             mean, spread = statistics.fmean(scores), statistics.stdev(scores)
             facts |= {name: mean, f"{name}_spread": spread}
             over = f"with a standard deviation of {spread:.2%} over {len(scores)} seeds"
-            lines.insert(0, f"Test accuracy on the {where}: {mean:.2%}, {over}.")
-    cells = [["" if v is None else f"{v:.4g}" if isinstance(v, float) else v for v in row.values()] for row in shown]
-    return Report(facts, lines, columns, cells)
-
-
-def _ablation_report(facts: dict[str, Any]) -> Report:
-    from ..studies.ablation_report import HEADER, cells, sentences
-
-    table = facts["table"]
-    model, answers = table[0], sentences(table)
-    lines = [
-        f"Means of {model['runs']} runs on the {model['scored_on']}, which test {counted(model['images'], 'image')}.",
-        model["note"],
-        *answers,
-        f"Wrote {', '.join(facts['files'])}.",
-    ]
-    return Report(facts | {"sentences": answers}, lines, HEADER, list(cells(table)))
+            lines.append(f"Test accuracy on the {where}: {mean:.2%}, {over}.")
+    return Report(facts, [*lines, f"Wrote {', '.join(facts['files'])}."], header, cells)

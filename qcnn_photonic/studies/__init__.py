@@ -6,11 +6,11 @@ Each function spreads its runs with joblib, so `joblib.parallel_config` decides 
 from .ablation_report import latex, sentences
 from .ablation_study import ablation
 from .feature_maps import features
-from .figures import figure
 from .gradient_variance import gradients
 from .search import Design, design
 from .seed_repeats import seeds
 from .sweeps import noise, samples
+from .table import figure
 
 __all__ = [
     "Design",

@@ -1,31 +1,24 @@
 """The table of an ablation as plain sentences, and as LaTeX."""
 
-from collections.abc import Iterator
-from typing import Any
+from .._support.display import View
+from .table import Row, Table
 
-from .runs import Table
-
-_LACKS = {
-    "distinguishable": ("two-photon interference", "distinguishable photons"),
-    "frozen": ("training the optics", "random, untrained angles"),
-    "no conv": ("the conv", "no convolution"),
-    "no pool": ("pooling", "no pooling"),
-    "no injection": ("reinjection", "a pool that injects no photon"),
-    "one mesh": ("a mesh per click", "one dense mesh for all clicks"),
-    "host only": ("the photonic circuit", "logistic regression on the amplitudes that the host loads"),
+_VARIANTS = {
+    "distinguishable": ("distinguishable photons", "two-photon interference"),
+    "frozen": ("random, untrained angles", "training the optics"),
+    "no conv": ("no convolution", "the conv"),
+    "no pool": ("no pooling", "pooling"),
+    "no injection": ("a pool that injects no photon", "reinjection"),
+    "one mesh": ("one dense mesh for all clicks", "a mesh per click"),
+    "host only": ("logistic regression on the amplitudes that the host loads", "the photonic circuit"),
+    "linear": ("logistic regression", None),
+    "mlp": ("a classical network of about the model's size", None),
+    "quadratic": ("a quadratic kernel machine", None),
+    "cnn": ("a small CNN", None),
 }
-"""For each variant that lacks a part of the model: that part, and what the variant has instead."""
+"""What each variant is, and the part of the model that it lacks, unless it is a classical rival."""
 
-_RIVALS = {
-    "linear": "logistic regression",
-    "mlp": "a classical network of about the model's size",
-    "quadratic": "a quadratic kernel machine",
-    "cnn": "a small CNN",
-}
-
-_MEANINGS = {name: instead for name, (_, instead) in _LACKS.items()} | _RIVALS
-
-HEADER = ("Variant", "Parameters", "Settings", "Accuracy", "Balanced", "Macro-F1", "Difference", "95% interval")
+_HEADER = ["Variant", "Parameters", "Settings", "Accuracy", "Balanced", "Macro-F1", "Difference", "95% interval"]
 
 _LATEX = {c: f"\\{c}" for c in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
@@ -38,35 +31,47 @@ _LATEX = {c: f"\\{c}" for c in "#$%&_{}"} | {
 }
 
 
-def sentences(table: Table) -> list[str]:
-    """For each question of an ablation, one sentence: it helps, it hurts, or these runs cannot tell.
+class Ablation(Table):
+    """The rows of an ablation. It shows the variants that ran, with scores in percent and differences in points."""
+
+    def _view(self) -> View:
+        model, cells = self[0], []
+        for row in (model, *_variants(self)):
+            scores = [f"{100 * row[name]:.1f}" for name in ("accuracy", "balanced_accuracy", "macro_f1")]
+            change = ["", ""] if row is model else [_points(row)[0], "[{1}, {2}]".format(*_points(row))]
+            cells.append([row["variant"], f"{row['parameters']:,}", f"{row['settings']:,}", *scores, *change])
+        method = f"Means of {model['runs']} runs on the {model['scored_on']}, which test {model['images']:,} images."
+        return View(_HEADER, cells, [method, model["note"]])
+
+
+def sentences(table: list[Row]) -> list[str]:
+    """For each variant of an ablation that ran, one sentence: it helps, it hurts, or these runs cannot tell.
 
     Args:
         table: What `ablation` returned.
     """
-    return [_sentence(row) for row in table[1:]]
+    return [_sentence(row) for row in _variants(table)]
 
 
-def _sentence(row: dict[str, Any]) -> str:
-    if row["difference"] is None:
-        return f'There is no "{row["variant"]}" variant. {row["note"]}'
+def _variants(table: list[Row]) -> list[Row]:
+    return [row for row in table if row["difference"] is not None]
+
+
+def _sentence(row: Row) -> str:
     name, verdict = row["variant"], row["verdict"]
-    if name in _RIVALS:
-        subject, wins, loses = "the model", f"beats {_RIVALS[name]}", f"loses to {_RIVALS[name]}"
-    else:
-        subject, wins, loses = _LACKS[name][0], "helps", "hurts"
+    rival, part = _VARIANTS[name]
+    subject, wins, loses = (part, "helps", "hurts") if part else ("the model", f"beats {rival}", f"loses to {rival}")
     if verdict == "cannot tell":
         claim = f"These runs cannot tell whether {subject} {wins}"
     else:
         claim = f"{subject.capitalize()} {wins if verdict == 'worse' else loses}"
-    difference, low, high = (_points(row[column]) for column in ("difference", "low", "high"))
-    change = f"{difference} points from the model, with a 95% interval of {low} to {high}"
+    change = "{} points from the model, with a 95% interval of {} to {}".format(*_points(row))
     return f'{claim}: "{name}" scores {row["accuracy"]:.1%}, which is {change}. {row["note"]}'.rstrip()
 
 
-def _caption(table: Table, data_name: str) -> str:
+def _caption(table: list[Row], data_name: str) -> str:
     """All that a reader needs in order to understand the table without the paper's text."""
-    model, *variants = table
+    model = table[0]
     parts = [
         f"Ablation of {model['network']}{f', for {data_name},' if data_name else ''} on the {model['scored_on']}, "
         f"not on hardware. Each row is the mean of {model['runs']} runs on the same splits and seeds, which test "
@@ -74,19 +79,21 @@ def _caption(table: Table, data_name: str) -> str:
         "Settings are the most that one image needs. Scores are in percent, and differences from the model in points.",
         model["note"],
     ]
-    for row in variants:
-        meaning = "left out" if row["accuracy"] is None else _MEANINGS[row["variant"]]
-        parts += [f"{row['variant'].capitalize()}: {meaning}.", row["note"]]
+    for row in _variants(table):
+        name = row["variant"]
+        title = name.upper() if name in ("mlp", "cnn") else name.capitalize()
+        parts += [f"{title}: {_VARIANTS[name][0]}.", row["note"]]
     return " ".join(filter(None, parts))
 
 
-def latex(table: Table, data_name: str = "") -> str:
+def latex(table: list[Row], data_name: str = "") -> str:
     """The table of an ablation for a paper, with the label `tab:ablation`. It needs the booktabs package.
 
     Args:
         table: What `ablation` returned.
         data_name: What the caption calls the data.
     """
+    header, cells, _ = Ablation(table)._view()
     lines = [
         r"\begin{table*}",
         r"\centering",
@@ -94,9 +101,9 @@ def latex(table: Table, data_name: str = "") -> str:
         r"\label{tab:ablation}",
         r"\begin{tabular}{lrrrrrrc}",
         r"\toprule",
-        " & ".join(map(_escaped, HEADER)) + r" \\",
+        " & ".join(map(_escaped, header)) + r" \\",
         r"\midrule",
-        *(" & ".join([name, *(cell.replace("-", "$-$") for cell in rest)]) + r" \\" for name, *rest in cells(table)),
+        *(" & ".join([name, *(cell.replace("-", "$-$") for cell in rest)]) + r" \\" for name, *rest in cells),
         r"\bottomrule",
         r"\end{tabular}",
         r"\end{table*}",
@@ -104,18 +111,9 @@ def latex(table: Table, data_name: str = "") -> str:
     return "\n".join(lines) + "\n"
 
 
-def cells(table: Table) -> Iterator[list[str]]:
-    """The text under each of `HEADER`, for each variant that ran. Scores are in percent, and differences in points."""
-    for row in (row for row in table if row["accuracy"] is not None):
-        scores = [f"{100 * row[name]:.1f}" for name in ("accuracy", "balanced_accuracy", "macro_f1")]
-        change = ["", ""]
-        if row["difference"] is not None:
-            change = [_points(row["difference"]), f"[{_points(row['low'])}, {_points(row['high'])}]"]
-        yield [row["variant"], f"{row['parameters']:,}", f"{row['settings']:,}", *scores, *change]
-
-
-def _points(fraction: float) -> str:
-    return f"{100 * fraction:+.1f}"
+def _points(row: Row) -> list[str]:
+    """The difference and the ends of its interval, in points."""
+    return [f"{100 * row[name]:+.1f}" for name in ("difference", "low", "high")]
 
 
 def _escaped(text: str) -> str:

@@ -1,39 +1,34 @@
 """What the photons contribute: a model beside its variants and classical baselines, on the same splits and seeds."""
 
-from typing import Any, NamedTuple
+from statistics import fmean
 
 import numpy as np
 
+from .._support import limits
 from ..backends.config import HardwareSource
 from ..data import Dataset
 from ..errors import InputError, whole_number
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
 from ..network.stages import stages_text
-from ..training import Recipe, Scores, confusion, logits
+from ..training import Scores, confusion, logits
 from ..workflows import chip_backend, choose_chip
 from ..workflows.chips import SETTINGS_FOR_A_SCORE
 from ..workflows.images import own_classes
-from . import baselines
-from .baselines import Answers, Task
-from .folds import FOLDS, fold, has_test_part
+from .ablation_report import Ablation
+from .baselines import Answers, Task, rivals
 from .host import host_only
-from .paired import paired_interval
-from .retraining import How, check_rebuildable, fresh_copy, rebuilt, retrained
-from .runs import Keep, Progress, Run, Table, spread
-from .variants import Variant, photonic_variants
+from .paired import FOLDS, fold, has_test_part, paired_interval
+from .runs import Keep, Progress, Run, spread
+from .table import Row, Table
+from .trials import Trial, check_rebuildable
+from .variants import photonic_variants
 
-_CLASSICAL = ("linear", "mlp", "quadratic", "cnn")
-_FIGURES = ("parameters", "settings", "accuracy", "balanced_accuracy", "macro_f1", "difference", "low", "high")
-_METHOD = ("verdict", "runs", "steps", "images", "scored_on", "network")
-
-
-class _Tested(NamedTuple):
-    """One run's test images, by their names and classes, and the number of its training images."""
-
-    origins: np.ndarray
-    targets: np.ndarray
-    trained_on: int
+_SCORES = ("accuracy", "balanced_accuracy", "macro_f1")
+_COLUMNS = (
+    *("variant", "parameters", "settings", *_SCORES, "difference", "low", "high", "verdict"),
+    *("runs", "steps", "images", "scored_on", "network", "note"),
+)
 
 
 def ablation(
@@ -75,119 +70,106 @@ def ablation(
         cut short.
     """
     check_rebuildable(model)
-    runs, how = whole_number("runs", runs, 2, 1000), How.checked(seed, steps, class_weight)
-    data, variants = own_classes(model, data), photonic_variants(model, hardware, lowering)
+    runs, seed = whole_number("runs", runs, 2, 1000), whole_number("seed", seed, 0, limits.SEED)
+    data = own_classes(model, data)
     if len(set(data.targets(model.class_names))) < 2:
         raise InputError(f"Expected images of two classes or more; the data has {len(data.classes())}.")
-    networks = {name: variant for name, variant in variants.items() if not isinstance(variant, str)}
-    like, indistinguishability, _ = networks["model"]
-    chip = choose_chip(like)
+    variants = photonic_variants(Trial(model, seed, steps, class_weight), hardware, lowering)
+    trials = {name: variant for name, variant in variants.items() if isinstance(variant, Trial)}
+    trial, first = trials["model"], fold(data, seed, 0, None).train
+    chip, steps = choose_chip(trial.like), trial.recipe(len(first)).steps
     way = LOWERINGS[chip.lowering]
-    settings = {name: way.settings(network.model.program) for name, network in networks.items()}
+    settings = {name: way.settings(each.like.program) for name, each in trials.items()}
     if limit is None and not (way.feed_forward or way.shared):
         limit = max(SETTINGS_FOR_A_SCORE // max(settings.values()), 1)
 
-    tested, jobs, dims = [], list[Run](), False
-    for run in range(runs):
-        train, test = fold(data, seed, run, limit)
-        tested.append(_Tested(test.origins, test.targets(model.class_names), len(train)))
-        dims = dims or rebuilt(like, 0).dim_common_image(train.batch())
-        trial = data, how, run, limit  # Each worker splits the data itself, so that it is held only once.
-        jobs += [(_photonic, name, network, *trial) for name, network in networks.items()]
-        jobs += [(_classical, name, like, *trial) for name in _CLASSICAL]
-    answers: dict[str, list[Answers]] = {}
+    jobs: list[Run] = []
+    for run in range(runs):  # Each worker splits the data itself, so that it is held only once.
+        jobs += [(_photonic, name, each, data, run, limit) for name, each in trials.items()]
+        jobs.append((_classical, trial, data, run, limit))
+    results: dict[str, list[Row]] = {name: [] for name in (*variants, "host only")}
     for found in spread(jobs, keep, progress):
-        for name, fields in found.items():
-            answers.setdefault(name, []).append(Answers(*fields))
+        for name, result in found.items():
+            results.setdefault(name, []).append(result)
 
-    overlap = 0 if has_test_part(data) else len(data) / np.mean([run.trained_on for run in tested]) - 1
-    images = len(np.unique(np.concatenate([run.origins for run in tested])))
-    simulator = "simulator" + (f" at indistinguishability {indistinguishability:g}" if indistinguishability < 1 else "")
-    place = simulator if like.trained_for is None else f"virtual {chip.hardware.name} ({chip.lowering})"
-    usual_steps = Recipe.choose(fresh_copy(like, seed), tested[0].trained_on).steps
-    table = []
-    for name in (*variants, "host only", *_CLASSICAL):
-        row: dict[str, Any] = {"variant": name} | dict.fromkeys((*_FIGURES, *_METHOD))
-        if name in answers:
-            row |= _scores(answers[name], tested, model.num_classes)
-            row |= {"settings": settings.get(name, 0), "runs": runs, "images": images, "scored_on": "host"}
-            if name in networks:
-                row |= {"steps": steps or usual_steps, "scored_on": place, "network": _written(networks[name].model)}
-            if name != "model":
-                row |= _difference(answers[name], answers["model"], tested, overlap)
-        table.append(row | {"note": _subsample(answers[name], tested) if name in answers else variants[name]})
-    table[0]["note"] = _caveats(like, dims, runs, steps or usual_steps, usual_steps)
+    place, visibility = f"virtual {chip.hardware.name} ({chip.lowering})", trial.indistinguishability
+    if trial.like.trained_for is None:
+        place = "simulator" if visibility == 1 else f"simulator at indistinguishability {visibility:g}"
+    overlap, table = 0 if has_test_part(data) else 1 / (FOLDS - 1), Ablation()
+    for name, own in results.items():
+        row = _means(own) | {"settings": settings.get(name, 0)} if own else {"note": variants[name]}
+        if name in trials:
+            like = trials[name].like
+            network = f"{stages_text(like.program.stages)} at {'×'.join(map(str, like.input_shape))}"
+            row |= {"steps": steps, "scored_on": place, "network": network}
+        if name == "model":
+            row["note"] = _caveats(trial, first, runs)
+        elif own:
+            row |= _difference(own, results["model"], overlap)
+        table.append(dict.fromkeys(_COLUMNS) | row | {"variant": name})
     return table
 
 
-def _task(like: QCNNClassifier, data: Dataset, how: How, run: int, limit: int | None) -> Task:
-    train, test = fold(data, how.seed, run, limit)
-    recipe = Recipe.choose(like, len(train), how.of_run(run).seed, steps=how.steps)
-    return Task(train, test, like.class_names, recipe, how.balanced)
-
-
-def _photonic(name: str, variant: Variant, data: Dataset, how: How, run: int, limit: int | None) -> dict[str, Answers]:
-    """The answers of one variant. The model's run also gives those of its host, which uses its angles."""
-    like, indistinguishability, frozen = variant
-    task = _task(like, data, how, run, limit)
-    model = retrained(like, task.train, how.of_run(run), frozen=frozen, indistinguishability=indistinguishability)
+def _photonic(name: str, trial: Trial, data: Dataset, run: int, limit: int | None) -> dict[str, Row]:
+    """The result of one variant. The model's run also gives that of its host, which uses its angles."""
+    parts, trial = fold(data, trial.seed, run, limit), trial.of_run(run)
+    (model, _), task = trial.trained(parts), Task.of(trial, parts)
     if model.trained_for is not None:
-        model.backend = chip_backend(model, task.test, seed=task.recipe.seed)
-    predicted = logits(model, task.test.batch()).argmax(1).tolist()
+        model.backend = chip_backend(model, parts.test, seed=trial.seed)
     trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
-    found = {name: Answers(predicted, trained, len(task.train))}
-    return found | {"host only": host_only(model, task)} if name == "model" else found
+    answers = Answers(logits(model, parts.test.batch()).argmax(1).numpy(), trained, len(parts.train))
+    host = {"host only": _result(host_only(model, task), task)} if name == "model" else {}
+    return {name: _result(answers, task)} | host
 
 
-def _classical(name: str, like: QCNNClassifier, *trial: Any) -> dict[str, Answers]:
-    task = _task(like, *trial).as_input_of(like)
-    if name == "mlp":
-        return {name: baselines.mlp(task, sum(parameter.numel() for parameter in like.parameters()))}
-    return {name: getattr(baselines, name)(task)}
+def _classical(trial: Trial, data: Dataset, run: int, limit: int | None) -> dict[str, Row]:
+    task = Task.of(trial.of_run(run), fold(data, trial.seed, run, limit)).as_input_of(trial.like)
+    return {name: _result(rival(task), task) for name, rival in rivals(trial.like).items()}
 
 
-def _scores(answers: list[Answers], tested: list[_Tested], classes: int) -> dict[str, Any]:
-    """A variant's size and scores, as means over the runs."""
+def _result(answers: Answers, task: Task) -> Row:
+    """One run's scores, the names of its test images, and which of those it got right."""
     from sklearn.metrics import f1_score
 
-    found = []
-    for own, run in zip(answers, tested, strict=True):
-        scores = Scores.of(confusion(run.targets, np.array(own.predicted), classes))
-        macro_f1 = f1_score(run.targets, own.predicted, average="macro", zero_division=0)
-        found.append((own.parameters, scores.accuracy, scores.balanced_accuracy, macro_f1))
-    parameters, accuracy, balanced, macro_f1 = np.mean(found, 0).tolist()
-    return {"parameters": round(parameters), "accuracy": accuracy, "balanced_accuracy": balanced, "macro_f1": macro_f1}
+    targets, used, given = task.test.targets(task.class_names), answers.trained_on, len(task.train)
+    return Scores.of(confusion(targets, answers.predicted, len(task.class_names)))._asdict() | {
+        "macro_f1": f1_score(targets, answers.predicted, average="macro", zero_division=0),
+        "parameters": answers.parameters,
+        "tested": task.test.origins.tolist(),
+        "right": (answers.predicted == targets).astype(int).tolist(),
+        "note": f"It was trained on {used:,} of the {given:,} training images." if used < given else "",
+    }
 
 
-def _difference(answers: list[Answers], model: list[Answers], tested: list[_Tested], overlap: float) -> dict[str, Any]:
+def _means(results: list[Row]) -> Row:
+    """A variant's row, from the result of each run."""
+    return {name: fmean(run[name] for run in results) for name in _SCORES} | {
+        "parameters": round(fmean(run["parameters"] for run in results)),
+        "runs": len(results),
+        "images": len({image for run in results for image in run["tested"]}),
+        "scored_on": "host",
+        "note": results[0]["note"],
+    }
+
+
+def _difference(variant: list[Row], model: list[Row], overlap: float) -> Row:
     """A variant's accuracy minus the model's, with its interval and its verdict."""
-    gains = [
-        np.equal(own.predicted, run.targets).astype(int) - np.equal(ours.predicted, run.targets)
-        for own, ours, run in zip(answers, model, tested, strict=True)
-    ]
-    difference, low, high = paired_interval(gains, [run.origins for run in tested], overlap)
+    gains = [np.subtract(own["right"], ours["right"]) for own, ours in zip(variant, model, strict=True)]
+    difference, low, high = paired_interval(gains, [np.array(run["tested"]) for run in model], overlap)
     verdict = "worse" if high < 0 else "better" if low > 0 else "cannot tell"
     return {"difference": difference, "low": low, "high": high, "verdict": verdict}
 
 
-def _subsample(answers: list[Answers], tested: list[_Tested]) -> str:
-    """A note if a baseline did not take all the training images."""
-    used, given = answers[0].trained_on, tested[0].trained_on
-    return f"It was trained on {used:,} of the {given:,} training images." if used < given else ""
-
-
-def _written(model: QCNNClassifier) -> str:
-    return f"{stages_text(model.program.stages)} at {'×'.join(map(str, model.input_shape))}"
-
-
-def _caveats(model: QCNNClassifier, dims: bool, runs: int, steps: int, usual_steps: int) -> str:
+def _caveats(trial: Trial, train: Dataset, runs: int) -> str:
     """What a reader must know before trusting any verdict of the study."""
-    dimming = f"with the common image dimmed to {model.common_light:.0%} of the light"
-    stages = ["each image", *["less its background"] * model.subtracts_background, *[dimming] * dims, "at unit norm"]
-    notes = [f"Every variant and baseline gets the same input: {', '.join(stages)}."]
+    model, steps, usual_steps = trial.untrained(), trial.steps, trial._replace(steps=None).recipe(len(train)).steps
+    inputs = ["each image", *["less its background"] * model.subtracts_background]
+    if model.dim_common_image(train.batch()):
+        inputs.append(f"with the common image dimmed to {model.common_light:.0%} of the light")
+    notes = [f"Every variant and baseline gets the same input: {', '.join(inputs)}, at unit norm."]
     if model.trained_for is not None and LOWERINGS[model.trained_for.lowering].front_on_host:
         notes.append("The host computes every stage before the dense one.")
-    if steps < usual_steps:
+    if steps and steps < usual_steps:
         notes.append(f"Training took {steps:,} of the usual {usual_steps:,} steps, so longer training may differ.")
     if runs < FOLDS:
         notes.append(f"With fewer than {FOLDS} runs, the widths of the intervals are erratic.")

@@ -20,7 +20,8 @@ from ..data import Dataset, hold_out
 from ..model import QCNNClassifier
 from ..training import Recipe, balanced_weights
 from ..training.recipe import schedule
-from .retraining import rebuilt
+from ..workflows import Split
+from .trials import Trial, rebuilt
 
 MOST_FOR_KERNEL = 20_000
 """The kernel machine takes at most this many training images, since its time grows with their square."""
@@ -47,24 +48,44 @@ class Task(NamedTuple):
     recipe: Recipe
     balanced: bool = False
 
+    @classmethod
+    def of(cls, trial: Trial, parts: Split) -> Self:
+        recipe = trial.recipe(len(parts.train))
+        return cls(parts.train, parts.test, trial.like.class_names, recipe, trial.class_weight is not None)
+
     def as_input_of(self, like: QCNNClassifier) -> Self:
         """The task with the amplitudes in place of the pixels, as a new network of that kind would encode them."""
-        model = rebuilt(like, 0).cpu()
+        model = rebuilt(like).cpu()
         model.dim_common_image(self.train.batch())
-        train, test = (replace(part, images=model.prepared(part.batch()).numpy()) for part in (self.train, self.test))
+        return self.mapped(lambda x: model.prepared(x).numpy())
+
+    def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> Self:
+        """The task with a function of each part's (N, channels, H, W) images in their place."""
+        train, test = (replace(part, images=function(part.batch())) for part in (self.train, self.test))
         return self._replace(train=train, test=test)
+
+    def weights(self, part: Dataset) -> np.ndarray:
+        """A weight for each image of a part, with a mean of 1."""
+        return balanced_weights(part.targets(self.class_names)) if self.balanced else np.ones(len(part))
 
 
 class Answers(NamedTuple):
     """A trained model's class for each test image, the number of its parameters, and of its training images."""
 
-    predicted: list[int]
+    predicted: np.ndarray
     parameters: int
     trained_on: int
 
-    def accuracy(self, task: Task) -> float:
+    def accuracy(self, task: Task, weighted: bool = False) -> float:
         """The share of the task's test images that are right."""
-        return float(np.mean(self.predicted == task.test.targets(task.class_names)))
+        right = self.predicted == task.test.targets(task.class_names)
+        return float(np.average(right, weights=task.weights(task.test) if weighted else None))
+
+
+def rivals(model: QCNNClassifier) -> dict[str, Callable[[Task], Answers]]:
+    """The baselines for a network, by their names."""
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    return {"linear": linear, "mlp": partial(mlp, parameters=parameters), "quadratic": quadratic, "cnn": cnn}
 
 
 def linear(task: Task) -> Answers:
@@ -74,8 +95,10 @@ def linear(task: Task) -> Answers:
 
 def quadratic(task: Task) -> Answers:
     """A support vector machine with the kernel (x·y)², for images of unit norm, with its penalty tuned."""
-    fewer = task._replace(train=task.train.sample(MOST_FOR_KERNEL))
-    return _tuned(_kernel_machine, fewer, [(1,), (10,), (100,), (1000,)])
+    from sklearn.svm import SVC
+
+    machine, fewer = partial(SVC, kernel="poly", degree=2, gamma=1, max_iter=10**6), task.train.sample(MOST_FOR_KERNEL)
+    return _tuned(lambda own, C: _fitted(machine(C=C), own), task._replace(train=fewer), [(1,), (10,), (100,), (1000,)])
 
 
 def mlp(task: Task, parameters: int) -> Answers:
@@ -99,9 +122,7 @@ def regression(task: Task, inverse_penalty: float) -> Answers:
     """Logistic regression with a given penalty, on the images as they are."""
     from sklearn.linear_model import LogisticRegression
 
-    model = LogisticRegression(C=inverse_penalty, max_iter=1000)
-    predicted = _fitted(model, task)
-    return Answers(predicted, model.coef_.size + model.intercept_.size, len(task.train))
+    return _fitted(LogisticRegression(C=inverse_penalty, max_iter=1000), task)
 
 
 def trained_cnn(task: Task, rate: float, noise: float = 0) -> Answers:
@@ -126,46 +147,27 @@ def _tuned(learner: Callable[..., Answers], task: Task, settings: Sequence[tuple
     """The answers with the setting that does best on validation images. A tie goes to the earlier setting."""
     train, validation, _ = hold_out(replace(task.train.sample(_MOST_FOR_TUNING), test=None), task.recipe.seed)
     recipe = replace(task.recipe, steps=min(task.recipe.steps, _MOST_TUNING_STEPS))
-    trial, targets = task._replace(train=train, test=validation, recipe=recipe), validation.targets(task.class_names)
-
-    def accuracy(setting: tuple[float, ...]) -> float:
-        right = learner(trial, *setting).predicted == targets
-        return float(np.average(right, weights=_weights(targets, task.balanced)))
-
+    trial = task._replace(train=train, test=validation, recipe=recipe)
     with useful_threads():
-        return learner(task, *max(settings, key=accuracy))
-
-
-def _weights(targets: np.ndarray, balanced: bool) -> np.ndarray:
-    """A weight for each image, with a mean of 1."""
-    return balanced_weights(targets) if balanced else np.ones(len(targets))
+        return learner(
+            task, *max(settings, key=lambda setting: learner(trial, *setting).accuracy(trial, task.balanced))
+        )
 
 
 def _standardised(task: Task) -> Task:
     """The task with the mean training image taken off, and with all pixels on one scale of about 1."""
-    mean = task.train.images.mean(0)
-    spread = (task.train.images - mean).std() or 1
-    train, test = (replace(part, images=(part.images - mean) / spread) for part in (task.train, task.test))
-    return task._replace(train=train, test=test)
+    mean = task.train.batch().mean(0)
+    spread = (task.train.batch() - mean).std() or 1
+    return task.mapped(lambda x: (x - mean) / spread)
 
 
-def _fitted(estimator: Any, task: Task) -> list[int]:
-    """The classes that a scikit-learn estimator gives the test images, once it is fitted."""
-    from sklearn.exceptions import ConvergenceWarning
-
-    targets = task.train.targets(task.class_names)
+def _fitted(estimator: Any, task: Task) -> Answers:
+    """The answers of a linear model or a kernel machine of scikit-learn's."""
     train, test = (part.images.reshape(len(part), -1) for part in (task.train, task.test))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Validation judges such a fit too.
-        estimator.fit(train, targets, sample_weight=_weights(targets, task.balanced))
-    return estimator.predict(test).tolist()
-
-
-def _kernel_machine(task: Task, inverse_penalty: float) -> Answers:
-    from sklearn.svm import SVC
-
-    model = SVC(C=inverse_penalty, kernel="poly", degree=2, gamma=1, coef0=0, max_iter=10**6)
-    predicted = _fitted(model, task)
-    return Answers(predicted, int(np.count_nonzero(model.dual_coef_)) + model.intercept_.size, len(task.train))
+    with warnings.catch_warnings(action="ignore"):  # Validation judges a fit that did not converge, too.
+        estimator.fit(train, task.train.targets(task.class_names), sample_weight=task.weights(task.train))
+    weights = np.count_nonzero(estimator.dual_coef_) if hasattr(estimator, "dual_coef_") else estimator.coef_.size
+    return Answers(estimator.predict(test), int(weights) + estimator.intercept_.size, len(train))
 
 
 def _network(build: Callable[[], nn.Module], task: Task, rate: float, noise: float = 0) -> Answers:
@@ -175,9 +177,8 @@ def _network(build: Callable[[], nn.Module], task: Task, rate: float, noise: flo
     noise too, and without it a small classical one loses several points.
     """
     recipe = replace(task.recipe, batch=min(task.recipe.batch, len(task.train)))
-    targets = task.train.targets(task.class_names)
     x, test = torch.from_numpy(task.train.batch()), torch.from_numpy(task.test.batch())
-    y, weights = torch.from_numpy(targets), torch.from_numpy(_weights(targets, task.balanced)).float()
+    y, weights = torch.from_numpy(task.train.targets(task.class_names)), torch.from_numpy(task.weights(task.train))
     with seeded(recipe.seed):
         model = build()
     generator = torch.Generator().manual_seed(recipe.seed)
@@ -194,4 +195,4 @@ def _network(build: Callable[[], nn.Module], task: Task, rate: float, noise: flo
             optimizer.step()
     with torch.no_grad():
         predicted = torch.cat([model(part).argmax(1) for part in test.split(_IMAGES_AT_ONCE)])
-    return Answers(predicted.tolist(), sum(parameter.numel() for parameter in model.parameters()), len(x))
+    return Answers(predicted.numpy(), sum(parameter.numel() for parameter in model.parameters()), len(x))

@@ -11,7 +11,7 @@ from ..network.program import Program
 from ..training.devices import device_of
 from ..workflows import running_on
 from ..workflows.images import own_classes
-from .runs import Table
+from .table import Table
 
 
 def features(model: QCNNClassifier, data: Dataset, *, images: int = 4, seed: int = 0) -> Table:
@@ -49,12 +49,12 @@ def features(model: QCNNClassifier, data: Dataset, *, images: int = 4, seed: int
     maps[dense.name] = _mosaic(torch.from_numpy(pairs), model.program)
     tables = {name: (each / each.sum((1, 2), keepdim=True)).cpu().numpy() for name, each in maps.items()}
     labels = [""] * len(drawn) if drawn.labels is None else drawn.labels.tolist()
-    return [
+    return Table(
         {"image": origin, "label": label, "stage": name, "row": row, "column": column, "probability": float(chance)}
         for i, (origin, label) in enumerate(zip(drawn.origins.tolist(), labels, strict=True))
         for name, table in tables.items()
         for (row, column), chance in np.ndenumerate(table[i])
-    ]
+    )
 
 
 def _mosaic(maps: torch.Tensor, program: Program) -> torch.Tensor:

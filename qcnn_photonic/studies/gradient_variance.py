@@ -9,16 +9,16 @@ import numpy as np
 import torch
 
 from .._support import limits
-from .._support.seeding import seeded
 from .._support.threads import useful_threads
 from ..data import Dataset
 from ..errors import InputError, whole_number
-from ..model import QCNNClassifier, QCNNLayer
-from ..network.compiler import compile_stages
+from ..model import QCNNClassifier
 from ..network.program import Program, Shape
 from ..network.stages import QConv, QTile, Stage
 from ..training.devices import device_of
-from .runs import Keep, Progress, Table, spread
+from .runs import Keep, Progress, spread
+from .table import Row, Table
+from .trials import rebuilt
 
 _SIDES = (4, 6, 8, 12, 16, 24, 32)
 
@@ -41,7 +41,7 @@ def gradients(
     Args:
         model: Gives the stages and the device. A conv that is as wide as its register grows with the image.
             A `QTile` is left out, so that the sides are those of the one tile that the circuit takes.
-        data: Images, which are resampled to each size.
+        data: Images, which are resampled to each size, and then prepared as for a new model.
         sides: The sides to try. Those that the stages do not fit are left out.
         draws: The number of draws at each size.
         seed: Draws the angles and the images.
@@ -58,14 +58,12 @@ def gradients(
     for side in sides:
         height, width = (whole_number("A side", side, 1, limits.SIDE) if own > 1 else 1 for own in program.input_shape)
         shape = height, width
-        stages = tuple(_grown(program, shape))
         with suppress(InputError):
-            compile_stages(shape, stages, program.convention, program.channels)
-            where = str(device_of(model))
-            runs.append((_variances, stages, program.convention, data.resampled(shape), draws, seed, where))
+            like = rebuilt(model, seed, stages=_grown(program, shape), input_shape=shape, detector_groups=None)
+            runs.append((_variances, like, data.resampled(shape), draws, seed))
     if not runs:
         raise InputError(f"The model's stages fit none of the sides {list(sides)}. Pass `sides` that its pools divide.")
-    return [row for rows in spread(runs, keep, progress) for row in rows]
+    return Table(row for rows in spread(runs, keep, progress) for row in rows)
 
 
 def _grown(program: Program, shape: Shape) -> Iterator[Stage]:
@@ -78,21 +76,21 @@ def _grown(program: Program, shape: Shape) -> Iterator[Stage]:
             yield stage
 
 
-def _variances(stages: tuple[Stage, ...], convention: str, data: Dataset, draws: int, seed: int, device: str) -> Table:
+def _variances(model: QCNNClassifier, data: Dataset, draws: int, seed: int) -> list[Row]:
     """The rows for one size, one for each stage that has angles."""
-    with seeded(seed):
-        layer = QCNNLayer(data.size, stages, convention, channels=data.channels).to(device, torch.float64)  # type: ignore[arg-type]
-    dense, rng = layer.program.dense, np.random.default_rng(seed)
+    model.double().dim_common_image(data.batch())
+    device = device_of(model)
+    dense, rng = model.program.dense, np.random.default_rng(seed)
     in_first_half = torch.tensor([max(modes) < dense.modes // 2 for modes in dense.outcomes], device=device)
-    angles, x, found = dict(layer.named_parameters()), torch.from_numpy(data.batch()).to(device), []
+    angles, x, found = dict(model.layers[:-1].named_parameters()), torch.from_numpy(data.batch()).to(device), []
     with useful_threads(), torch.enable_grad():
         for image in rng.integers(len(x), size=draws):
             for own in angles.values():
                 own.data.copy_(torch.from_numpy(rng.uniform(0, 2 * math.pi, len(own))))
-            chance = (layer.probabilities(x[image][None]) * in_first_half).sum()
+            chance = (model.probabilities(x[image][None]) * in_first_half).sum()
             found.append(torch.autograd.grad(chance, list(angles.values())))
     sizes = {"side": max(data.size), "modes": dense.modes}
     return [
-        sizes | {"stage": name.split(".")[1], "angles": len(own[0]), "variance": torch.stack(own).var(0).mean().item()}
+        sizes | {"stage": name.split(".")[0], "angles": len(own[0]), "variance": torch.stack(own).var(0).mean().item()}
         for name, own in zip(angles, zip(*found, strict=True), strict=True)
     ]

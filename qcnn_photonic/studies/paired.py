@@ -1,4 +1,4 @@
-"""The interval for a difference in accuracy between two models that were tested on the same images, over several runs.
+"""The folds of an ablation's runs, and the interval for a difference in accuracy between two models over those runs.
 
 A t-test on the runs' scores alone is wrong in two ways. On a fixed test set it never sees the luck of the images, so
 it finds effects that other images would not show. Over several splits it ignores that their training parts overlap.
@@ -12,12 +12,49 @@ Only the second rests on few values, which Satterthwaite's degrees of freedom al
 """
 
 import math
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+import scipy
+
+from ..data import Dataset
+from ..data.identity import sampling_keys
+from ..errors import InputError
+from ..workflows.images import Split, scorable_split
+
+FOLDS = 5
 
 _PSEUDO_IMAGES = 2
 """The variance counts one more image won and one more lost, so that a few disagreements, or none, prove nothing."""
+
+
+def has_test_part(data: Dataset) -> bool:
+    """Whether the source is split already. Every run then keeps that split."""
+    return data.test is not None and bool(data.test.any()) and not data.test.all()
+
+
+def fold(data: Dataset, seed: int, run: int, limit: int | None) -> Split:
+    """A run's training images, and at most `limit` test images, none of which is a copy of a training image.
+
+    Data without a test part is dealt into five folds, class by class, so that five runs test every image once.
+    Further runs deal it again.
+    """
+    if not has_test_part(data):
+        from sklearn.model_selection import RepeatedStratifiedKFold
+
+        _, classes, sizes = np.unique(data.require_labels(), return_inverse=True, return_counts=True)
+        rows = np.argsort(sampling_keys(data.images), kind="stable")  # The source's order plays no part.
+        rows = rows[sizes[classes[rows]] > 1]  # The only image of a class is always trained on.
+        if sizes.max() < FOLDS:
+            raise InputError(f"Expected a class of {FOLDS} images or more, for the folds; got {sizes.max()} at most.")
+        dealer = RepeatedStratifiedKFold(n_splits=FOLDS, n_repeats=run // FOLDS + 1, random_state=seed)
+        with warnings.catch_warnings(action="ignore"):  # A rare class is missing from some folds, as it must be.
+            _, test = list(dealer.split(rows, classes[rows]))[run]
+        data = replace(data, test=np.isin(np.arange(len(data)), rows[test]))
+    parts = scorable_split(data, seed)
+    return replace(parts, test=parts.test.sample(limit))
 
 
 def paired_interval(
@@ -31,8 +68,6 @@ def paired_interval(
         images: For each run, a name for each of its test images, which is the same in every run that tests it.
         overlap: The test images per training image if the runs have different splits, and 0 if they share one.
     """
-    from scipy.stats import t
-
     runs, means = len(gains), np.array([own.mean() for own in gains])
     names = np.unique(np.concatenate(images))
     deviations = np.zeros((runs, len(names)))
@@ -45,5 +80,5 @@ def paired_interval(
 
     variance = from_images + from_runs
     freedom = variance**2 / (from_runs**2 / (runs - 1) + from_images**2 / max(len(names) - 1, 1))
-    mean, half = float(means.mean()), float(t.ppf(0.975, freedom) * math.sqrt(variance))
+    mean, half = float(means.mean()), float(scipy.stats.t.ppf(0.975, freedom) * math.sqrt(variance))
     return mean, max(mean - half, -1.0), min(mean + half, 1.0)

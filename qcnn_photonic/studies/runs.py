@@ -21,9 +21,7 @@ from ..backends import Backend
 from ..data import Dataset
 from ..errors import InputError
 from ..model import QCNNClassifier
-
-Table = list[dict[str, Any]]
-"""Rows that all have the same columns, of numbers and text. `pandas.DataFrame` takes it as it is."""
+from ..workflows import Split
 
 Progress = Callable[[int, int], object] | None
 Keep = str | PathLike[str] | None
@@ -76,6 +74,8 @@ def _described(value: Any) -> str:
     """Text that holds all of a run, or of one argument, that can change its result."""
     if isinstance(value, Dataset):
         return _fingerprint(value)
+    if isinstance(value, Split):
+        return _described((value.train, value.validation, value.test))
     if isinstance(value, QCNNClassifier):
         weights = [tensor.tolist() for tensor in value.state_dict().values()]
         facts = value.export_config(), value.class_names, value.trained_for, value.common_light

@@ -2,30 +2,55 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
 
 import numpy as np
+import torch
 
 from .._support import limits
+from .._support.display import View
 from ..backends import Simulator
 from ..backends.config import HardwareSource
 from ..chip.hardware import Hardware, load_hardware
 from ..data import Dataset
 from ..data.pixels import Size
 from ..errors import InputError, argument, counted, whole_number
-from ..model import QCNNClassifier, TrainedFor
-from ..training import Recipe, pick_device
-from ..workflows import Score, new_model, score, score_for_chip, split, train
+from ..lowerings import LOWERINGS
+from ..model import QCNNClassifier
+from ..network.stages import stages_text
+from ..training import logits, pick_device
+from ..workflows import Score, Split, chip_backend, new_model, score, score_for_chip, split
 from ..workflows.images import scorable_split
+from .baselines import Task, linear
 from .candidates import Candidate, for_chip, for_other_chip, for_simulator
-from .retraining import How, fresh_copy
-from .runs import Keep, Progress, Table, spread
-from .trials import frozen_accuracy, linear_accuracy, validated
+from .runs import Keep, Progress, spread
+from .table import Row, Table
+from .trials import Trial
 
 _MOST_TRAINING, _MOST_VALIDATION = 8000, 2000
-"""The short runs take at most this many images."""
+"""The short runs take at most this many images. On a chip, fewer validation images are each run several times."""
 
 _SHORT_STEPS = 800
+
+_BEST = 5
+_SHOWN = {
+    "validation_accuracy": "Accuracy",
+    "validation_balanced_accuracy": "Balanced",
+    "settings": "Settings",
+    "jobs_per_100_images": "Jobs/100",
+    "lowering": "Lowering",
+    "size": "Size",
+    "stages": "Stages",
+}
+
+
+class Ranking(Table):
+    """The candidates, best first. It shows only the best few."""
+
+    def _view(self) -> View:
+        names = [name for name in _SHOWN if self[0][name] not in (None, "simulator")]
+        cells = [[format(row[name], ".1%" if "accuracy" in name else "") for name in names] for row in self[:_BEST]]
+        return View([_SHOWN[name] for name in names], cells, [f"The best {len(cells)} of {len(self)} candidates."])
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +79,7 @@ class Design:
     test_on_chip: Score | None
     frozen: float
     logistic_regression: float
-    other_chip: dict[str, Any] | None = None
+    other_chip: Row | None = None
 
 
 def design(
@@ -92,52 +117,86 @@ def design(
         >>> found.model.trained_for.lowering, found.candidates[0]["settings"]
         ('routed', 1)
     """
-    chip, how = None if hardware is None else load_hardware(hardware), How.checked(seed, steps, class_weight)
-    load, where = data.resampled if isinstance(data, Dataset) else data, pick_device(device)
+    chip, where = None if hardware is None else load_hardware(hardware), pick_device(device)
+    load = data.resampled if isinstance(data, Dataset) else data
     first = load(size or (8, 8))
     stored = data.size if isinstance(data, Dataset) else first.stored_size
     signal = stored if stored and min(stored) == 1 < max(stored) else None
-    candidates = _candidates(chip, settings, lowering, None if size is None else first.size, first.channels, signal)
-    tried = [(each, chip) for each in candidates]
-    if chip is not None and lowering is None and size is None:
-        tried += for_other_chip(chip, settings, signal)
+    own = _candidates(chip, settings, lowering, size and first.size, first.channels, signal)
+    tried = own + (for_other_chip(chip, settings, signal) if chip and lowering is None and size is None else [])
 
     # A split is drawn from the pixels. So it is drawn once, and every other size takes the same images by name.
     parts = scorable_split(first, seed, validation=0.2)
     assert parts.validation is not None
     names = parts.train.sample(_MOST_TRAINING).origins, parts.validation.sample(_MOST_VALIDATION).origins
-    by_size = {}
-    for own in dict.fromkeys(each.size for each, _ in tried):
-        images = first if own == first.size else load(own)
-        by_size[own] = [images.subset(np.isin(images.origins, part)) for part in names]
+
+    @cache
+    def short_split(size: Size) -> Split:
+        images = load(size)
+        train, held = (images.subset(np.isin(images.origins, part)) for part in names)
+        return Split(train, held, {}, True)
+
+    def trial(candidate: Candidate) -> Trial:
+        like = new_model(short_split(candidate.size).train, candidate.stages).to(where)
+        like.trained_for = candidate.chip
+        return Trial(like, seed, steps, class_weight)
 
     def phase(before: int) -> Progress:
         return progress and (lambda done, _: progress(before + done, len(tried) + 3))  # The winner comes last.
 
-    def built(candidate: Candidate, its_chip: Hardware | None) -> QCNNClassifier:
-        model = new_model(by_size[candidate.size][0], candidate.stages).to(where)
-        model.trained_for = TrainedFor(its_chip, candidate.lowering) if its_chip and candidate.lowering else None
-        return model
-
-    short = how._replace(steps=min(steps or _SHORT_STEPS, _SHORT_STEPS))
-    rows = spread([(validated, built(each, own), *by_size[each.size], short) for each, own in tried], keep, phase(0))
-    measure = "validation_balanced_accuracy" if how.balanced else "validation_accuracy"
-    ranked = sorted(range(len(rows)), key=lambda i: (-rows[i][measure], rows[i]["validation_loss"]))
-    order = [i for i in ranked if i < len(candidates)]
-    others = ({"chip": other.name} | rows[i] for i in ranked if (other := tried[i][1]) and i >= len(candidates))
-    best = candidates[order[0]]
+    rows = spread([(_validated, trial(each), short_split(each.size)) for each in tried], keep, phase(0))
+    measure = "validation_balanced_accuracy" if class_weight else "validation_accuracy"
+    ranked = sorted(zip(tried, rows, strict=True), key=lambda each: (-each[1][measure], each[1]["validation_loss"]))
+    best, table = next(each for each, _ in ranked if each in own), Ranking(row for each, row in ranked if each in own)
+    others = ({"chip": each.chip.hardware.name} | row for each, row in ranked if each.chip and each not in own)
 
     images = load(best.size)
     final = split(replace(images, test=np.isin(images.origins, parts.test.origins)), seed)
-    like = built(best, chip)
-    runs = [(function, like, final.train, final.test, how) for function in (frozen_accuracy, linear_accuracy)]
-    frozen, linear = spread(runs, keep, phase(len(tried)))
-    model = fresh_copy(like, seed)
-    train(model, final, Recipe.choose(model, len(final.train), seed, steps=steps), class_weight=class_weight)
-    on_chip = None if chip is None else score_for_chip(model.cpu(), final.test, seed)
+    frozen, regression = spread([(run, trial(best), final) for run in (_frozen, _linear)], keep, phase(len(tried)))
+    model = trial(best).trained(final)[0].cpu()
+    on_chip = None if chip is None else score_for_chip(model, final.test, seed)
     model.backend, model.resample = Simulator(), True
-    table, test = [rows[i] for i in order], score(model.cpu(), final.test)
-    return Design(model, table, len(names[1]), first.greyed, test, on_chip, frozen, linear, next(others, None))
+    test = score(model, final.test)
+    return Design(model, table, len(names[1]), first.greyed, test, on_chip, frozen, regression, next(others, None))
+
+
+def _validated(trial: Trial, parts: Split) -> Row:
+    """Train a candidate briefly from one start, and give its row. The test part holds the validation images."""
+    steps = min(trial.recipe(len(parts.train)).steps, _SHORT_STEPS)
+    model, held = trial._replace(steps=steps, restarts=1).trained(parts)[0].cpu(), parts.test
+    chip, name = model.trained_for or (None, "simulator")
+    modes, settings, jobs = model.program.dense.modes, None, None
+    if chip is not None:
+        way, model.backend = LOWERINGS[name], chip_backend(model, held, seed=trial.seed)
+        modes, settings = way.circuit(model.program, chip).modes, way.settings(model.program)
+        if not way.feed_forward:  # For feed-forward, the simulator stands in.
+            jobs = model.backend.plan(model, torch.from_numpy(held.batch()[np.arange(100) % len(held)])).jobs
+            held = held.subset(np.tile(np.arange(len(held)), _MOST_VALIDATION // len(held)))
+    scores, targets = score(model, held), torch.from_numpy(held.targets(model.class_names))
+    return {
+        "size": "×".join(map(str, model.input_shape)),
+        "stages": stages_text(model.program.stages),
+        "lowering": name,
+        "modes": modes,
+        "settings": settings,
+        "jobs_per_100_images": jobs,
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "validation_accuracy": scores.accuracy,
+        "validation_balanced_accuracy": scores.balanced_accuracy,
+        "validation_loss": torch.nn.functional.cross_entropy(logits(model, held.batch()), targets).item(),
+    }
+
+
+def _frozen(trial: Trial, parts: Split) -> float:
+    """The test accuracy with random angles, where only the readout is trained."""
+    model, _ = trial._replace(frozen=True).trained(parts)
+    return (score_for_chip(model, parts.test, trial.seed) if model.trained_for else score(model, parts.test)).accuracy
+
+
+def _linear(trial: Trial, parts: Split) -> float:
+    """The test accuracy of logistic regression on the same input."""
+    task = Task.of(trial, parts).as_input_of(trial.like)
+    return linear(task).accuracy(task)
 
 
 def _candidates(
@@ -150,15 +209,9 @@ def _candidates(
     settings = whole_number("settings", settings, 1, limits.SETTINGS)
     found = for_simulator(size, channels, signal) if chip is None else for_chip(chip, settings, lowering, size, signal)
     if not found:
-        ways = {
-            f"leave {argument('size')} to the search": size is not None,
-            f"leave {argument('lowering')} to the search": lowering is not None,
-            f"allow more {argument('settings')}": chip is not None,
-        }
-        where = (
-            "these images"
-            if chip is None
-            else f"{chip.name}'s {chip.modes} modes in {counted(settings, 'setting')} per image"
+        room = f"{chip.name}'s {chip.modes} modes in {counted(settings, 'setting')}" if chip else "these images"
+        raise InputError(
+            f"No candidate fits {room}. Leave {argument('size')} and {argument('lowering')} to the search, or on a "
+            f"chip allow more {argument('settings')}."
         )
-        raise InputError(f"No candidate fits {where}. Try to {', or '.join(way for way in ways if ways[way])}.")
     return found

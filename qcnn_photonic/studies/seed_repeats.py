@@ -7,11 +7,11 @@ from ..backends import Simulator
 from ..data import Dataset
 from ..errors import whole_number
 from ..model import QCNNClassifier
-from ..training import Recipe, fit
-from ..workflows import score, score_for_chip
+from ..workflows import Split, score, score_for_chip
 from ..workflows.images import own_classes, scorable_split
-from .retraining import How, check_rebuildable, fresh_copy
-from .runs import Keep, Progress, Table, spread
+from .runs import Keep, Progress, spread
+from .table import Row, Table
+from .trials import Trial, check_rebuildable
 
 
 def seeds(
@@ -44,23 +44,19 @@ def seeds(
     model = copy.copy(model)
     model.seen = None  # The new models have seen nothing, so no test image is dropped for this one's sake.
     parts, runs = scorable_split(own_classes(model, data), seed, model, 0.2), whole_number("runs", runs, 2, 1000)
-    how = How.checked(seed, steps)
-    jobs = [(_curves, model, parts.train, parts.validation, parts.test, how.of_run(run)) for run in range(runs)]
-    return [row for rows in spread(jobs, keep, progress) for row in rows]
+    jobs = [(_curves, Trial(model, seed, steps).of_run(run), parts) for run in range(runs)]
+    return Table(row for rows in spread(jobs, keep, progress) for row in rows)
 
 
-def _curves(like: QCNNClassifier, train: Dataset, validation: Dataset, test: Dataset, how: How) -> Table:
+def _curves(trial: Trial, parts: Split) -> list[Row]:
     """The rows of one seed."""
-    model, names = fresh_copy(like, how.seed), like.class_names
-    recipe = Recipe.choose(model, len(train), how.seed, steps=how.steps)
-    held = validation.batch(), validation.targets(names)
-    history = fit(model, train.batch(), train.targets(names), recipe, validation=held)
-    scores = {} if model.trained_for is None else {"chip_accuracy": score_for_chip(model, test, how.seed).accuracy}
+    (model, history), test = trial.trained(parts), parts.test
+    scores = {} if model.trained_for is None else {"chip_accuracy": score_for_chip(model, test, trial.seed).accuracy}
     model.backend = Simulator()
     scores["test_accuracy"] = score(model, test).accuracy
     rows, start = [], 0
     for point in history.validation:
-        row = {"seed": how.seed, "step": point.step, "training_loss": fmean(history.final[start : point.step])}
+        row = {"seed": trial.seed, "step": point.step, "training_loss": fmean(history.final[start : point.step])}
         rows.append(row | {"validation_loss": point.loss, "validation_accuracy": point.accuracy} | scores)
         start = point.step
     return rows

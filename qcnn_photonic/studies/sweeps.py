@@ -1,14 +1,13 @@
 """What a chip's errors, and its shot noise, do to a trained model's accuracy."""
 
 import copy
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from .._support.intervals import wilson_interval
-from ..backends import Backend, RunConfig, Simulator, resolve
+from ..backends import Backend, RunConfig, Simulator, VirtualChip, resolve
 from ..backends.config import HardwareSource
 from ..chip.hardware import Noise
 from ..chip.shots import FEWEST_SAMPLES
@@ -19,8 +18,8 @@ from ..model import QCNNClassifier
 from ..training import logits
 from ..training.devices import device_of
 from ..workflows import select
-from ..workflows.chips import local_chip
-from .runs import Keep, Progress, Table, spread
+from .runs import Keep, Progress, spread
+from .table import Table
 
 _MOST_IMAGES, _FEWEST_IMAGES = 1000, 10
 _SETTINGS = 100_000
@@ -73,7 +72,7 @@ def noise(
         error = "indistinguishability"
         points: Points = [({"error": error, "value": float(v), "chip": ""}, [Simulator(v)]) for v in _ERRORS[error]]
         return _scored(model, _unseen(model, data, limit), points, "simulator", keep, progress)
-    chip = _studied_chip(model, hardware, lowering)
+    chip = resolve(model, hardware, lowering, fallback="belenos", passive=True)
     own = chip.hardware
     wide = fitted_circuit(model.program, own if hardware else own.model_copy(update={"modes": 4096}), chip.lowering)
     # The fallback chip only lends its detectors, and one that had to be made wider is no longer that chip.
@@ -86,10 +85,10 @@ def noise(
                 backends: list[Backend] = [Simulator(value if error == "indistinguishability" else 1)]
             else:
                 erring = own.model_copy(update={"modes": max(wide.modes, own.modes), "noise": Noise(**{error: value})})
-                backends = virtual_chips(replace(chip, hardware=erring), seed, draws if error == "mesh_error" else 1)
+                backends = _virtual_chips(replace(chip, hardware=erring), seed, draws if error == "mesh_error" else 1)
             points.append(({"error": error, "value": value, "chip": named.get(value, "")}, backends))
     if marked:
-        points.append(({"error": "all", "value": None, "chip": own.name}, virtual_chips(chip, seed, draws)))
+        points.append(({"error": "all", "value": None, "chip": own.name}, _virtual_chips(chip, seed, draws)))
     return _scored(model, test, points, chip.lowering, keep, progress)
 
 
@@ -120,7 +119,7 @@ def samples(
         Rows of `samples`, `samples_per` ("image" or "run"), `chip`, the `jobs`, `hours` and `credits` for these
         `images`, `lowering`, and the last four columns of `noise`.
     """
-    chip = _studied_chip(model, hardware, lowering)
+    chip = resolve(model, hardware, lowering, fallback="belenos", passive=True)
     fitted_circuit(model.program, chip.hardware, chip.lowering)
     test, draws = _affordable(model, data, chip, limit)
     fewest = FEWEST_SAMPLES * LOWERINGS[chip.lowering].settings(model.program)
@@ -128,27 +127,11 @@ def samples(
     x, points = torch.from_numpy(test.batch()).to(device_of(model)), []
     per = "run" if LOWERINGS[chip.lowering].shared else "image"
     for count in ladder:
-        backends = virtual_chips(replace(chip, samples=count), seed, draws)
+        backends = _virtual_chips(replace(chip, samples=count), seed, draws)
         plan = backends[0].plan(model, x)
         cost = {"jobs": plan.jobs, "hours": plan.hours, "credits": plan.credits}
         points.append(({"samples": count, "samples_per": per, "chip": chip.hardware.name} | cost, backends))
     return _scored(model, test, points, chip.lowering, keep, progress)
-
-
-def _studied_chip(model: QCNNClassifier, hardware: HardwareSource | None, lowering: str | None) -> RunConfig:
-    """The chip and the lowering of a study, which must be one that a virtual chip can run."""
-    if model.program.photons > 2:
-        raise InputError(
-            f"Today's chips take two photons, and this model has {model.program.photons}. Only its noise study runs, "
-            f"without {argument('hardware')} and {argument('lowering')}."
-        )
-    chip = resolve(model, hardware, lowering, fallback="belenos")
-    if LOWERINGS[chip.lowering].feed_forward:
-        raise InputError(
-            f'Expected a lowering for a chip without feed-forward; got "{chip.lowering}" on {chip.hardware.name}. '
-            f"Pass another {argument('lowering')}, or {argument('hardware', 'belenos')}."
-        )
-    return chip
 
 
 def _unseen(model: QCNNClassifier, data: Dataset, limit: int | None) -> Dataset:
@@ -177,24 +160,15 @@ def _affordable(model: QCNNClassifier, data: Dataset, chip: RunConfig, limit: in
     return test, _SETTINGS // settings
 
 
-def virtual_chips(chip: RunConfig, seed: int, count: int) -> list[Backend]:
+def _virtual_chips(chip: RunConfig, seed: int, count: int) -> list[Backend]:
     """From one to eight virtual chips, as near `count` as may be, which differ in their shots and mesh errors."""
     seeds = np.random.SeedSequence(seed).generate_state(min(max(count, 1), _MOST_CHIPS))
-    return [local_chip(chip, each) for each in seeds.tolist()]
-
-
-def logits_on(backends: Sequence[Backend], model: QCNNClassifier, images: Dataset) -> torch.Tensor:
-    """The (back ends, images, classes) logits. The model is copied, since threads of one worker may share it."""
-    model, found = copy.deepcopy(model), []
-    for backend in backends:
-        model.backend = backend
-        found.append(logits(model, images.batch()))
-    return torch.stack(found)
+    return [VirtualChip(chip.hardware, chip.lowering, chip.samples, seed=each) for each in seeds.tolist()]
 
 
 def _scored(model: QCNNClassifier, test: Dataset, points: Points, way: str, keep: Keep, progress: Progress) -> Table:
     """A row for each point, with its own columns and the mean accuracy on its back ends."""
-    found, table = spread([(_accuracies, model, test, *backends) for _, backends in points], keep, progress), []
+    found, table = spread([(_accuracies, model, test, *backends) for _, backends in points], keep, progress), Table()
     for (point, _), accuracies in zip(points, found, strict=True):
         mean = float(np.mean(accuracies))
         low, high = wilson_interval(mean, len(test))
@@ -205,4 +179,9 @@ def _scored(model: QCNNClassifier, test: Dataset, points: Points, way: str, keep
 
 
 def _accuracies(model: QCNNClassifier, test: Dataset, *backends: Backend) -> list[float]:
-    return (logits_on(backends, model, test).argmax(2).numpy() == test.targets(model.class_names)).mean(1).tolist()
+    """The accuracy on each back end. The model is copied, since threads of one worker may share it."""
+    model, targets, found = copy.deepcopy(model), test.targets(model.class_names), []
+    for backend in backends:
+        model.backend = backend
+        found.append(float(np.mean(logits(model, test.batch()).argmax(1).numpy() == targets)))
+    return found

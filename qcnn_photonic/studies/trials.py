@@ -1,65 +1,76 @@
-"""The single runs of a search. `like` is an untrained candidate, and `how` trains it, as for `retrained`."""
+"""Building a model's architecture afresh and training it as `train` would, for the studies that do so many times."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
 
-from ..backends import Backend, Simulator, resolve
-from ..data import Dataset
-from ..lowerings import LOWERINGS
+from .._support import limits
+from .._support.seeding import seeded
+from .._support.torch_private import has_hooks
+from ..backends import Simulator
+from ..errors import InputError
 from ..model import QCNNClassifier
-from ..network.stages import stages_text
-from ..training import Recipe, Scores, confusion
+from ..network.stages import stage_config
+from ..training import History, Recipe
 from ..training.devices import device_of
-from ..workflows import chip_backend, score, score_for_chip
-from . import baselines
-from .retraining import How, retrained
-from .sweeps import logits_on, virtual_chips
-
-_VALIDATION_SETTINGS = 20_000
-"""Validation is repeated on more virtual chips while it stays within that many settings."""
+from ..workflows import Split, train, training_backend
 
 
-def validated(like: QCNNClassifier, train: Dataset, held: Dataset, how: How) -> dict[str, Any]:
-    """A candidate's row in the table, after training from one start."""
-    model, backends = retrained(like, train, how, restarts=1), list[Backend]([Simulator()])
-    chip, name = model.trained_for or (None, "simulator")
-    resources = model.resources(chip)
-    modes, settings, jobs = model.program.dense.modes, None, None
-    if chip is not None:
-        modes, settings = resources.lowerings[name].modes, resources.lowerings[name].settings
-        backends = [chip_backend(model, held)]
-        if not LOWERINGS[name].feed_forward:  # For feed-forward, the simulator stands in.
-            hundred = torch.from_numpy(held.batch()[np.arange(100) % len(held)]).to(device_of(model))
-            jobs = backends[0].plan(model, hundred).jobs
-            count = _VALIDATION_SETTINGS // (settings * (1 if LOWERINGS[name].shared else len(held)))
-            backends = virtual_chips(resolve(model), how.seed, count)
-    found = logits_on(backends, model, held).flatten(0, 1)
-    targets = np.tile(held.targets(model.class_names), len(backends))
-    scores = Scores.of(confusion(targets, found.argmax(1).numpy(), model.num_classes))
-    return {
-        "size": "×".join(map(str, model.input_shape)),
-        "stages": stages_text(model.program.stages),
-        "lowering": name,
-        "modes": modes,
-        "settings": settings,
-        "jobs_per_100_images": jobs,
-        "parameters": resources.parameters,
-        "validation_accuracy": scores.accuracy,
-        "validation_balanced_accuracy": scores.balanced_accuracy,
-        "validation_loss": torch.nn.functional.cross_entropy(found, torch.from_numpy(targets)).item(),
-    }
+class Trial(NamedTuple):
+    """One training of a new model of the kind of `like`, for its chip, and with the default recipe.
+
+    Attributes:
+        frozen: Whether the angles are random, and stay so.
+        indistinguishability: The simulator's, for a model that has no chip.
+    """
+
+    like: QCNNClassifier
+    seed: int
+    steps: int | None = None
+    class_weight: str | None = None
+    restarts: int | None = None
+    frozen: bool = False
+    indistinguishability: float = 1
+
+    def of_run(self, run: int) -> Self:
+        return self._replace(seed=(self.seed + run) % (limits.SEED + 1))
+
+    def untrained(self) -> QCNNClassifier:
+        """The new model, on the back end of `train`."""
+        model = rebuilt(self.like, self.seed)
+        on_chip = model.trained_for is not None
+        model.backend = training_backend(model, seed=self.seed) if on_chip else Simulator(self.indistinguishability)
+        generator = torch.Generator().manual_seed(self.seed)
+        for angles in model.layers[:-1].parameters() if self.frozen else ():
+            angles.requires_grad_(False).copy_(torch.empty(angles.shape).uniform_(0, 2 * math.pi, generator=generator))
+        return model
+
+    def recipe(self, images: int) -> Recipe:
+        restarts = 1 if self.frozen else self.restarts
+        return Recipe.choose(self.untrained(), images, self.seed, steps=self.steps, restarts=restarts)
+
+    def trained(self, parts: Split) -> tuple[QCNNClassifier, History]:
+        model, recipe = self.untrained(), self.recipe(len(parts.train))
+        return model, train(model, parts, recipe, class_weight=self.class_weight, keep_best=False)
 
 
-def frozen_accuracy(like: QCNNClassifier, train: Dataset, test: Dataset, how: How) -> float:
-    """The test accuracy with random angles, where only the readout is trained."""
-    model = retrained(like, train, how, frozen=True)
-    return (score(model, test) if model.trained_for is None else score_for_chip(model, test, how.seed)).accuracy
+def rebuilt(like: QCNNClassifier, seed: int = 0, **changes: Any) -> QCNNClassifier:
+    """An untrained model with the classes, chip and device of `like`, and its config but for any `changes`."""
+    if "stages" in changes:
+        changes["stages"] = list(map(stage_config, changes["stages"]))
+    with seeded(seed):
+        model = QCNNClassifier.from_config(like.export_config() | changes)
+    model.class_names, model.trained_for = like.class_names, like.trained_for
+    model.common_light, model.subtracts_background = like.common_light, like.subtracts_background
+    return model.to(device_of(like))
 
 
-def linear_accuracy(like: QCNNClassifier, train: Dataset, test: Dataset, how: How) -> float:
-    """The test accuracy of logistic regression on the same input."""
-    recipe = Recipe(how.seed, steps=1, batch=1, restarts=1)  # The regression reads only its seed.
-    task = baselines.Task(train, test, like.class_names, recipe, how.balanced).as_input_of(like)
-    return baselines.linear(task).accuracy(task)
+def check_rebuildable(model: QCNNClassifier) -> None:
+    """Refuse a model that its config would rebuild as another."""
+    altered = str(rebuilt(model).layers) != str(model.layers) or any(map(has_hooks, model.modules()))
+    if altered or model.has_front_end or not all(parameter.requires_grad for parameter in model.parameters()):
+        raise InputError(
+            "Expected a model with the layers that it was built with, and none frozen: each seed builds it afresh. "
+            "For any other, build one model per seed and pass them to training.fit_seeds."
+        )

@@ -12,36 +12,40 @@ from qcnn_photonic import QCNNError, data, studies, workflows
 from qcnn_photonic.backends import Simulator, load_hardware
 from qcnn_photonic.presets import preset
 from qcnn_photonic.studies import baselines
-from qcnn_photonic.studies.folds import fold
 from qcnn_photonic.studies.host import host_features
-from qcnn_photonic.studies.retraining import How, retrained
+from qcnn_photonic.studies.paired import fold
+from qcnn_photonic.studies.trials import Trial
 from qcnn_photonic.studies.variants import photonic_variants
 from qcnn_photonic.training import Recipe
 
 DIGITS = data.load("digits", size=(4, 4)).only([0, 1, 7]).sample(100)
 
 
+def variants_of(model, hardware=None, lowering=None):
+    return photonic_variants(Trial(model, 0), hardware, lowering)
+
+
 def written(variants):
     return {
-        name: each if isinstance(each, str) else ", ".join(stage.short() for stage in each.model.program.stages)
+        name: each if isinstance(each, str) else ", ".join(stage.short() for stage in each.like.program.stages)
         for name, each in variants.items()
     }
 
 
 def test_five_folds_test_every_image_once_and_never_train_on_it():
-    folds = [fold(DIGITS, 3, run, None) for run in range(6)]
+    folds = [(parts.train, parts.test) for parts in (fold(DIGITS, 3, run, None) for run in range(6))]
     assert sorted(np.concatenate([test.origins for _, test in folds[:5]])) == sorted(DIGITS.origins)
     assert all(sorted([*train.origins, *test.origins]) == sorted(DIGITS.origins) for train, test in folds)
     assert all(set(np.unique(test.labels, return_counts=True)[1]) <= {6, 7} for _, test in folds)
     assert set(folds[5][1].origins) != set(folds[0][1].origins)
-    assert fold(DIGITS.subset(slice(None, None, -1)), 3, 0, None)[1].origins.tolist() == folds[0][1].origins.tolist()
+    assert fold(DIGITS.subset(slice(None, None, -1)), 3, 0, None).test.origins.tolist() == folds[0][1].origins.tolist()
     fixed = replace(DIGITS, test=np.arange(100) < 30)
-    assert {frozenset(fold(fixed, 3, run, None)[1].origins) for run in (0, 1)} == {frozenset(DIGITS.origins[:30])}
+    assert {frozenset(fold(fixed, 3, run, None).test.origins) for run in (0, 1)} == {frozenset(DIGITS.origins[:30])}
 
 
 def test_each_variant_lacks_one_thing():
     model = seeded((4, 4), 2, "QConv(2, 2), QPool(2), QDense(per_click=True)")
-    variants = written(photonic_variants(model, None, None))
+    variants = written(variants_of(model))
     assert [variants[name] for name in ("no conv", "no pool", "no injection", "one mesh")] == [
         "QPool(2), QDense(per_click=True)",
         "QConv(2, 2), QDense()",
@@ -51,26 +55,26 @@ def test_each_variant_lacks_one_thing():
 
 
 def test_a_variant_that_cannot_apply_has_its_reason():
-    paper = written(photonic_variants(preset("paper-4x4"), None, None))
+    paper = written(variants_of(preset("paper-4x4")))
     assert "nothing would be left to train" in paper["frozen"]
     assert "written for the modes" in paper["no pool"]
     folded = seeded((12, 12), 2, "QLoad(1), QMerge(2), QDense(bunching=False)")
     too_wide = "It does not fit the chip. The folded circuit needs 24 modes, and ascella has 12."
-    assert photonic_variants(folded, "ascella", "folded")["no pool"] == too_wide
+    assert variants_of(folded, "ascella", "folded")["no pool"] == too_wide
     with pytest.raises(QCNNError, match="modes"):
-        photonic_variants(folded, "ascella", "routed")
+        variants_of(folded, "ascella", "routed")
 
 
 def test_distinguishable_photons_keep_the_chips_other_errors():
-    variant = photonic_variants(preset("ascella"), None, None)["distinguishable"]
+    variant = variants_of(preset("ascella"))["distinguishable"]
     noise = load_hardware("ascella").noise.model_copy(update={"indistinguishability": 0})
-    assert workflows.training_backend(variant.model).hardware.noise == noise
+    assert variant.untrained().backend.hardware.noise == noise
 
 
 def test_frozen_angles_are_random_and_stay():
-    like = workflows.new_model(DIGITS)
-    short, longer = (retrained(like, DIGITS, How(0, steps), frozen=True) for steps in (1, 5))
-    assert short.angles() == longer.angles() != retrained(like, DIGITS, How(1, 1), frozen=True).angles()
+    like, parts = workflows.new_model(DIGITS), workflows.split(DIGITS)
+    short, longer, other = (Trial(like, *how, frozen=True).trained(parts)[0] for how in ((0, 1), (0, 5), (1, 1)))
+    assert short.angles() == longer.angles() != other.angles()
     assert not torch.equal(short.layers.Readout.weight, longer.layers.Readout.weight)
 
 
@@ -100,10 +104,10 @@ def test_the_rows_are_the_runs_that_train_gives(monkeypatch):
     for name, own, visibility in (("model", stages, 1), ("distinguishable", stages, 0), ("no conv", stages[13:], 1)):
         accuracies = []
         for seed in range(2):
-            (train, test), model = fold(DIGITS, 0, seed, None), workflows.new_model(DIGITS, own, seed)
+            parts, model = fold(DIGITS, 0, seed, None), workflows.new_model(DIGITS, own, seed)
             model.backend = Simulator(visibility)
-            workflows.train(model, workflows.Split(train, test, {}, True), Recipe.choose(model, 80, seed, steps=8))
-            accuracies.append(workflows.score(model, test).accuracy)
+            workflows.train(model, parts, Recipe.choose(model, 80, seed, steps=8))
+            accuracies.append(workflows.score(model, parts.test).accuracy)
         assert rows[name]["accuracy"] == pytest.approx(np.mean(accuracies))
     assert rows["linear"]["difference"] == pytest.approx(rows["linear"]["accuracy"] - rows["model"]["accuracy"])
     assert [rows[name]["parameters"] for name in ("model", "frozen", "linear")] == [41, 33, 51]
@@ -122,12 +126,12 @@ def test_every_baseline_gets_the_models_input():
     table = studies.ablation(seeded((2, 2), 2, "QDense()"), images, runs=2, steps=3)
     assert max(row["accuracy"] or 0 for row in table) < 0.8
     assert "each image, with the common image dimmed to 75% of the light, at unit norm." in table[0]["note"]
-    like, (train, test) = workflows.new_model(images, "QDense()"), fold(images, 0, 0, None)
-    task = baselines.Task(train, test, like.class_names, Recipe(0, 1, 8, 1)).as_input_of(like)
+    like, parts = workflows.new_model(images, "QDense()"), fold(images, 0, 0, None)
+    task = baselines.Task.of(Trial(like, 0), parts).as_input_of(like)
     for frozen in (False, True):
-        model = retrained(like, train, How(0, 1), frozen=frozen)
+        model, _ = Trial(like, 0, 1, frozen=frozen).trained(parts)
         assert model.common_image is not None
-        np.testing.assert_array_equal(task.test.batch(), model.prepared(test.batch()))
+        np.testing.assert_array_equal(task.test.batch(), model.prepared(parts.test.batch()))
 
 
 def test_it_finds_what_the_photons_cannot_see():
@@ -135,10 +139,12 @@ def test_it_finds_what_the_photons_cannot_see():
     table = studies.ablation(seeded((2, 2), 2, "QLoad(1), QDense()"), two_classes(-1), steps=3)
     rows = {row["variant"]: row for row in table}
     assert [rows[name]["verdict"] for name in ("linear", "host only")] == ["better", "cannot tell"]
-    said = dict(zip(list(rows)[1:], studies.sentences(table), strict=True))
+    said = dict(zip([name for name in rows if rows[name]["verdict"]], studies.sentences(table), strict=True))
     assert said["linear"].startswith('The model loses to logistic regression: "linear" scores 100.0%')
     assert said["host only"].startswith("These runs cannot tell whether the photonic circuit helps")
-    assert said["no conv"] == 'There is no "no conv" variant. The model has no QConv.'
+    assert rows["no conv"]["note"] == "The model has no QConv."
+    shown = repr(table).splitlines()
+    assert [line.split("  ")[0] for line in shown[1:9]] == ["model", *said]
 
 
 def test_the_model_row_says_what_the_host_computes_and_whether_the_study_was_cut_short():
@@ -168,7 +174,9 @@ def test_the_command(tmp_path, monkeypatch):
     assert r"virtual my\_chip \textbackslash{}input\{x\} 5\%" in latex
     assert r"QLoad(1), QDense(bunching=False) at 4$\times$4, for digits," in latex
     assert "Training took 2 of the usual" in latex
-    assert "No pool: left out. The model has no QPool or QMerge." in latex
+    assert "pool" not in latex
+    assert "MLP: a classical network" in latex
+    assert "CNN: a small CNN." in latex
     assert f"model & {table[0]['parameters']} & 1 & {100 * table[0]['accuracy']:.1f} &" in latex
     assert "already exists" in refused("study ablation m digits --out out")
     assert "two classes or more" in refused("study ablation m digits --classes 7 --out other")

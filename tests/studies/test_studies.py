@@ -2,6 +2,7 @@ import csv
 import math
 from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import joblib
 import numpy as np
@@ -15,6 +16,7 @@ from qcnn_photonic import QCNNClassifier, QCNNError, data, studies, workflows
 from qcnn_photonic.backends import Hardware, Noise, Simulator, VirtualChip, load_hardware
 from qcnn_photonic.studies import runs
 from qcnn_photonic.studies.candidates import for_chip, for_other_chip
+from qcnn_photonic.studies.table import Table
 from qcnn_photonic.training import Recipe, logits
 
 BARS = data.load("bas").sample(240)
@@ -137,12 +139,14 @@ def test_features_show_only_the_classes_of_the_model():
 def test_every_candidate_fits_its_chip_and_its_budget(name, settings):
     chip = load_hardware(name)
     candidates = for_chip(chip, settings, None, None)
-    for size, stages, lowering in candidates:
+    for size, stages, (_, lowering) in candidates:
         model = QCNNClassifier(size, 2, stages)
         plan = VirtualChip(chip, lowering).plan(model, torch.eye(*size)[None, None])
         assert plan.modes <= chip.modes
         assert plan.settings <= settings
-    assert {each.lowering for each in candidates} == {"routed", "folded"} | ({"probed"} if settings > 10 else set())
+    assert {each.chip.lowering for each in candidates} == {"routed", "folded"} | (
+        {"probed"} if settings > 10 else set()
+    )
     assert max(each.size[0] for each in candidates if "QTile" not in str(each.stages)) == chip.modes
     assert {"QTile" in str(candidates), "per_click" in str(candidates)} == {settings > 10}
 
@@ -150,9 +154,9 @@ def test_every_candidate_fits_its_chip_and_its_budget(name, settings):
 def test_the_other_chip_gets_the_settings_that_take_as_long():
     # Four of Belenos's settings take 50 s, which is 16 of Ascella's.
     found = for_other_chip(load_hardware("belenos"), 4, None)
-    assert {chip.name for _, chip in found} == {"ascella"}
+    assert {each.chip.hardware.name for each in found} == {"ascella"}
     assert (
-        max(QCNNClassifier(size, 2, stages).resources().lowerings[way].settings for (size, stages, way), _ in found)
+        max(QCNNClassifier(size, 2, stages).resources().lowerings[way].settings for size, stages, (_, way) in found)
         == 16
     )
     assert for_other_chip(load_hardware("ideal"), 4, None) == []
@@ -181,6 +185,8 @@ def test_the_test_images_play_no_part_in_the_choice():
     assert accuracies == sorted(accuracies, reverse=True)
     assert found.candidates[0]["stages"] == ", ".join(stage.short() for stage in found.model.stages)
     assert isinstance(found.model.backend, Simulator)
+    shown = repr(found.candidates).splitlines()
+    assert shown[1].startswith(f"{accuracies[0]:.1%}")
 
 
 def test_an_interruption_loses_no_finished_run(tmp_path, monkeypatch):
@@ -257,8 +263,18 @@ def test_a_colour_model_is_not_passed_off_as_running_on_a_chip():
         ("indistinguishability", "simulator")
     }
     for study in (studies.noise, studies.samples):
-        with pytest.raises(QCNNError, match="chips take two photons"):
+        with pytest.raises(QCNNError, match="two photons"):
             study(model, colour, "belenos")
+
+
+def test_a_table_shows_its_first_rows_and_keeps_text_as_text():
+    table = Table({"chip": "<b>", "step": step, "loss": 1 / 3 + step, "note": None} for step in range(1000))
+    lines = repr(table).splitlines()
+    assert lines[:2] == ["step  loss", "0     0.3333"]
+    assert lines[-2:] == ["In every row: chip <b>.", "These are the first 25 of 1,000 rows."]
+    page = ElementTree.fromstring(f"<div>{table._repr_html_()}</div>")
+    assert [cell.text for cell in page.iter("td")][:4] == ["0", "0.3333", "1", "1.333"]
+    assert page.findtext("p") == "In every row: chip <b>."
 
 
 def test_gradients_need_no_labels(trained):

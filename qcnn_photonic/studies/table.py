@@ -1,0 +1,44 @@
+"""What a study returns, and how it is shown."""
+
+from typing import TYPE_CHECKING, Any
+
+from .._support.display import Shown, View
+from ..errors import InputError, brief
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Row = dict[str, Any]
+
+_MOST_SHOWN = 25
+
+
+class Table(Shown, list[Row]):
+    """A list of rows that all have the same columns, of numbers and text. `pandas.DataFrame` takes it as it is."""
+
+    def _view(self) -> View:
+        """The first rows. A column that has the same value in every row becomes a remark."""
+        first = self[0] if self else {}
+        header = [name for name in first if len({row[name] for row in self}) > 1 or len(self) == 1]
+        same = [f"{name} {_text(own)}" for name, own in first.items() if own and name not in header]
+        remarks = [f"In every row: {', '.join(same)}."] if same else []
+        remarks += [f"These are the first {_MOST_SHOWN} of {len(self):,} rows."] if len(self) > _MOST_SHOWN else []
+        return View(header, [[_text(row[name]) for name in header] for row in self[:_MOST_SHOWN]], remarks)
+
+
+def _text(value: object) -> str:
+    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def figure(kind: str, table: list[Row]) -> "Figure":
+    """Draw a study, as a matplotlib figure to show, to change or to save.
+
+    Args:
+        kind: "ablation", "noise", "samples", "seeds", "gradients" or "features".
+        table: What the function of that name returned.
+    """
+    from ..charts.studies import CHARTS
+
+    if kind not in CHARTS:
+        raise InputError(f"Expected the study {', '.join(CHARTS)}; got {brief(kind)}.")
+    return CHARTS[kind](table)
