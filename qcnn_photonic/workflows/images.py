@@ -166,14 +166,16 @@ def own_classes(model: QCNNClassifier, data: Dataset) -> Dataset:
 
 
 def _source_with_test_part(model: QCNNClassifier, data: Dataset) -> Dataset | None:
-    """`data` in the model's classes and with its test images marked, if it is just what the model was trained on."""
-    if model.split is None:
-        return None
+    """`data` in the model's classes and with its test images marked, if it is just what the model was trained on.
+
+    They come in the order that `split` gave them, so that a chip with the same seed gives each the same errors.
+    """
     # The model's classes were picked either before its training, or after it.
     for source in {own_classes(model, data), data}:
         rows = np.arange(len(source))
-        if (test := held_out(replace(source, origins=rows), model.split)) is not None:
-            return own_classes(model, replace(source, test=np.isin(rows, test.origins)))
+        if model.split is not None and (test := held_out(replace(source, origins=rows), model.split)) is not None:
+            ordered = source.subset(np.concatenate([test.origins, np.delete(rows, test.origins)]))
+            return own_classes(model, replace(ordered, test=rows < len(test)))
     return None
 
 

@@ -62,7 +62,7 @@ def test_independent_images_are_all_scored_however_alike_they_are(make, noise, r
     workflows.train(model, parts := workflows.split(source, model=model), BRIEFLY)
     own, new = workflows.select(model, source), workflows.select(model, other)
     assert (len(parts.test), parts.left_out, parts.unseen) == (80, 0, True)
-    assert sorted(own.data.origins) == sorted(parts.test.origins)
+    assert own.data.origins.tolist() == parts.test.origins.tolist()
     assert (own.held_out, new.held_out, len(new.data), new.likely_copies) == (True, False, 400, 0)
 
 
@@ -77,6 +77,13 @@ def test_train_and_evaluate_leave_out_the_same_true_copies_and_say_so(options):
     assert scored["notes"][0] in said
     assert f"{scored['accuracy']:.2%}" in said
     assert "40 held-out images" in said
+
+
+def test_train_and_evaluate_give_one_score_on_a_chip_whatever_the_order_of_the_rows():
+    np.savez("reversed.npz", x=X[::-1], y=Y[::-1])
+    trained = run("train digits --preset ascella --steps 20 --restarts 1 --out model")
+    scored = run("evaluate model reversed.npz --hardware ascella")
+    assert (scored["accuracy"], scored["samples"]) == (trained["chip_accuracy"], trained["chip_samples"])
 
 
 @pytest.mark.parametrize("alter", [lambda x: (x / 16).round(3), lambda x: x + 0.01], ids=["rounded", "lighter"])
