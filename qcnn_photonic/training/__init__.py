@@ -6,7 +6,7 @@ from .freezing import frozen
 from .history import History, Validation
 from .recipe import Recipe
 from .scores import Scores, confusion, logits
-from .weights import balanced_weights
+from .targets import balanced_weights
 
 __all__ = [
     "History",

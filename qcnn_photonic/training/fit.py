@@ -25,9 +25,8 @@ from .history import History
 from .loop import Loop
 from .parts import backends, is_unmodified
 from .recipe import Recipe
-from .scores import as_tensor
+from .scores import as_tensor, temperature
 from .targets import Classes
-from .temperature import temperature
 
 
 def fit(

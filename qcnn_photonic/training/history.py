@@ -31,8 +31,7 @@ class History:
         validation: About 20 evenly spaced scores, the last after the last step. Empty without validation data.
         kept: The index in `validation` of the weights that the model ends with. It is the last without `keep_best`.
         temperature: The `QCNNClassifier.temperature` that suits those weights on held-out images. 1 without any.
-        temperature: float = 1.0
-    measured: The validation images' (N, outcomes) probabilities, where the readout was fitted to a chip's counts.
+        measured: The validation images' (N, outcomes) probabilities, where the readout was fitted to a chip's counts.
     """
 
     race: list[list[float]] = field(default_factory=list)

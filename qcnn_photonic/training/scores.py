@@ -1,11 +1,13 @@
-"""A model's answers for a whole data set, and how good they are."""
+"""A model's answers for a whole data set, how good they are, and how sure it may be of them."""
 
+from bisect import bisect_left
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .._support import limits
 from .._support.threads import useful_threads
 from ..errors import InputTypeError
 from ..model.optics import evaluating
@@ -72,6 +74,18 @@ def confusion(targets: np.ndarray, predicted: np.ndarray, classes: int) -> np.nd
     """
     pairs = np.asarray(targets, np.int64) * classes + np.asarray(predicted, np.int64)
     return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
+
+
+def temperature(logits: Tensor, labels: Tensor | np.ndarray) -> float:
+    """Return the least divisor of (N, classes) logits, from 1 up, that leaves their mean confidence within accuracy.
+
+    A model that is right at least as often as it claims gets 1, so a small or easy set cannot make one surer.
+    """
+    logits = logits.cpu().double()
+    accuracy = np.mean(logits.argmax(1).numpy() == np.array(labels.tolist()))
+    ladder = np.geomspace(1, limits.TEMPERATURE, 200).tolist()
+    rung = bisect_left(ladder[:-1], True, key=lambda each: bool((logits / each).softmax(1).amax(1).mean() <= accuracy))
+    return ladder[rung]
 
 
 def as_tensor(name: str, values: Any) -> Tensor:

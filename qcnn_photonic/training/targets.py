@@ -1,6 +1,8 @@
 """What a model is trained towards: classes by cross-entropy, or numbers by squared error."""
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from ..errors import InputError, InputTypeError, counted
@@ -79,3 +81,20 @@ def targets_of(y: Tensor, like: Tensor, smoothing: float) -> Classes | Values:
     if y.is_complex():
         raise InputTypeError("Expected integer classes or real targets; got complex numbers.")
     return Values(y, like) if y.is_floating_point() else Classes(y, like, smoothing)
+
+
+def balanced_weights(labels: ArrayLike, sample_weight: ArrayLike | None = None) -> np.ndarray:
+    """Return (N,) `weights` for `fit` that give every class the same total.
+
+    Args:
+        labels: (N,) classes, as numbers or text.
+        sample_weight: (N,) factors. They keep their ratios within each class, as in scikit-learn.
+
+    Examples:
+        >>> balanced_weights(["a", "b", "b", "b"]).round(2).tolist()
+        [2.0, 0.67, 0.67, 0.67]
+    """
+    classes = np.unique(np.asarray(labels), return_inverse=True)[1]
+    weights = np.ones(len(classes)) * (1 if sample_weight is None else np.asarray(sample_weight, float))
+    totals = np.bincount(classes, weights)
+    return weights * totals.mean() / np.where(totals > 0, totals, 1)[classes]

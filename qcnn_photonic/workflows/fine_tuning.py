@@ -1,9 +1,7 @@
 """Training on a chip without losing the model: a rehearsal before it, and a comparison with its start after it."""
 
 import copy
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -55,14 +53,7 @@ class FineTuning:
 
 
 def fine_tune(
-    model: QCNNClassifier,
-    parts: Split,
-    recipe: Recipe | None = None,
-    *,
-    freeze: str | None = None,
-    checkpoint: Path | None = None,
-    progress: Callable[[int], None] = lambda steps_done: None,
-    **options: Any,
+    model: QCNNClassifier, parts: Split, recipe: Recipe | None = None, *, freeze: str | None = None, **options: Any
 ) -> FineTuning:
     """Train `model` in place on its chip, and compare it with its start. The comparison buys nothing.
 
@@ -71,9 +62,8 @@ def fine_tune(
         parts: From `split`. Without validation images, a fifth of the training part is set aside.
         recipe: By default `Recipe.choose`'s for fine-tuning.
         freeze: As for `fit`. "angles" refits only the readout, and buys each setting once.
-        checkpoint: As for `fit`.
-        progress: Called with the number of steps done.
-        **options: Passed on to `train`. With `class_weight`, the comparison is of balanced accuracy.
+        **options: Passed on to `train`, such as `checkpoint` and `progress`. With `class_weight`, the
+            comparison is of balanced accuracy.
 
     Examples:
         >>> from qcnn_photonic import data, workflows
@@ -95,7 +85,7 @@ def fine_tune(
             parts = replace(parts, validation=None)
             if virtual.hardware is not None:
                 held_out = quick_to_score(model, held_out, virtual.hardware, virtual.lowering)
-        history = train(model, parts, recipe, keep_best=False, checkpoint=checkpoint, progress=progress, **options)
+        history = train(model, parts, recipe, keep_best=False, **options)
     balanced = options.get("class_weight") is not None
 
     @torch.no_grad()

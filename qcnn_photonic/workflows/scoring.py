@@ -79,8 +79,8 @@ class Score:
             class_names=model.class_names,
             confusion_matrix=mean,
             chips=chips,
-            fitted_elsewhere=fitted_elsewhere(model),
-            fitted_draw=_on_its_own_counts(model) and not model.backend.costly,
+            fitted_elsewhere=None if model.fitted_to is None or on_its_own_counts(model) else model.fitted_to.chip,
+            fitted_draw=on_its_own_counts(model) and not model.backend.costly,
         )
 
     def as_dict(self) -> dict[str, Any]:
@@ -107,20 +107,14 @@ def score(model: QCNNClassifier, data: Dataset) -> Score:
     return Score.of(model, data, logits(model, data.batch()).argmax(1).numpy())
 
 
-def fitted_elsewhere(model: QCNNClassifier) -> str | None:
-    """The chip whose counts the model's readout was fitted to, unless its back end gives those very counts."""
-    if model.fitted_to is None or (_shares_settings(model) and model.fitted_to == fitted_to(model.backend)):
-        return None
-    return model.fitted_to.chip
-
-
-def _on_its_own_counts(model: QCNNClassifier) -> bool:
-    return model.fitted_to is not None and not fitted_elsewhere(model)
+def on_its_own_counts(model: QCNNClassifier) -> bool:
+    """Whether the model's back end gives any image the very counts that its readout was fitted to."""
+    return _shares_settings(model) and model.fitted_to == fitted_to(model.backend)
 
 
 def _varies_with_the_draw(model: QCNNClassifier) -> bool:
     """Whether one draw of the chip's errors moves every image, and the readout is not tied to the present draw."""
-    return _shares_settings(model) and not _on_its_own_counts(model)
+    return _shares_settings(model) and not on_its_own_counts(model)
 
 
 def _shares_settings(model: QCNNClassifier) -> bool:

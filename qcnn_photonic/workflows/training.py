@@ -1,7 +1,7 @@
 """From labelled data to a trained model."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from ..model.optics import running_on
 from ..network.stages import Stage
 from ..simulator import State
 from ..training import History, Recipe, balanced_weights, fit, logits
-from ..training.temperature import temperature
+from ..training.scores import temperature
 from .images import Split
 
 
@@ -86,8 +86,7 @@ def train(
     *,
     class_weight: str | None = None,
     keep_best: bool = True,
-    checkpoint: Path | None = None,
-    progress: Callable[[int], None] = lambda steps_done: None,
+    **options: Any,
 ) -> History:
     """Train `model` in place, on its back end, and let it remember which images were held out.
 
@@ -99,8 +98,7 @@ def train(
         recipe: By default `Recipe.choose`'s.
         class_weight: "balanced" gives every class the same weight in the loss, however few its images.
         keep_best: As for `fit`, where `parts` has validation images.
-        checkpoint: As for `fit`.
-        progress: Called with the number of steps done.
+        **options: Passed on to `fit`: `freeze`, `checkpoint`, `progress` and `callback`.
 
     Examples:
         >>> from qcnn_photonic import data, workflows
@@ -117,17 +115,7 @@ def train(
     if class_weight not in (None, "balanced"):
         raise InputError(f'{argument("class_weight")} must be "balanced", or left out; got {brief(class_weight)}.')
     weights, keep_best = balanced_weights(y) if class_weight else None, keep_best and aside is not None
-    history = fit(
-        model,
-        x,
-        y,
-        recipe,
-        validation=validation,
-        keep_best=keep_best,
-        weights=weights,
-        checkpoint=checkpoint,
-        progress=progress,
-    )
+    history = fit(model, x, y, recipe, validation=validation, keep_best=keep_best, weights=weights, **options)
     if aside is None and len(parts.test):
         with running_on(model, Simulator(model.backend.indistinguishability)):
             model.temperature = history.temperature = temperature(logits(model, parts.test.batch()), test_targets)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..backends import Backend, Plan, Simulator
+from ..errors import InputError, argument
 from ..model import QCNNClassifier
 from ..model.optics import running_on
 from ..training import History, Recipe, logits
@@ -15,7 +16,7 @@ from .chips import chip_backend, quick_to_score
 from .fine_tuning import FineTuning, fine_tune
 from .images import Split, with_validation
 from .quotes import training_cost
-from .scoring import Score, fitted_elsewhere, score
+from .scoring import Score, on_its_own_counts, score
 from .training import train
 
 
@@ -75,6 +76,11 @@ class TrainingRun:
     ) -> Self:
         """Decide a run for a model on its back end, from whole `parts`. The `choices` are `Recipe.choose`'s."""
         start = None if model.is_new else copy.deepcopy(model)
+        if (present := len(np.unique(parts.train.targets(model.class_names)))) < model.num_classes and start:
+            raise InputError(
+                f"Expected training images of all the model's {model.num_classes} classes; got {present}, so it would "
+                f"unlearn the rest. Add some of each, or cut the model with {argument('classes')}."
+            )
         guarded, any_scale = start is not None and model.backend.hardware is not None, model.backend.replays
         if guarded:  # A fifth of a few images could not tell a ruined model from a sound one.
             parts = with_validation(parts, seed, validation or 0.2, any_scale=any_scale)
@@ -102,7 +108,7 @@ class TrainingRun:
     def outcome(self, model: QCNNClassifier) -> Outcome:
         """Score the start or the result, once the run is over. The test part must not be empty."""
         test, chip, stand_in, measured = self.parts.test, None, None, None
-        if self.model.fitted_to and not fitted_elsewhere(self.model):
+        if on_its_own_counts(self.model):
             with running_on(model, self.model.backend):
                 measured = Score.of(model, test, logits(model, test.batch()).argmax(1).numpy())
         if model.trained_for is not None:

@@ -184,6 +184,16 @@ def test_classes_first_cut_the_start(paper, tmp_path, monkeypatch):
     assert "two --classes or more" in refused("train digits --init start --classes 8 --out out")
 
 
+def test_data_that_lacks_some_of_the_starts_classes_is_refused_unless_it_is_cut(paper, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    paper[0].save("start")
+    two = data.load("digits").only([0, 1])
+    np.savez("two.npz", x=two.images + 0.5, y=two.labels)
+    line = "train two.npz --init start --out out --steps 2"
+    assert re.search("10 classes; got 2.*--classes", refused(line))
+    assert run(f"{line} --classes 0,1")["class_names"] == ["0", "1"]
+
+
 def test_plan_prices_the_samples_that_training_quotes(belenos):
     chip, step = belenos[1].removesuffix(" --yes"), "--gradient simulator"
     plan = run(f"plan paper.safetensors digits {step} {chip}")

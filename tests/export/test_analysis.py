@@ -244,8 +244,13 @@ def test_totals_do_not_matter_to_a_network_that_needs_no_rates(tmp_path):
     assert coverage(analyse(tmp_path, save(tmp_path / "counts.csv", rows))) >= 0.9
 
 
-def test_unequal_times_are_divided_out_if_given_and_refused_if_not(run, tmp_path):
-    folder, seconds = run[0], np.random.default_rng(0).uniform(0.5, 1.5, 60).round(2)
+@pytest.mark.parametrize(
+    "seconds",
+    [np.random.default_rng(0).uniform(0.5, 1.5, 60).round(2), np.tile([3, 1], 30), np.repeat([1, 3], [40, 20])],
+    ids=["at random", "by turns", "the last third"],
+)
+def test_unequal_times_are_divided_out_if_given_and_refused_if_not(run, tmp_path, seconds):
+    folder = run[0]
     rows = Bench.of(folder).run(folder, seconds)
     timed = save(tmp_path / "timed.csv", np.c_[rows, seconds[rows[:, 0]]], "setting,first,second,count,seconds")
     assert coverage(analyse(folder, timed)) >= 0.9

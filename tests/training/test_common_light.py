@@ -45,6 +45,17 @@ def undimmed_twin(model):
     return twin
 
 
+def on_a_chip(x, y, common_light=0.75):
+    """The balanced accuracy on the virtual Ascella, after brief training on the first 500 images."""
+    torch.manual_seed(0)
+    model = preset("ascella", int(y.max()) + 1)
+    model.common_light, model.backend = common_light, VirtualChip("ascella", "routed", samples=None)
+    fit(model, x[:500], y[:500], Recipe.choose(model, 500, steps=150, batch=50, restarts=1))
+    model.backend = VirtualChip("ascella", "routed", samples=2000, seed=0)
+    right = logits(model, x[500:]).argmax(1).numpy() == y[500:]
+    return np.mean([right[y[500:] == kind].mean() for kind in np.unique(y)])
+
+
 @pytest.mark.parametrize(("limit", "channels"), [(0.75, 1), (0.4, 3)])
 def test_the_common_image_is_left_its_share_of_the_light(limit, channels):
     x, model = np.array([250.0, 230, 180])[:channels, None, None] - 40 * INK, new(channels=channels)
@@ -67,13 +78,23 @@ def test_a_chip_tells_dark_spots_from_bright_ones_and_from_none(level, contrast,
     y, (row, column) = rng.choice(3, 700, p=shares), rng.uniform(2, 3, (2, 700, 1, 1))
     spots = np.exp(-((rows - row) ** 2 + (columns - column) ** 2) / 2) * (y - 1)[:, None, None]
     x = (level + contrast * spots + rng.normal(0, noise, spots.shape))[:, None]
-    torch.manual_seed(0)
-    model = preset("ascella", 3)
-    model.backend = VirtualChip("ascella", "routed", samples=None)
-    fit(model, x[:500], y[:500], Recipe.choose(model, 500, steps=150, batch=50, restarts=1))
-    model.backend = VirtualChip("ascella", "routed", samples=2000)
-    right = logits(model, x[500:]).argmax(1).numpy() == y[500:]
-    assert np.mean([right[y[500:] == kind].mean() for kind in range(3)]) > 0.95
+    assert on_a_chip(x, y) > 0.95
+
+
+@pytest.mark.parametrize(("page", "ink"), [(201, -2.5), (0.3, 0.002)])
+def test_a_chip_reads_faint_digits_that_reach_the_border(page, ink):
+    digits = data.load("digits", size=(6, 6)).only([0, 2, 3, 7])
+    x, y = page + ink * digits.batch(), digits.targets(digits.classes())
+    assert on_a_chip(x, y) > 0.9 > 0.5 > on_a_chip(x, y, common_light=1)
+
+
+@pytest.mark.parametrize(("defect", "noise", "rare"), [(-8, 0.1, 0.2), (3, 0.2, 0.5)])
+def test_a_chip_finds_a_small_defect_in_photos_of_one_part(defect, noise, rare):
+    rng = np.random.default_rng(0)
+    y = (rng.random(700) < rare).astype(int)
+    x = np.pad(np.full((4, 2), 180.0), [(1, 1), (2, 2)]) + rng.normal(40, noise, (700, 1, 6, 6))
+    x[np.arange(700), 0, rng.integers(1, 5, 700), rng.integers(2, 4, 700)] += defect * y
+    assert on_a_chip(x, y) > 0.95
 
 
 @pytest.mark.parametrize("stages", [None, CHIP, "QTile(4), QLoad(1), QDense(bunching=False)"])

@@ -9,7 +9,7 @@ from running import invoke
 
 from qcnn_photonic import QCNNClassifier, QCNNError
 from qcnn_photonic.training import Recipe, checkpoint, fit, logits
-from qcnn_photonic.training.temperature import temperature
+from qcnn_photonic.training.scores import temperature
 
 
 def overlapping(count, shares, shape):
