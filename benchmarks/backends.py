@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
+from qcnn_photonic.model.forecast import forecast
 from torch import Tensor
 
 from qcnn_photonic import QCNNClassifier, data
@@ -24,7 +25,6 @@ from qcnn_photonic.backends import (
 )
 from qcnn_photonic.cloud.emulator import Emulator
 from qcnn_photonic.lowerings import LOWERINGS
-from qcnn_photonic.model.forecast import forecast
 from qcnn_photonic.training import Recipe, fit
 from qcnn_photonic.workflows import split
 

@@ -1,12 +1,13 @@
 """What a back end is: something that turns the state entering the detectors into probabilities."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._support import limits
 from ..chip.cost import Plan
@@ -17,11 +18,25 @@ from ..errors import whole_number
 from ..simulator import State
 from .config import Trained
 
-__all__ = ["Backend", "ChipFit", "Hardware", "Network", "Noise", "Plan", "choose_seed", "load_hardware"]
+if TYPE_CHECKING:
+    from .requests import Request
+
+__all__ = ["Backend", "ChipFit", "Hardware", "Measured", "Noise", "Plan", "choose_seed", "load_hardware"]
 
 
-class Network(Trained, Protocol):
-    def final_state(self, x: Tensor) -> State: ...
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """The (batch, outcomes) `probabilities` of one run. Its errors are large, so they are made piece by piece."""
+
+    probabilities: Tensor
+    pieces: Iterable[Measurement]
+
+    def __iter__(self) -> Iterator[Measurement]:
+        return iter(self.pieces)
+
+    def rows(self) -> Iterator[tuple[Measurement, int]]:
+        """For each image in turn, its piece and its place there."""
+        return ((piece, row) for piece in self for row in range(len(piece.probabilities)))
 
 
 class Backend(ABC):
@@ -67,6 +82,9 @@ class Backend(ABC):
     def serve(self, model: Trained) -> None:  # noqa: B027
         """Take up the lowering that `model` was trained for, unless one was named. A model calls this itself."""
 
+    def admit(self, requests: Sequence["Request"]) -> None:  # noqa: B027
+        """Raise an error unless it can answer all the requests of one call of a model. Nothing runs."""
+
     def seek(self, step: int) -> None:
         """Take up the random numbers of that training step, so that a resumed run draws the same ones."""
         self.step = step
@@ -83,12 +101,18 @@ class Backend(ABC):
         return self.probabilities(state) @ weight.T
 
     @abstractmethod
-    def measure(self, state: State) -> Iterable[Measurement]:
-        """The probabilities with their errors and without gradients, for one run of images after another."""
+    def measure(self, state: State) -> Measured:
+        """The probabilities with their errors, and without gradients."""
 
     @abstractmethod
-    def plan(self, model: Network, x: Tensor, gradient: bool = False) -> Plan:
-        """The cost of `model(x)`, and of its backward pass too if `gradient`. Runs nothing."""
+    def plan(self, model: nn.Module, x: Tensor, gradient: bool = False) -> Plan:
+        """What `model(x)` would cost with all its photonic layers on this back end. Nothing runs on it.
+
+        Args:
+            model: Any torch module that holds photonic layers. It is called in evaluation mode.
+            x: A batch of its inputs.
+            gradient: Whether to add the backward pass.
+        """
 
 
 def choose_seed(seed: int | None) -> int:

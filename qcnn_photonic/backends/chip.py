@@ -5,22 +5,22 @@ A subclass says only who runs the settings.
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..chip.circuit import Circuit
+from ..chip.circuit import Circuit, Sweep
 from ..chip.cost import JOB_SECONDS, Pricing
 from ..chip.hardware import Hardware
 from ..chip.shift_rules import ShiftRule, general_shift_rule, spsa_rule
 from ..chip.shots import FEWEST_SAMPLES, allocate, check_samples, shots_needed
 from ..chip.transfer import Transfer
-from ..counts.measurement import Measurement
 from ..counts.readings import Cells, Readings, cells_of
 from ..counts.tally import Tally
 from ..errors import GradientError, InputError, SamplingError, argument, brief, counted
@@ -28,14 +28,17 @@ from ..lowerings import LOWERINGS, ROUNDING, Lowered, Lowering, check_settings, 
 from ..lowerings.lowered import on_host
 from ..network.program import Program
 from ..simulator import State, transformed
-from .base import Backend, Network, Plan
+from .base import Backend, Measured, Plan
 from .chip_pass import ChipPass
 from .config import CHIP_GRADIENTS, HardwareSource, Trained, resolve
 from .error_bars import PassResults
+from .requests import Request, dry_run, model_input, pieces, running_on
 from .simulator import Simulator
 
 _JOBS_PRICED_EXACTLY = 500
 """A plan for more jobs than this only counts its settings, without building them."""
+
+_LAYERS_KEPT = 16
 
 
 class _Fitted(NamedTuple):
@@ -60,7 +63,7 @@ class ChipBackend(Backend):
     _virtual = False
     """Whether the chip is a closed form, which back-propagates and has no feed-forward."""
     _served: tuple[object, object] = (None, None)
-    _fitted: _Fitted | None = None
+    _fitted: tuple[_Fitted, ...] = ()
 
     def __init__(self, hardware: HardwareSource, lowering: str | None, samples: int | None, gradient: str | None):
         if not self._virtual and (gradient := "shift" if gradient is None else gradient) not in CHIP_GRADIENTS:
@@ -154,12 +157,13 @@ class ChipBackend(Backend):
         if not torch.cat(state.angles).isfinite().all():
             raise InputError("The model's angles hold NaN or infinity. Load a sound model, or train it again.")
         key = state.program, self.hardware, self.lowering
-        if self._fitted is None or self._fitted.key != key:
+        if (fitted := next((each for each in self._fitted if each.key == key), None)) is None:
             circuit = fitted_circuit(*key)
             with torch.inference_mode(False):
                 transfer = None if self._lowering.feed_forward else Transfer(circuit, state.program)
-            self._fitted = _Fitted(key, circuit, self._cells(circuit), transfer)
-        return self._fitted
+            fitted = _Fitted(key, circuit, self._cells(circuit), transfer)
+            self._fitted = (fitted, *self._fitted[:_LAYERS_KEPT])
+        return fitted
 
     def _cells(self, circuit: Circuit) -> Cells:
         return cells_of(circuit)
@@ -191,51 +195,82 @@ class ChipBackend(Backend):
             return spsa_rule(shifted, np.random.default_rng([self.seed, self.step]))
         return general_shift_rule(state.program, shifted)
 
-    def plan(self, model: Network, x: Tensor, gradient: bool = False) -> Plan:
-        self.serve(model)
-        with torch.inference_mode(False), torch.set_grad_enabled(gradient):
-            state = model.final_state(x)
+    def plan(self, model: nn.Module, x: Tensor, gradient: bool = False) -> Plan:
+        x, settings, examples = model_input(model, x), dict[int, list[int]](), dict[int, Request]()
+        with running_on(model, self), torch.inference_mode(False), torch.set_grad_enabled(gradient):
+            for piece in pieces(model, x):  # Any number of images can be counted, since their states are not kept.
+                for number, (layer, state) in enumerate(dry_run(model, piece)):
+                    if state.batch:
+                        self.serve(layer)
+                        examples.setdefault(number, Request(layer, state.select(slice(1))))
+                        settings.setdefault(number, []).extend(self._lowering.count(state, self._tolerance(state)))
+            plans = {number: self._price(*examples[number], settings[number]) for number in examples}
+            if self.samples is not None and sum(plan.jobs for plan in plans.values()) <= _JOBS_PRICED_EXACTLY:
+                shared = all(LOWERINGS[plan.lowering].shared for plan in plans.values())
+                whole = examples if shared else dict(enumerate(dry_run(model, x)))
+                plans = {number: self._price(*whole[number]) for number in examples}
+        first, *others = plans.values() or [Plan(self.lowering, 0, 0, 0, 0, 0.0)]
+        return replace(sum(others, first), images=len(x))
+
+    def _price(self, layer: Trained, state: State, settings: list[int] | None = None) -> Plan:
+        """The cost of one request and any backward pass. From each image's `settings` alone, it errs high."""
+        self.serve(layer)
         # No real chip back-propagates, so that gradient is priced as the shift rule, which gives the same.
         on_chip = "shift" if self.gradient == "backprop" else self.gradient
-        return self._plan(state, self._shift_rule(state, on_chip if gradient else None))
+        rule = self._shift_rule(state, on_chip if self._trains(state) else None)
+        pricing = self._pricing(self._fit(state).circuit)
+        if settings is not None:
+            paid = settings[:1] if self._lowering.shared else settings
+            return pricing.counted(np.array(paid), self.samples, len(rule.shifts))
+        chip_pass = replace(self.prepare(state), rule=rule)
+        return pricing.exact([*self._distinct(chip_pass.sweeps()), *self._distinct(chip_pass.sweeps(shifted=True))])
 
-    def _plan(self, state: State, rule: ShiftRule) -> Plan:
-        """The cost of the state's forward pass, and of a backward pass that runs the shifts of `rule`."""
-        pricing, images = self._pricing(self._fit(state).circuit), state.batch
-        if self._lowering.shared:  # One image then needs all the settings that any batch does.
-            state = state.select(slice(1))
-        settings = np.array(self._lowering.count(state, self._tolerance(state)))
-        plan = pricing.counted(settings, self.samples, len(rule.shifts))
-        if self.samples is not None and plan.jobs <= _JOBS_PRICED_EXACTLY:
-            chip_pass = replace(self.prepare(state), rule=rule)
-            plan = pricing.exact([*chip_pass.sweeps(), *chip_pass.sweeps(shifted=True)])
-        return replace(plan, images=images)
+    def _distinct(self, sweeps: list[Sweep]) -> list[Sweep]:
+        """The settings that are paid for. The cloud buys one that occurs twice only once."""
+        from ..cloud.shortfall import distinct  # Its search tree takes long to import.
+
+        return sweeps and distinct(sweeps, self.hardware)
 
     def _pricing(self, circuit: Circuit) -> Pricing:
         return Pricing(self.lowering, circuit, self.hardware, self.job_seconds)
 
-    def measure(self, state: State) -> Iterator[Measurement]:
-        for chip_pass in self._passes(state, gradient=False):
-            yield from self._forward(chip_pass).measurements()
+    def admit(self, requests: Sequence[Request]) -> None:
+        for layer, state in requests:
+            self.serve(layer)
+            self._fit(state)
+            self._trains(state)
+
+    def measure(self, state: State) -> Measured:
+        probabilities, counted_passes = [], []
+        for found in map(self._forward, self._passes(state, gradient=False)):
+            probabilities.append(found.chip_pass.probabilities(found.results()))
+            counted_passes.append((found.chip_pass, found.readings, found.chip_modes))  # The raw counts are smallest.
+        errors = chain.from_iterable(PassResults.of(*each).measurements() for each in counted_passes)
+        return Measured(torch.cat(probabilities), errors)
 
     def probabilities(self, state: State) -> Tensor:
         if transformed():
             raise GradientError("Circuits do not run under torch.func or torch.compile. Use Simulator() there.")
         if not len(state.images):
             return Simulator().probabilities(state)
-        angles = torch.cat(state.angles)
-        for_images = torch.is_grad_enabled() and any(t.requires_grad for t in (state.images, *(state.factors or ())))
-        if for_images and not self._reaches_images(state.program):
-            raise GradientError(
-                f'The "{self.lowering}" lowering gives no gradient for images. Detach them, or use '
-                f'{argument("gradient", "simulator")} or the "probed" lowering.'
-            )
-        # Back-propagation is free, so a step with frozen angles is a training step too, with errors of its own.
-        gradient = for_images or (torch.is_grad_enabled() and (angles.requires_grad or self.gradient == "backprop"))
-        result = torch.cat([self._probabilities(chip_pass).to(angles) for chip_pass in self._passes(state, gradient)])
+        passes = self._passes(state, self._trains(state))
+        result = torch.cat([self._probabilities(chip_pass).to(state.angles[-1]) for chip_pass in passes])
         if result.requires_grad:
             result.register_hook(partial(self._finish_step, self.step))
         return result
+
+    def _trains(self, state: State) -> bool:
+        """Whether a backward pass may follow. It is an error if this back end could not give that gradient."""
+        if not torch.is_grad_enabled():
+            return False
+        for_images = any(each.requires_grad for each in (state.images, *(state.factors or ())))
+        if for_images and not self._reaches_images(state.program):
+            raise GradientError(
+                f'Under "{self.lowering}", the "{self.gradient}" gradient does not reach a layer\'s input. Use '
+                f"{argument('gradient', 'simulator')}, or freeze all that comes before the layer."
+            )
+        # Back-propagation is free, so a step with frozen angles is a training step too, with errors of its own.
+        return for_images or self.gradient == "backprop" or any(each.requires_grad for each in state.angles)
 
     def _reaches_images(self, program: Program) -> bool:
         """Whether this back end's gradient reaches the input images."""

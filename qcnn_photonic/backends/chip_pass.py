@@ -104,11 +104,12 @@ class ChipPass:
         """Divide each image's or tile's mixed results by their sum, if they are conditional."""
         program = self.lowered.state.program
         if program.can_dump:  # All that a chip counts for an image that is wholly dumped is noise.
-            mixed = mixed.masked_fill(self._dumped.to(mixed.device), 0)
+            mixed = mixed.masked_fill(self.dumped.to(mixed.device), 0)
         return divided(mixed, program) if program.conditional else mixed
 
     @cached_property
-    def _dumped(self) -> Tensor:
+    def dumped(self) -> Tensor:
+        """(images or tiles, 1): whether the stages dump all of its light."""
         state = self.lowered.state
         with torch.no_grad():
             return state.probabilities().flatten(1).sum(1, keepdim=True) < state.program.least_light

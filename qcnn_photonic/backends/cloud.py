@@ -1,5 +1,6 @@
 """Runs real circuits on Quandela Cloud, within budgets, and buys nothing that its journal already holds."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._support import limits
 from ..chip.circuit import Circuit, Sweep
@@ -17,7 +18,7 @@ from ..chip.cost import JOB_SECONDS, Budget, Plan, Pricing
 from ..chip.hardware import SHIPPED, Hardware, load_hardware
 from ..chip.shots import FEWEST_SAMPLES
 from ..cloud.account import Account
-from ..cloud.budgets import Allowance, budget_left, cheaper_ways, total_budget
+from ..cloud.budgets import Allowance, budget_left, total_budget
 from ..cloud.connection import Connection
 from ..cloud.dispatch import Dispatcher
 from ..cloud.errors import BudgetError
@@ -34,6 +35,8 @@ from .chip import ChipBackend
 from .chip_pass import ChipPass
 from .config import RunConfig
 from .error_bars import PassResults
+from .kept_fits import fitted_readings
+from .requests import Request
 
 
 class CloudBackend(ChipBackend):
@@ -62,7 +65,6 @@ class CloudBackend(ChipBackend):
         journal: The open journal, with its `path`, `is_new`, `spent()`, `credits()` and `jobs()`.
         fits: The chip's errors as the last forward pass's counts showed them, as in `Estimate.fits`.
         jobs_used: The jobs whose counts the last forward pass used, oldest first.
-        samples_from_journal: Whether `with_default_samples` took the sample count from earlier purchases.
         approve: If set, it is called with the `Plan` of what a pass must still buy, and again if that grows, as
             after a job was cut off. Raise to stop the pass.
         progress: If set, it is called with the jobs that have ended since this back end was made, the jobs left in
@@ -118,9 +120,8 @@ class CloudBackend(ChipBackend):
         self.approve: Callable[[Plan], None] | None = None
         self.progress: Callable[[int, int, float], None] | None = None
         self._jobs_ended = 0
-        self._last_pass: ChipPass | None = None
         self._anchored_step: int | None = None
-        self._keeps_samples = self.samples_from_journal = False
+        self._by_default = False
         self._connection = Connection(platform, token, url)
         if hardware is None and (chip := self._connection.platform.rpartition(":")[2]) in SHIPPED:
             hardware = chip
@@ -152,8 +153,13 @@ class CloudBackend(ChipBackend):
 
     @property
     def usual_config(self) -> RunConfig:
-        """The configuration without the day's calibration, which must not change what a repeated run asks for."""
-        return replace(self.run_config, hardware=self.config or self.hardware)
+        """The configuration without samples or the day's calibration, which must not change a run's default ones."""
+        return replace(self.run_config, hardware=self.config or self.hardware, samples=None)
+
+    @property
+    def budget(self) -> Budget:
+        """What the budgets have left, after all that the journal has bought, has pending or is unsure about."""
+        return budget_left(total_budget(self.credit_budget, self.job_budget, self.shot_budget), self.journal)
 
     @property
     def counted_at(self) -> datetime | None:
@@ -163,32 +169,38 @@ class CloudBackend(ChipBackend):
         """The jobs whose counts any pass has used since this back end was made, forward or backward, oldest first."""
         return [job for job in self.journal.jobs() if job.name in self._names_used]
 
-    def with_default_samples(self, state: State, candidates: Sequence[int]) -> Self:
-        """A back end like this one, with the sample count for a run that names none.
+    def with_default_samples(self, samples: int) -> Self:
+        """A back end like this one, for a run that named no samples and was given these.
 
-        That is the default count at which the journal last bought from this model's circuit, since a higher one would
-        top up every setting. A count below all the `candidates` is given up, though, if most settings are still to buy.
-        Without such a count, it is the first of the `candidates` that tops up no setting.
+        The journal notes the count. Such a run never tops up a setting that was bought at an earlier default.
         """
-
-        def held_at(samples: int) -> Purchases:
-            return self._purchases(self.with_samples(samples).prepare(state).sweeps(), 0)
-
-        samples = kept = self.journal.recall(*self._samples_note(state))
-        if kept is not None and kept < min(candidates) and held_at(kept).held_share < 0.5:
-            samples = kept = None
-        if kept is None and not self.journal.is_new:
-            samples = next((count for count in candidates if not held_at(count).tops_up), None)
-        other = self.with_samples(samples or candidates[0])
-        other._keeps_samples = True
-        other.samples_from_journal = kept is not None or other.samples != candidates[0]
+        other = self.with_samples(samples)
+        other._by_default = True
         return other
 
-    def _samples_note(self, state: State) -> tuple[str, np.ndarray]:
-        """The topic and the angles that a default sample count is noted under. Other angles run on the host."""
-        circuit = self._fit(state).circuit
-        on_chip = np.isin(state.program.angle_names, circuit.parameters)
-        return f"samples {self._key(circuit, 0)}", _values(state.angles)[on_chip]
+    def default_counts(self, state: State) -> list[int]:
+        """The default sample counts at which the journal has bought this network's circuit, highest first."""
+        noted = set(self.journal.noted(self._samples_topic(self._fit(state).circuit)))
+        return sorted((n for n in noted if n >= FEWEST_SAMPLES * self._lowering.settings(state.program)), reverse=True)
+
+    def _samples_topic(self, circuit: Circuit) -> str:
+        return f"samples {self._key(circuit, 0)}"
+
+    def prepare(self, state: State, gradient: bool = False) -> ChipPass:
+        chip_pass = super().prepare(state, gradient)
+        if not self._by_default or self._lowering.shared:
+            return chip_pass
+        samples, wanted = np.asarray(chip_pass.samples), self.samples or 0
+        if lower := [count for count in self.default_counts(state) if count < wanted]:
+            for count in [*reversed(lower), wanted]:  # Each setting ends at the highest count at which it is held.
+                own = self.with_samples(count)._allocate(chip_pass.lowered)
+                held = self.purchases(replace(chip_pass, samples=own)).lacking == 0
+                samples = np.where(held, np.asarray(own), samples)
+        return replace(chip_pass, samples=samples)
+
+    def purchases(self, chip_pass: ChipPass) -> Purchases:
+        """What the journal holds of a forward pass."""
+        return self._purchases(chip_pass.sweeps(), chip_pass.draw)
 
     def identity(self) -> str:
         """A platform's identity leaves out the day's calibration, which is no reason to buy again."""
@@ -202,11 +214,11 @@ class CloudBackend(ChipBackend):
         for tensor, own in zip(tensors, recorded.split([tensor.numel() for tensor in tensors]), strict=True):
             tensor.detach().copy_(own.view_as(tensor))
 
-    def note_trained(self, model: torch.nn.Module) -> None:
+    def note_trained(self, model: nn.Module) -> None:
         """Record that `model` is the result of paid training, for `has_trained`."""
         self.journal.note("trained", _values(list(model.parameters())), 1)
 
-    def has_trained(self, model: torch.nn.Module) -> bool:
+    def has_trained(self, model: nn.Module) -> bool:
         """Whether `model` is the result of training that this journal has paid for."""
         return self.journal.recall("trained", _values(list(model.parameters()))) is not None
 
@@ -214,33 +226,30 @@ class CloudBackend(ChipBackend):
         """A sentence for the user if the platform's figures, as last read, are far worse than its config's."""
         return self._account.platform.warning()
 
-    def check_budgets(self, plan: Plan, training: bool) -> None:
-        """Raise `BudgetError` unless `plan` fits in what the journal has left. It says what would."""
-        total = total_budget(self.credit_budget, self.job_budget, self.shot_budget)
-        left = budget_left(total, self.journal)
-        if not plan.jobs or left.covers(plan):
-            return
-        advice = "" if self._last_pass is None else self._advice(self._last_pass, left, training)
-        raise BudgetError(
-            f"This needs {counted(plan.jobs, 'job')}, {plan.credits:,.1f} credits and {counted(plan.shots, 'shot')}, "
-            f"for {counted(plan.settings, 'setting')}. The budgets of {total} have {left} left, so it was not sent. "
-            f"{advice}To spend more, raise a budget."
-        )
+    def check_budgets(self, plan: Plan) -> None:
+        """Raise `BudgetError` unless `plan` fits in what the journal has left."""
+        if plan.jobs and not self.budget.covers(plan):
+            total = total_budget(self.credit_budget, self.job_budget, self.shot_budget)
+            raise BudgetError(
+                f"This needs {counted(plan.jobs, 'job')}, {plan.credits:,.1f} credits and "
+                f"{counted(plan.shots, 'shot')}, for {counted(plan.settings, 'setting')}. The budgets of {total} have "
+                f"{self.budget} left, so it was not sent. Raise a budget, or ask for fewer images, samples or steps."
+            )
 
-    def _advice(self, chip_pass: ChipPass, left: Budget, training: bool) -> str:
-        """Sentences that say what part of a pass the budgets would buy, and how to run it more cheaply."""
-        state, rule, ways = chip_pass.lowered.state, chip_pass.rule, []
-        if not (training or self._lowering.shared):
-            images = left.largest(lambda count: self._plan(state.select(slice(count)), rule), chip_pass.images)
-            ways += [f"about {counted(images, 'image')} ({argument('limit', images)})"] if images else []
-        if not training:
-            fewest, asked = FEWEST_SAMPLES * self._lowering.settings(state.program), self.samples or 0
-            times = left.largest(lambda n: self.with_samples(n * fewest)._plan(state, rule), asked // fewest)
-            if times:
-                ways.append(f"all of it at fewer samples ({argument('samples', times * fewest)}), which costs accuracy")
-        cheaper = cheaper_ways(state.program, self.hardware, self._lowering, self.gradient if training else None)
-        bought = f"They would buy {', or '.join(ways)}. " if ways else ""
-        return bought + (f"Cheaper: {'; '.join(cheaper)}. " if cheaper else "")
+    def admit(self, requests: Sequence[Request]) -> None:
+        """A later layer's inputs are not known yet, so it is taken to lack as many of them as the first one does."""
+        super().admit(requests)
+        share, plans = 1.0, []
+        for layer, state in requests if len(requests) > 1 else ():
+            self.serve(layer)
+            chip_pass = self.prepare(state.select(slice(math.ceil(share * state.batch))), self._trains(state))
+            passes = [self._purchases(sweeps, chip_pass.draw) for sweeps in _both_ways(chip_pass)]
+            to_buy = [part for each in passes for part in each.shortfall(self.hardware.noise.transmittance).to_buy]
+            if not plans and not (share := float(np.mean(passes[0].lacking > 0))):
+                return  # The later layers may be held too. Each is checked once its input is known.
+            plans += [self._price_of(to_buy)] if to_buy else []
+        if plans:
+            self.check_budgets(sum(plans[1:], plans[0]))
 
     def _learn_times(self) -> None:
         self.run_config = replace(self.run_config, hardware=self._account.timed_hardware(self.job_seconds))
@@ -260,7 +269,7 @@ class CloudBackend(ChipBackend):
     def _pricing(self, circuit: Circuit) -> Pricing:
         return replace(super()._pricing(circuit), tariff=self.journal.tariff())
 
-    def _price(self, to_buy: Sequence[MissingSettings], images: int = 0) -> Plan:
+    def _price_of(self, to_buy: Sequence[MissingSettings], images: int = 0) -> Plan:
         sweeps = [Sweep(circuit, order.angles, None, order.samples, together) for circuit, order, together in to_buy]
         return replace(self._pricing(to_buy[0].circuit).exact(sweeps), images=images)
 
@@ -280,7 +289,7 @@ class CloudBackend(ChipBackend):
         return super()._passes(state, gradient)
 
     def _admit(self, chip_pass: ChipPass) -> None:
-        self._last_pass, self._allowance = chip_pass, Allowance(self.journal)
+        self._allowance = Allowance(self.journal)
         if any(self._purchases(sweeps, chip_pass.draw).must_buy for sweeps in _both_ways(chip_pass)):
             with self._account.spending():
                 self._authorize(chip_pass)
@@ -298,16 +307,16 @@ class CloudBackend(ChipBackend):
         for sweep in passes[0]:
             platform.check(sweep)
         wanted = sum(len(sweep) for sweeps in passes for sweep in sweeps)
-        plan = self._price(to_buy, round(chip_pass.images * sum(len(part.order) for part in to_buy) / wanted))
+        plan = self._price_of(to_buy, round(chip_pass.images * sum(len(part.order) for part in to_buy) / wanted))
         if self.approve is not None:
             self.approve(plan)
         elif not self._jobs_ended:
             for warning in filter(None, (self.calibration_warning(), self.journal.warning())):
                 warnings.warn(warning, stacklevel=2)
-        self.check_budgets(plan, chip_pass.trains)
+        self.check_budgets(plan)
         self._allowance.grant(plan)
-        if self._keeps_samples:
-            self.journal.note(*self._samples_note(chip_pass.lowered.state), self.samples or 0)
+        if self._by_default:
+            self.journal.note(self._samples_topic(chip_pass.circuit), np.array([self.samples]), self.samples or 0)
 
     def _read(self, chip_pass: ChipPass, shifted: bool) -> list[Readings]:
         sweeps, draw = chip_pass.sweeps(shifted), chip_pass.draw
@@ -318,16 +327,17 @@ class CloudBackend(ChipBackend):
                 while shortfall := self._account.shortfall(purchases := self._purchases(sweeps, draw)):
                     self._buy(chip_pass, shortfall)
         self._names_used.update(job.name for job in purchases.jobs)
-        if not shifted:
-            self.jobs_used = purchases.jobs
-        return [purchases.readings(jobs, self.hardware.noise.mesh_error) for jobs in purchases.calibrations()]
+        if shifted:
+            return [purchases.readings(purchases.jobs, self.hardware.noise.mesh_error)]
+        self.jobs_used = purchases.jobs
+        return fitted_readings(chip_pass, purchases, self.hardware)
 
     def _buy(self, chip_pass: ChipPass, shortfall: Shortfall) -> None:
         """Run one round of jobs. If it would cost more than was agreed, only quote again, and leave it to the next."""
         if shortfall.to_buy:
-            if not self._allowance.covers(plan := self._price(shortfall.to_buy)):
+            if not self._allowance.covers(plan := self._price_of(shortfall.to_buy)):
                 return self._authorize(chip_pass)
-            self.check_budgets(plan, training=False)
+            self.check_budgets(plan)
         orders = [
             (part.circuit, job) for part in shortfall.to_buy for job in part.jobs(self._pricing(part.circuit).packing)
         ]

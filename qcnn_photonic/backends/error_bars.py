@@ -65,7 +65,7 @@ class PassResults:
         """Fit the chip to the readings of each calibration, unless the pass already holds a fit, and correct them."""
         readings = list(readings)
         if not chip_pass.fits:
-            chip_pass.fits.extend(_fit(chip_pass, each, chip_modes) for each in readings)
+            chip_pass.fits.extend(fit_of(chip_pass, each, chip_modes) for each in readings)
         tally = _corrected(chip_pass, zip(readings, chip_pass.fits, strict=True), len(chip_pass.lowered))
         return cls(chip_pass, readings, tally, chip_modes)
 
@@ -178,7 +178,8 @@ class PassResults:
         return chip_pass.results(chip_pass.rates(columns.to(errors), noise, errors))  # Single precision is enough.
 
 
-def _fit(chip_pass: ChipPass, readings: Readings, chip_modes: int) -> ChipFit:
+def fit_of(chip_pass: ChipPass, readings: Readings, chip_modes: int) -> ChipFit:
+    """Fit the chip to the pass's counts of one calibration."""
     if chip_pass.transfer is None:  # Without a closed form there is nothing to compare the counts with.
         return ChipFit.known(readings.noise, chip_pass.circuit.modes)
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from .._support import limits
+from ..chip.circuit import Sweep
 from ..chip.clements import phases_for
 from ..chip.hardware import load_hardware
 from ..chip.shots import FEWEST_SAMPLES
@@ -74,6 +75,9 @@ class LabBackend(ChipBackend):
 
     def _tolerance(self, state: State) -> float:
         return ROUNDING
+
+    def _distinct(self, sweeps: list[Sweep]) -> list[Sweep]:
+        return sweeps  # A lab dials every one.
 
     def _allocate(self, lowered: Lowered) -> np.ndarray:
         """Give every setting the mean of their samples. Even without `samples` they are counts, and not exact rates."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._support import limits
 from ..chip.shots import FEWEST_SAMPLES, allocate
@@ -11,7 +11,8 @@ from ..counts.measurement import Measurement
 from ..errors import InputError, SamplingError, argument, brief, whole_number
 from ..lowerings.lowered import on_host
 from ..simulator import State, transformed
-from .base import Backend, Network, Plan, choose_seed
+from .base import Backend, Measured, Plan, choose_seed
+from .requests import dry_run, pieces
 
 
 class Simulator(Backend):
@@ -57,14 +58,16 @@ class Simulator(Backend):
             return engine.project_tiles(state.loaded, state.shares, state.angles, weight, v)
         return super().project(state, weight)
 
-    def measure(self, state: State) -> list[Measurement]:
+    def measure(self, state: State) -> Measured:
         found = Measurement.of_counts(self._draw(state, self._exact(state)), self.samples is not None)
-        return [found if state.shares is None else JoinedMeasurement.of(found, on_host(state.shares))]
+        found = found if state.shares is None else JoinedMeasurement.of(found, on_host(state.shares))
+        return Measured(torch.from_numpy(found.probabilities), [found])
 
-    def plan(self, model: Network, x: Tensor, gradient: bool = False) -> Plan:
-        state = model.final_state(x)
-        samples = state.batch * (self.samples or 0)
-        return Plan("simulator", state.program.dense.modes, 0, samples, samples, 0.0, images=state.batch)
+    @torch.no_grad()
+    def plan(self, model: nn.Module, x: Tensor, gradient: bool = False) -> Plan:
+        asked = [(s.batch, s.program.dense.modes) for piece in pieces(model, x) for _, s in dry_run(model, piece)]
+        samples = sum(rows for rows, _ in asked) * (self.samples or 0)
+        return Plan("simulator", max(modes for _, modes in asked), 0, samples, samples, 0.0, images=len(x))
 
     def _exact(self, state: State) -> Tensor:
         return state.engine.probabilities(state.loaded, state.angles, self.indistinguishability)

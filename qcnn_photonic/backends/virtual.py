@@ -12,10 +12,14 @@ from torch import Tensor
 from ..chip.coincidences import mesh_noise
 from ..counts.readings import Readings
 from ..counts.tally import corrected
+from ..lowerings import LOWERINGS
 from ..network.program import Program
 from ..simulator import State
+from .base import Backend
 from .chip_pass import ChipPass
+from .config import RunConfig
 from .simulated import SimulatedChip
+from .simulator import Simulator
 
 _PIECE = 2**23
 """The most settings × cells that are held at once, unless one image has more."""
@@ -122,3 +126,10 @@ class CalibratedChip(VirtualChip):
 
     def _needs_no_fit(self, gradient: bool) -> bool:
         return True
+
+
+def stand_in(config: RunConfig, seed: int, kind: type[VirtualChip] = VirtualChip) -> Backend:
+    """A free and quick back end for a run. Feed-forward runs the network as it is defined, so the simulator does."""
+    if LOWERINGS[config.lowering].feed_forward:
+        return Simulator(config.hardware.noise.indistinguishability, config.samples, seed)
+    return kind(config.hardware, config.lowering, config.samples, config.gradient, seed)

@@ -12,6 +12,7 @@ from ..errors import InputError, brief, counted
 from . import messages
 from .inputs import SOURCES, ModelPath, Reading, load_model
 from .output import Report
+from .purchase import advice
 from .target import Place
 
 if TYPE_CHECKING:
@@ -42,8 +43,8 @@ def plan(
     from ..cloud.budgets import budget_left, total_budget
     from ..cloud.journal import Journal
     from ..workflows.chips import local_chip
+    from ..workflows.forecast import choose_samples
     from ..workflows.images import training_images
-    from ..workflows.outlook import default_samples
 
     if gradient is not None and gradient not in CHIP_GRADIENTS:
         raise InputError(f"A chip's --gradient is one of {', '.join(CHIP_GRADIENTS)}; got {brief(gradient)}.")
@@ -52,8 +53,8 @@ def plan(
     if source is None:
         reading.refuse("DATA")
     total, warnings = total_budget(*place.budgets), []
-    automatic = place.samples is None and gradient is None
-    images = None  # Those that decide the back end's samples. In training they are the whole training part.
+    # `quote` chooses the samples for the images to classify. In training, the whole training part decides them.
+    images = None
     if source is not None and gradient is not None and place.samples is None:
         images = training_images(model, reading.load(source, model, labelled=False))
     with TemporaryDirectory() as folder:
@@ -62,14 +63,12 @@ def plan(
         budget, (shots, jobs), credits = budget_left(total, journal), journal.spent(), journal.credits()
         if place.platform is None:
             config = resolve(model, place.hardware, place.lowering, place.samples, gradient)
-            backend = local_chip(replace(config, samples=config.samples or default_samples(model, images, config)), 0)
+            backend = local_chip(replace(config, samples=choose_samples(model, images, config)), 0)
             backend.job_seconds = place.job_seconds
         else:
-            if selection is not None and automatic and jobs:
-                images = selection.data.sample(limit)
             reader = replace(place, journal=journal.path if jobs else Path(folder, "unused.db"))
             backend = cloud = reader.connect(model, images, gradient)
-            config, automatic = cloud.usual_config, automatic and not cloud.samples_from_journal
+            config = cloud.usual_config
             warnings = [warning for warning in (cloud.calibration_warning(), journal.warning()) if warning]
         model.backend = backend
         quote = workflows.quote(
@@ -78,7 +77,7 @@ def plan(
             budget,
             limit,
             gradient=gradient is not None,
-            samples_for=config.hardware if automatic else None,
+            samples_for=config.hardware if place.samples is None and gradient is None else None,
         )
 
     lines = _describe(quote, model, selection, budget, trains=gradient is not None)
@@ -107,8 +106,6 @@ def _describe(
     quote: "Quote", model: "QCNNClassifier", selection: "Selection | None", budget: "Budget", trains: bool
 ) -> list[str]:
     from ..chip.cost import FREE_CREDITS
-    from ..cloud.budgets import cheaper_ways
-    from ..lowerings import LOWERINGS
 
     backend, count = model.backend, quote.plan.images
     assert backend.hardware is not None
@@ -123,29 +120,10 @@ def _describe(
         lines.append(f"It takes {messages.samples(quote.samples, backend.lowering)}.")
     else:
         lines += [messages.outlook(quote.outlook, backend.lowering), *messages.caveats(selection)]
-    lines.append(_affordable(quote, budget, None if selection is None else len(selection.data)))
+    lines += advice(quote, model, budget, None if selection is None else len(selection.data))
     if budget.credits == math.inf and quote.plan.credits > FREE_CREDITS:
         lines.append(
             f"It does not fit the free plan's {FREE_CREDITS} credits per month. --credit-budget {FREE_CREDITS} shows "
             "what would."
         )
-    if not quote.fits_budget:
-        ways = cheaper_ways(model.program, backend.hardware, LOWERINGS[backend.lowering], None)
-        lines += [f"Cheaper: {way}." for way in ways]
     return lines
-
-
-def _affordable(quote: "Quote", budget: "Budget", available: int | None) -> str:
-    count = quote.images_in_budget
-    if count is None:
-        bought = "any number of images"
-    elif count == available:
-        bought = "every image"
-    else:
-        bought = counted(count, "image") + (f" (--limit {count})" if count else "")
-    limits = {"credit": budget.credits, "job": budget.jobs, "shot": budget.shots}
-    kinds = " and ".join(kind for kind, limit in limits.items() if limit < math.inf)
-    return (
-        f"It {'fits' if quote.fits_budget else 'does not fit'} the {kinds} budget. "
-        f"The {budget} left in it would buy {bought}."
-    )

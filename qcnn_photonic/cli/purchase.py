@@ -1,5 +1,6 @@
 """What a user sees of a run on a platform: the quote, the question, and the progress."""
 
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,7 +12,30 @@ from .output import say
 
 if TYPE_CHECKING:
     from ..backends import CloudBackend, Plan
-    from ..workflows import Outlook
+    from ..model import QCNNClassifier
+    from ..workflows import Budget, Outlook, Quote
+
+
+def advice(quote: "Quote", model: "QCNNClassifier", budget: "Budget", available: int | None) -> list[str]:
+    """Say whether a run fits the budget, how many images would, and what would be cheaper."""
+    from ..workflows.advice import cheaper_ways
+
+    count, chip = quote.images_in_budget, model.backend.hardware
+    assert chip is not None
+    if count is None:
+        bought = "any number of images"
+    elif count == available:
+        bought = "every image"
+    else:
+        bought = counted(count, "image") + (f" (--limit {count})" if count else "")
+    limits = {"credit": budget.credits, "job": budget.jobs, "shot": budget.shots}
+    kinds = " and ".join(kind for kind, limit in limits.items() if limit < math.inf)
+    ways = [] if quote.fits_budget else cheaper_ways(model.program, chip, quote.plan.lowering)
+    return [
+        f"It {'fits' if quote.fits_budget else 'does not fit'} the {kinds} budget. "
+        f"The {budget} left in it would buy {bought}.",
+        *(f"Cheaper: {way}." for way in ways),
+    ]
 
 
 @dataclass
@@ -27,6 +51,8 @@ class Purchase:
     """Sentences for the first quote."""
     rehearsal: Callable[[], str] | None = None
     """Gives a sentence for the first quote, once the budgets are known to cover the run."""
+    advice: Callable[[], list[str]] = list
+    """Gives sentences for a run that the budgets do not cover."""
     _whole_run: "Plan | None" = None
     _jobs_before: int = 0
     _shown: tuple[int, int] | None = None
@@ -50,7 +76,9 @@ class Purchase:
         say(messages.spending(backend))
         if not self._quoted:
             self._introduce()
-        backend.check_budgets(plan, training=self.cost_from is not None)
+        if not (self._quoted or backend.budget.covers(plan)):
+            say("\n".join(self.advice()))
+        backend.check_budgets(plan)
         if self.rehearsal is not None and not self._quoted:
             say(self.rehearsal())
         if not self.yes:
@@ -66,8 +94,6 @@ class Purchase:
             say(f"Warning: {warning}")
         if self.outlook is not None:
             say(messages.outlook(self.outlook(), backend.lowering))
-        if backend.samples_from_journal:
-            say("That is the sample count that the journal holds for this model. A higher --samples tops it up.")
         for note in self.notes:
             say(note)
 

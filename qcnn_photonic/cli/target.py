@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..errors import InputError
-from .purchase import Purchase
+from .purchase import Purchase, advice
 
 if TYPE_CHECKING:
     from ..backends import Backend, CloudBackend
@@ -84,11 +84,14 @@ class Place:
         return {"credit_budget": 0}
 
     def connect(
-        self, model: "QCNNClassifier", data: "Dataset | None", gradient: str | None = None, in_batches: bool = False
+        self, model: "QCNNClassifier", data: "Dataset | None", gradient: str | None = None, at_once: bool = True
     ) -> "CloudBackend":
-        """The platform's back end for `model`, with the default samples for `data`. This buys nothing."""
+        """The platform's back end for `model`, with the default samples for `data`. This buys nothing.
+
+        Only a run that takes all of `data` `at_once` looks for those settings in the journal.
+        """
         from ..backends import CloudBackend
-        from ..workflows.outlook import with_default_samples
+        from ..workflows.forecast import choose_samples
 
         assert self.platform is not None
         backend = CloudBackend(
@@ -103,9 +106,11 @@ class Place:
             **self._run_options(),
         )
         backend.serve(model)
-        if self.samples is None:  # They depend on the lowering, which is known only once the platform is.
-            return with_default_samples(model, data, backend, in_batches)
-        return backend
+        if self.samples is not None:
+            return backend
+        # The default depends on the lowering, which is known only once the platform is.
+        samples = choose_samples(model, data, backend.usual_config, backend if at_once else None)
+        return backend.with_default_samples(samples)
 
 
 @dataclass
@@ -156,9 +161,14 @@ class Target(Place):
 
     def cloud(self, model: "QCNNClassifier", data: "Dataset") -> "CloudBackend":
         """The platform's back end that is to classify `data`. It shows its quote, and asks, before it spends."""
-        from ..workflows import foresee
+        from ..workflows import foresee, quote
 
         backend = self.connect(model, data)
         today = partial(foresee, model, data, backend.hardware, backend.lowering, backend.samples)
-        Purchase(backend, self.yes, outlook=today).attach()
+        usual = backend.usual_config.hardware if self.samples is None else None
+
+        def advise() -> list[str]:
+            return advice(quote(model, data, backend.budget, samples_for=usual), model, backend.budget, len(data))
+
+        Purchase(backend, self.yes, outlook=today, advice=advise).attach()
         return backend

@@ -179,7 +179,7 @@ def _aim(
     from ..model import TrainedFor
 
     if target.platform is not None:
-        cloud = model.backend = target.connect(model, data, gradient, in_batches=freeze != "angles")
+        cloud = model.backend = target.connect(model, data, gradient, at_once=freeze == "angles")
         model.trained_for = TrainedFor(cloud.usual_config.hardware, cloud.lowering)
         return cloud
     if target.names_chip:

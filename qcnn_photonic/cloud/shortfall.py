@@ -114,8 +114,6 @@ class Purchases:
         bought = np.bincount(self._setting, samples, len(wanted)).astype(np.int64)
         self.lacking = np.where(bought >= _enough(wanted), 0, wanted - bought)
         """(settings,): the samples that are still to buy."""
-        self.held_share = float(np.mean(bought > 0))
-        """The share of the settings that were bought before."""
         self.tops_up = bool(self.lacking[bought > 0].any())
         """Whether a setting that was bought before lacks samples."""
 

@@ -2,22 +2,23 @@
 
 import io
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..backends.chip_pass import ChipPass
+from ..backends.requests import answered
 from ..chip.circuit import Circuit, Sweep
 from ..chip.drawing import symbols
 from ..chip.hardware import Hardware
 from ..chip.shots import shots_needed
 from ..errors import InputError
 from ..lowerings.lowered import on_host
+from ..model.trace import Trace
 from ..network.gates import Gate, push
 from ..network.program import Conv, Program
 
@@ -44,6 +45,8 @@ def setting_arrays(chip_pass: ChipPass, circuit: Circuit, hardware: Hardware) ->
         arrays["weights"] = lowered.weights()
     if (shares := lowered.state.shares) is not None:
         arrays["tile_weights"] = on_host(shares)
+    if lowered.state.program.can_dump:
+        arrays["dark"] = chip_pass.dumped[:, 0].cpu().numpy()
     if chip_pass.circuit.passive:
         arrays["unitaries"] = _unitaries(replace(sweeps[0], circuit=circuit))
     if chip_pass.samples is not None:
@@ -63,14 +66,16 @@ def _unitaries(sweep: Sweep) -> np.ndarray:
     return np.tensordot(tail, head, 1).transpose(2, 0, 1)
 
 
-def readout_arrays(readout: Callable[[Tensor], Tensor], probabilities: Tensor) -> dict[str, np.ndarray]:
-    """Return the readout as a matrix and an offset, after checking on these probabilities that it is linear."""
-    origin = torch.zeros_like(probabilities[:1])
-    with torch.inference_mode(False), torch.enable_grad():
-        weight = torch.autograd.functional.jacobian(readout, origin.clone())[0, :, 0]
-    with torch.no_grad():
-        bias, probes = readout(origin)[0], torch.cat([probabilities, torch.eye(64, origin.shape[1]).to(origin)])
-        if not torch.allclose(readout(probes), probes @ weight.T + bias, atol=1e-3, rtol=1e-4):
+@torch.no_grad()
+def readout_arrays(trace: Trace) -> dict[str, np.ndarray]:
+    """Return all that follows the one photonic layer as a matrix and an offset, or refuse a model where it is more."""
+    [probabilities], logits = trace.answers, trace.outputs
+    weight = torch.from_numpy(next(Trace.of(trace.model, trace.x[:1]).slopes()).matrix).to(logits)
+    bias = logits[0] - weight @ probabilities[0]
+    # Far from any true probabilities, so that a bend in the readout shows.
+    probes = torch.randn(probabilities.shape, generator=torch.Generator().manual_seed(0)).to(probabilities)
+    for given, found in ((probabilities, logits), (probes, answered(trace.model, lambda _: probes, trace.x))):
+        if not torch.allclose(found, given @ weight.T + bias, rtol=0, atol=1e-4 * (1 + found.abs().max().item())):
             raise InputError("Only a linear readout can be exported. Use `model.to_perceval` for the circuit alone.")
     return {"readout_weight": weight.cpu().double().numpy(), "readout_bias": bias.cpu().double().numpy()}
 

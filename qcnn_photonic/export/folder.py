@@ -12,6 +12,7 @@ from torch import Tensor
 from .._support import limits
 from ..backends import Simulator, resolve
 from ..backends.perceval import PercevalBackend
+from ..backends.requests import dry_run, model_input, running_on
 from ..chip.circuit import Circuit
 from ..chip.drawing import draw
 from ..chip.hardware import Hardware, load_hardware
@@ -20,10 +21,11 @@ from ..data import Dataset
 from ..errors import InputError, InputTypeError, argument, counted
 from ..lowerings import LOWERINGS, fitted_circuit
 from ..model import QCNNClassifier
+from ..model.trace import Trace
 from ..network.program import Shape
 from ..simulator import State
+from ..workflows.forecast import choose_samples
 from ..workflows.images import Selection
-from ..workflows.outlook import default_samples
 from .contents import angle_table, json_bytes, npz_bytes, readout_arrays, setting_arrays
 from .lab_files import BYTES_PER_INTERFEROMETER, has_mesh, lab_files, with_inputs
 from .manifest import FORMAT_VERSION, SETTINGS, write_folder
@@ -62,7 +64,7 @@ def export(
     For a chip without feed-forward they include the phases of a rectangular mesh. `analyse` takes the counts back.
 
     Args:
-        model: Its readout must be linear.
+        model: It has one photonic layer, and all that follows that is linear. A front end goes into the settings.
         x: The images: (batch, channels, *input_shape) pixels, or a `Dataset` or `Selection`, whose names and labels
             `analyse` then reports.
         folder: Where to write. Only an earlier export's files are replaced.
@@ -92,17 +94,21 @@ def export(
         )
     unlimited = load_hardware("ideal").model_copy(update={"modes": 4096})
     config = resolve(model, hardware, lowering, samples, fallback=unlimited)
-    chip, pixels = config.hardware, x if isinstance(x, Tensor) else torch.from_numpy(_selection(model, x).data.batch())
+    chip, selection = config.hardware, _selection(model, x)
+    pixels = model_input(model, x if isinstance(x, Tensor) else selection.data.batch())
     circuit = with_inputs(fitted_circuit(model.program, chip, config.lowering), chip)
     check_width(circuit)
-    with torch.no_grad():
-        state = model.final_state(pixels.to(next(model.parameters()).device))
+    with torch.no_grad(), running_on(model, Simulator()):
+        (_, state), *others = dry_run(model, pixels)
+        if others or state.batch != len(pixels):
+            raise InputError(
+                "An export holds one photonic layer, which runs once for each image. The settings of a later one "
+                "depend on the counts of the first, so run this model on a `LabBackend` or a `CloudBackend`."
+            )
         _check_size(LOWERINGS[config.lowering].total(state), circuit, chip, state)
-        probabilities = Simulator().probabilities(state)
-        logits = model.readout(probabilities)
-        readout, selection = readout_arrays(model.readout, probabilities), _selection(model, x)
-        if samples is None and has_mesh(chip):
-            samples = default_samples(model, selection.data, config)
+        trace = Trace.of(model, pixels)
+        logits, readout = trace.outputs, readout_arrays(trace)
+        samples = choose_samples(model, selection.data, config) if has_mesh(chip) else samples
         chip_pass = PercevalBackend(chip, config.lowering, samples, seed=0).prepare(state)
     arrays = setting_arrays(chip_pass, circuit, chip) | readout
 

@@ -9,7 +9,7 @@ from .._support.files import refuse_overwrite, write_files
 from ..errors import InputError
 from .contents import json_bytes
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST, SETTINGS, IMAGES, MODEL = "export.json", "settings.npz", "images.npz", "exported.safetensors"
 _FORMAT = "qcnn_photonic export"
 

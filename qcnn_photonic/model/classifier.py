@@ -18,7 +18,6 @@ from ..network import stages as stage_kinds
 from ..network.program import Convention
 from ..network.stages import Stage, stage_config, stage_from_config
 from ..simulator import Factors, encode, factor, factor_tiles
-from .estimate import Estimate, estimate
 from .layers import PREPARATION, DenseLayer, StageLayer
 from .optics import Optics
 from .preparation import COMMON_LIGHT, Prepared, common_image, kept_amplitude
@@ -246,10 +245,9 @@ class QCNNClassifier(Optics):
         state: Any = x
         for stage in stages:
             state = stage.advance(state)
-        backend = stages[-1].backend
         if isinstance(readout, DetectorGroups):
-            return backend.project(state, readout.weights(state.angles[-1]))
-        sums, bias = backend.project(state, readout.weight), readout.bias
+            return stages[-1].detect(state, readout.weights(state.angles[-1]))
+        sums, bias = stages[-1].detect(state, readout.weight), readout.bias
         scale = readout.in_features if isinstance(readout, ScaledLinear) else 1
         return sums * scale if bias is None else torch.add(bias, sums, alpha=scale)
 
@@ -263,16 +261,6 @@ class QCNNClassifier(Optics):
             (batch, num_classes) logits.
         """
         return self.layers[len(self.program.stages) :](probabilities)
-
-    def estimate(self, x: Tensor) -> Estimate:
-        """Run the back end once, and give predictions with their standard errors. Hooks on QDense do not run.
-
-        Args:
-            x: (batch, channels, *input_shape) pixels.
-        """
-        with torch.no_grad():
-            state = self.final_state(x)
-        return estimate(self.backend, state, self.readout)
 
     def summary(self) -> str:
         """The architecture, on one line."""
@@ -355,8 +343,8 @@ class QCNNClassifier(Optics):
         config, tensors = self.export_config(), self.state_dict()
         # Nothing is written that `load` would refuse, or read as another model.
         try:
-            if _structure(self.layers) != _structure(QCNNClassifier._restore(config, tensors).layers):
-                raise InputError("A layer was replaced, added or hooked.")
+            if _structure(self) != _structure(QCNNClassifier._restore(config, tensors)):
+                raise InputError("It has a `forward`, a hook or a layer of your own, and a file holds no code.")
         except InputError as error:
             raise InputError(f"This model could not be loaded again, so save its state_dict(). {error}") from None
         names = self._checked_names([str(name) for name in self.class_names])
@@ -414,5 +402,9 @@ def _adopt_preparation(model: QCNNClassifier, state_dict: Mapping[str, Any], pre
         model._first_weights = set()
 
 
-def _structure(layers: nn.Sequential) -> list[tuple[str, type, bool]]:
-    return [(name, type(layer), has_hooks(layer)) for name, layer in layers.named_children()]
+def _structure(model: nn.Module) -> list[tuple[object, ...]]:
+    """For the model and each of its modules, the code that a call runs."""
+    return [
+        (name, type(each).__call__, getattr(each.forward, "__func__", None), has_hooks(each), name and type(each))
+        for name, each in model.named_modules()
+    ]

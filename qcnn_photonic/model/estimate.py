@@ -1,29 +1,23 @@
 """Predictions with their errors."""
 
 import math
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ..backends import Backend
+from ..backends.base import Backend, Measured
+from ..backends.requests import Request, admit, model_input, photonic_layers
 from ..counts.diagnosis import ChipFit
-from ..errors import InputError
-from ..simulator import State
-
-Readout = Callable[[Tensor], Tensor]
+from .trace import Trace
 
 _USUAL_GAP = 5.0
 """Between two logits of a trained model. A measured gap whose error is much larger than this is mostly noise."""
 
 _KEPT_COUNTS = 2**24
 """The most raw counts that an Estimate keeps. That is over a week of a real chip's time."""
-
-_SLOPES = 2**22
-"""Images × classes × outcomes that are held at once."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +28,15 @@ class Estimate:
     errors would give: g2, the fitted mesh error, and the doubt in the fitted efficiencies. The fit compares the counts
     with the simulator's prediction, so the results are not wholly independent of the simulator. It uses no labels.
 
+    The logits, their errors and `fits` cover all of a model's photonic layers. The probabilities, the counts and the
+    figures of the run are those of the first.
+
     Attributes:
         lowering: The name of the lowering that ran.
         probabilities: (batch, outcomes). Weights can have signs, so one may be slightly negative.
         probability_errors: (batch, outcomes).
-        logits: (batch, classes).
-        logit_errors: (batch, classes).
+        logits: (batch, classes), or whatever else the model gives.
+        logit_errors: Their errors, to first order.
         classes: (batch,), the positions of the largest logits.
         flip_chance: (batch,), the chance that the simulator would give another class. Above two classes it errs high.
         confidence: (batch,), the softmax of the chosen class, lowered to allow for the errors.
@@ -73,62 +70,61 @@ class Estimate:
 
 
 @torch.no_grad()
-def estimate(backend: Backend, state: State, readout: Readout) -> Estimate:
-    """Run `backend` on `state`, and carry its errors through `readout` to first order."""
-    like = state.images
-    if not len(like):
-        raise InputError("Expected at least one image; got an empty batch.")
-    # A readout that cannot run must fail before anything is bought.
-    outcomes = state.program.output_size
-    next(linearised(readout, np.full((2, outcomes), 1 / outcomes), like))
-    rows = []
-    probabilities: list[np.ndarray] = []
-    counts, kept = [], 0
-    for measurement in backend.measure(state):
-        if not probabilities:  # Only these figures are kept, since a measurement's errors are large.
-            fits, detector_pairs = measurement.fits, measurement.detector_pairs
-            indistinguishability = measurement.indistinguishability
-        probabilities.append(measurement.probabilities)
-        if measurement.counts is not None and (kept := kept + measurement.counts.size) <= _KEPT_COUNTS:
-            counts.append(measurement.counts)
-        for image, (own, slopes) in enumerate(linearised(readout, measurement.probabilities, like)):
-            errors = measurement.errors(image)
-            both = errors.variances(np.concatenate([slopes, slopes - slopes[own.argmax()]]))
-            rows.append((errors.variances(), own, *np.split(both, 2)))
-    variances, logits, logit_variances, gap_variances = (torch.from_numpy(np.stack(c)) for c in zip(*rows, strict=True))
-    flip_chance, confidence = _doubts(logits, gap_variances)
+def estimate(model: nn.Module, x: Tensor) -> Estimate:
+    """Run a model once on its back ends, and give its outputs with their standard errors. On the cloud, this spends.
+
+    Args:
+        model: Any torch module that holds photonic layers. It is called in evaluation mode.
+        x: A batch of its inputs.
+    """
+    x, runs = model_input(model, x), list[tuple[Backend, str, datetime | None, Measured]]()
+    if any(layer.backend.costly for layer in photonic_layers(model)):  # Whatever must fail, fails before a purchase.
+        admit(model, x)
+        next(Trace.of(model, x[:2]).slopes(), None)
+
+    def measure(request: Request) -> Tensor:
+        backend, measured = request.layer.backend, request.measure()
+        runs.append((backend, backend.lowering, backend.counted_at, measured))
+        return measured.probabilities.to(request.state.images.real)
+
+    trace = Trace.of(model, x, measure)
+    logits, each_row = trace.outputs.reshape(len(x), -1), [measured.rows() for *_, measured in runs]
+    best, variances = logits.argmax(1).tolist(), np.zeros((len(x), 2 * logits.shape[1]))
+    fits, first, probability_variances, counts = dict[ChipFit, None](), None, [], []
+    for request, image, slopes in trace.slopes():
+        measurement, row = next(each_row[request])
+        errors = measurement.errors(row)
+        variances[image] += errors.variances(np.concatenate([slopes, slopes - slopes[best[image]]]))
+        fits |= dict.fromkeys(measurement.fits)
+        if request == 0:
+            first = first or measurement
+            probability_variances.append(errors.variances())
+            if row == 0 and measurement.counts is not None:
+                counts.append(measurement.counts)
+
+    # The temperature of a classifier is a number. A user's module may have a weight of that name.
+    temperature = each if isinstance(each := getattr(model, "temperature", 1.0), float) else 1.0
+    (logit_variances, gap_variances), (backend, lowering, *_) = torch.from_numpy(variances).chunk(2, 1), runs[0]
+    flip_chance, confidence = _doubts(logits.cpu().double(), gap_variances, temperature)
+    overlap = None if first is None else first.indistinguishability
     return Estimate(
-        backend.lowering,
-        torch.from_numpy(np.concatenate(probabilities)).to(like),
-        variances.sqrt().to(like),
-        logits.to(like),
-        logit_variances.sqrt().to(like),
-        logits.argmax(1).to(like.device),
-        flip_chance.to(like),
-        confidence.to(like),
-        fits,
-        np.concatenate(counts) if counts and kept <= _KEPT_COUNTS else None,
-        detector_pairs,
-        backend.indistinguishability if indistinguishability is None else indistinguishability,
-        backend.counted_at,
+        lowering,
+        trace.answers[0],
+        torch.from_numpy(np.sqrt(probability_variances)).to(logits).view_as(trace.answers[0]),
+        trace.outputs,
+        logit_variances.sqrt().to(logits).reshape_as(trace.outputs),
+        logits.argmax(1),
+        flip_chance.to(logits),
+        confidence.to(logits),
+        tuple(fits),
+        np.concatenate(counts) if 0 < sum(each.size for each in counts) <= _KEPT_COUNTS else None,
+        None if first is None else first.detector_pairs,
+        backend.indistinguishability if overlap is None else overlap,
+        min((counted_at for _, _, counted_at, _ in runs if counted_at), default=None),
     )
 
 
-def linearised(readout: Readout, probabilities: np.ndarray, like: Tensor) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each row of (images, K) probabilities, its (classes,) logits and their (classes, K) slopes."""
-    with torch.no_grad():
-        classes = readout(torch.from_numpy(probabilities[:2]).to(like)).shape[1]
-    for part in np.array_split(probabilities, min(len(probabilities), 1 + probabilities.size * classes // _SLOPES)):
-        with torch.inference_mode(False), torch.enable_grad():
-            inputs = torch.tensor(part, dtype=like.dtype, device=like.device, requires_grad=True)
-            logits = readout(inputs)
-            totals = logits.sum(0)
-            each = [torch.autograd.grad(totals[one], inputs, retain_graph=True)[0] for one in range(classes)]
-        slopes = torch.stack(each, 1)
-        yield from zip(logits.detach().cpu().double().numpy(), slopes.cpu().double().numpy(), strict=True)
-
-
-def _doubts(logits: Tensor, gap_variances: Tensor) -> tuple[Tensor, Tensor]:
+def _doubts(logits: Tensor, gap_variances: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
     """The flip chance and the confidence, from the variance of each logit's gap to the largest.
 
     A true gap is taken to be normal about zero with the spread `_USUAL_GAP`. Given the measured one, it is then normal
@@ -139,5 +135,5 @@ def _doubts(logits: Tensor, gap_variances: Tensor) -> tuple[Tensor, Tensor]:
     shrink = 1 / (1 + gap_variances / _USUAL_GAP**2)
     gaps, variances = (logits - best) * shrink, gap_variances * shrink
     overtakes = torch.where(variances > 0, torch.special.ndtr(gaps / variances.sqrt()), 0).scatter(1, classes, 0)
-    tempered = gaps / (1 + math.pi * variances / 8).sqrt()
+    tempered = gaps / (temperature**2 + math.pi * variances / 8).sqrt()
     return torch.log1p(-overtakes).sum(1).expm1().abs(), 1 / tempered.exp().sum(1)

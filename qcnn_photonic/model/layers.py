@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..backends import Backend, Simulator
-from ..backends.config import TrainedFor
+from ..backends import Simulator
+from ..backends.requests import PhotonicLayer
 from ..errors import InputError
 from ..lowerings.views import stage_circuit
-from ..network.program import Conv, Dense, Pool, Program, Step
+from ..network.program import Conv, Dense, Pool, Step
 from ..simulator import Engine, Factors, State
 from ..simulator.encoding import real_pixels
 from .preparation import Prepared, dimmed, without_background
@@ -178,28 +178,12 @@ def _require_convention(layer: StageLayer, state_dict: Mapping[str, Any], prefix
         )
 
 
-class DenseLayer(StageLayer):
+class DenseLayer(StageLayer, PhotonicLayer):
     """The last stage. It gives (batch, `output_size`) probabilities, from `backend`."""
 
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine, len(engine.program.front))
-        self.trained_for: TrainedFor | None = None
         self.backend = Simulator()
-
-    @property
-    def program(self) -> Program:
-        return self.engine.program
-
-    @property
-    def backend(self) -> Backend:
-        """The back end, configured for this model even if another model shares it."""
-        self._backend.serve(self)
-        return self._backend
-
-    @backend.setter
-    def backend(self, backend: Backend) -> None:
-        self._backend = backend
-        backend.serve(self)
 
     def reset_parameters(self) -> None:
         if self.px is not None:
@@ -222,4 +206,4 @@ class DenseLayer(StageLayer):
         return [tuple(modes.count(mode) for mode in range(dense.modes)) for modes in dense.outcomes] * tiles
 
     def forward(self, x: Tensor | Factors | Prepared | State) -> Tensor:
-        return self.backend.probabilities(self.advance(x))
+        return self.detect(self.advance(x))

@@ -1,8 +1,7 @@
 """The stages without a readout: all that `QCNNLayer` and `QCNNClassifier` share."""
 
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, get_args
@@ -10,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, get_args
 import torch
 from torch import Tensor, nn
 
-from ..backends import Backend
+from ..backends import Backend, Simulator
 from ..backends.config import TrainedFor
+from ..backends.requests import dry_run, model_input, running_on
 from ..chip.hardware import Hardware, load_hardware
 from ..errors import InputError, InputTypeError, brief, whole_number
 from ..lowerings import LOWERINGS, views
@@ -20,6 +20,7 @@ from ..network.compiler import compile_stages
 from ..network.program import Convention, Program, Shape
 from ..network.stages import DEFAULT_STAGES, Stage, parse_stages
 from ..simulator import Engine, Factors, State
+from .estimate import Estimate, estimate
 from .layers import DenseLayer, StageLayer
 
 if TYPE_CHECKING:
@@ -100,10 +101,6 @@ class Optics(nn.Module):
 
     @backend.setter
     def backend(self, backend: Backend) -> None:
-        if not isinstance(backend, Backend):
-            raise InputTypeError(
-                f"Expected a Simulator, VirtualChip, PercevalBackend or CloudBackend; got {type(backend).__name__}."
-            )
         self._dense.backend = backend
 
     @property
@@ -127,6 +124,14 @@ class Optics(nn.Module):
             (batch, outcomes), in the order of `layers.QDense.output_keys`.
         """
         return self._dense(self._front(x))
+
+    def estimate(self, x: Tensor) -> Estimate:
+        """Run the back end once, and give the model's outputs with their standard errors.
+
+        Args:
+            x: (batch, channels, *input_shape) pixels.
+        """
+        return estimate(self, x)
 
     def final_state(self, x: Tensor | Factors) -> State:
         """What a back end is given: the encoded images and all the angles.
@@ -164,8 +169,8 @@ class Optics(nn.Module):
                 f"The circuit takes one of the {self.program.tiles} tiles at a time. Choose it with `tile`."
             )
         row = whole_number("`tile`", tile or 0, 0, self.program.tiles - 1)
-        with torch.no_grad():
-            state = self.final_state(pixels.reshape(1, *whole))
+        with torch.no_grad(), running_on(self, Simulator()):
+            (_, state), *_ = dry_run(self, model_input(self, pixels.reshape(1, *whole)))
         if not state.images[row].any():
             raise InputError(f"Tile {row} of this image is blank, so no photons carry it. Choose another `tile`.")
         return views.network_experiment(state, row, self.angles() if values else {})
@@ -197,45 +202,6 @@ class Optics(nn.Module):
     def _repr_svg_(self) -> str | None:
         """A notebook shows the circuit, unless it is too large to read."""
         return views.network_svg(self.program, self.angles())
-
-
-def photonic_layers(model: nn.Module) -> list[DenseLayer]:
-    """The dense layer of each photonic network in `model`. It has that network's program, chip and back end."""
-    if not isinstance(model, nn.Module):
-        raise InputTypeError(f"Expected a torch module that holds photonic layers; got {type(model).__name__}.")
-    if not (layers := [module for module in model.modules() if isinstance(module, DenseLayer)]):
-        raise InputTypeError(f"Expected a QCNNClassifier or a QCNNLayer in the model; {type(model).__name__} has none.")
-    return layers
-
-
-@contextmanager
-def running_on(model: nn.Module, backend: Backend) -> Iterator[None]:
-    """Run every photonic layer of `model` on `backend` inside this context, and give each its own back afterwards.
-
-    Args:
-        model: A `QCNNClassifier`, a `QCNNLayer`, or any torch module that holds them.
-        backend: The one that stands in.
-    """
-    own = {layer: layer.backend for layer in photonic_layers(model)}
-    try:
-        for layer in own:
-            layer.backend = backend
-        yield
-    finally:
-        for layer, earlier in own.items():
-            layer.backend = earlier
-
-
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Put the model in evaluation mode, for dropout or batch norm, and give each module its own mode back after."""
-    before = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, was_training in before.items():
-            module.training = was_training
 
 
 class QCNNLayer(Optics):
@@ -281,11 +247,3 @@ class QCNNLayer(Optics):
             path: It is left as it is.
         """
         raise InputTypeError("Only a QCNNClassifier has a model file. Save a QCNNLayer's `state_dict()` with torch.")
-
-    def estimate(self, x: Tensor) -> NoReturn:
-        """Refuse, since there are no classes to estimate.
-
-        Args:
-            x: It is not run.
-        """
-        raise InputTypeError("Only a QCNNClassifier has classes to estimate. For a QCNNLayer, use `probabilities`.")

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..backends.requests import evaluating
 from ..errors import InputError, counted
 from ..model import QCNNClassifier
-from ..model.optics import evaluating
 from ..model.preparation import Prepared
 from . import devices
 from .images import EncodedImages

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from ..backends.requests import photonic_layers
 from ..errors import InputError, brief
-from ..model.optics import photonic_layers
 from .parts import backends, bare_classifier, is_unmodified
 
 CPU_BYTES = 2**30

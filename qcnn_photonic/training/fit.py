@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from .._support.threads import useful_threads
+from ..backends.requests import admitting, evaluating
 from ..data.identity import coarse_fingerprints, projections
 from ..errors import InputError, InputTypeError, argument, brief, counted
 from ..model import QCNNClassifier
-from ..model.optics import evaluating
 from . import devices
 from .batches import Examples
 from .checkpoint import Checkpoint, digest
@@ -86,7 +86,7 @@ def fit(
     x = as_tensor("inputs", x)
     with frozen(model, freeze):
         recipe = _checked_recipe(model, x, recipe, 0)
-        with _conditions(model, recipe):
+        with _conditions(model, recipe), admitting(model):
             examples = Examples(model, x, y, weights, recipe.noise)
             recipe.check(model, len(examples))
             held_out = None if validation is None else _validation(model, validation, examples)

@@ -11,9 +11,9 @@ from torch import nn
 
 from .._support.torch_private import is_watched
 from ..backends import Backend
+from ..backends.requests import photonic_layers
 from ..errors import InputError, argument, brief
 from ..model.layers import StageLayer
-from ..model.optics import photonic_layers
 from ..model.storage import FittedTo
 from .parts import bare_classifier
 

@@ -7,8 +7,8 @@ from torch import nn
 
 from .._support.torch_private import is_watched
 from ..backends import Backend, Simulator
+from ..backends.requests import photonic_layers, running_on
 from ..model import QCNNClassifier
-from ..model.optics import photonic_layers, running_on
 
 
 def backends(model: nn.Module) -> list[Backend]:

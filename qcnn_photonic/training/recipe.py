@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from .._support import limits
+from ..backends.requests import photonic_layers
 from ..errors import InputError, argument, brief, whole_number
 from ..model import QCNNClassifier
 from ..model.layers import StageLayer
-from ..model.optics import photonic_layers
 from .regime import regime_of
 
 NOISE_OFFSETS = 2**16

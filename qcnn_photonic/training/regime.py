@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from torch import nn
 
+from ..backends.requests import photonic_layers
 from ..lowerings import LOWERINGS
-from ..model.optics import photonic_layers
 from .freezing import measures_once
 from .parts import bare_classifier
 

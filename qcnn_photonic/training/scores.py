@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from .._support import limits
 from .._support.threads import useful_threads
+from ..backends.requests import admitting, evaluating
 from ..errors import InputTypeError
-from ..model.optics import evaluating
 from ..simulator import encode
 from .devices import beside, images_at_once, pass_bytes
 from .parts import backends, bare_classifier
@@ -55,7 +55,7 @@ def logits(model: nn.Module, x: Any) -> Tensor:
     """
     x, bare = as_tensor("inputs", x), bare_classifier(model)
     piece = max(1, len(x)) if any(backend.costly for backend in backends(model)) else images_at_once(model)
-    with torch.no_grad(), evaluating(model), useful_threads(pass_bytes(model, min(piece, len(x)))):
+    with torch.no_grad(), evaluating(model), admitting(model), useful_threads(pass_bytes(model, min(piece, len(x)))):
         if bare and len(x) > piece:  # This reports a bad image by its index in the whole set.
             encode(x, bare.input_shape, torch.float32, bare.channels)
         found = [model(beside(model, part)) for part in x.split(piece)]

@@ -6,11 +6,13 @@ from .. import backends
 from ..backends import Backend, RunConfig, Simulator, resolve
 from ..backends.chip import ChipBackend
 from ..backends.config import HardwareSource
+from ..backends.requests import running_on
+from ..backends.virtual import stand_in
 from ..data import Dataset
 from ..errors import HardwareError
 from ..lowerings import LOWERINGS, fitted_circuit
 from ..model import QCNNClassifier, TrainedFor
-from .outlook import default_samples
+from .forecast import choose_samples
 from .scoring import Score, score
 
 FEW_SETTINGS = 32
@@ -72,16 +74,15 @@ def chip_backend(
         seed: Draws the shots and the mesh error.
     """
     config = resolve(model, hardware, lowering, samples)
-    feed_forward = LOWERINGS[config.lowering].feed_forward
-    if lowering is None and (feed_forward or misfit(model, config.hardware)):
+    if lowering is None and misfit(model, config.hardware):
         return Simulator(config.hardware.noise.indistinguishability, samples, seed)
-    if samples is None and not feed_forward:
-        config = replace(config, samples=default_samples(model, data, config))
-    return local_chip(config, seed)
+    if LOWERINGS[config.lowering].feed_forward:
+        return local_chip(config, seed) if lowering else stand_in(config, seed)
+    return stand_in(replace(config, samples=choose_samples(model, data, config)), seed)
 
 
 def score_for_chip(model: QCNNClassifier, data: Dataset, seed: int = 0) -> Score:
-    """Score a model for its own chip, within seconds. The model keeps the back end from `chip_backend`.
+    """Score a model for its own chip, within seconds. It runs on the back end from `chip_backend`.
 
     Args:
         model: With its `trained_for` set.
@@ -89,8 +90,8 @@ def score_for_chip(model: QCNNClassifier, data: Dataset, seed: int = 0) -> Score
         seed: Draws the shots and the mesh error.
     """
     data = quick_to_score(model, data)
-    model.backend = chip_backend(model, data, seed=seed)
-    return score(model, data)
+    with running_on(model, chip_backend(model, data, seed=seed)):
+        return score(model, data)
 
 
 def quick_to_score(

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from ..backends import Simulator
+from ..backends.requests import model_input, pieces, running_on
 from ..data import Dataset
 from ..errors import counted
 from ..model import Estimate, QCNNClassifier
-from ..model.optics import running_on
-from ..training.devices import device_of, images_at_once
+from ..model.trace import Trace
 from .images import fair_targets
 from .scoring import Score
 
@@ -126,14 +126,14 @@ def compare(model: QCNNClassifier, data: Dataset) -> Comparison:
         >>> compare(model, load("bas").sample(4)).distances.shape
         torch.Size([4])
     """
-    backend, x = model.backend, torch.from_numpy(data.batch()).to(device_of(model))
+    backend, x = model.backend, model_input(model, data.batch())
     labelled = fair_targets(model, data) is not None
 
     @cache
     def simulated(indistinguishability: float) -> tuple[Tensor, Tensor, Score | None]:
         with running_on(model, Simulator(indistinguishability)):
-            probabilities = torch.cat([model.probabilities(part) for part in x.split(images_at_once(model))])
-            logits = model.readout(probabilities)
+            traces = [Trace.of(model, piece) for piece in pieces(model, x)]
+            probabilities, logits = map(torch.cat, zip(*((t.answers[0], t.outputs) for t in traces), strict=True))
             return probabilities, logits, Score.of(model, data, logits.argmax(1).cpu().numpy()) if labelled else None
 
     # The simulator goes first, so that whatever fails for these images fails before a purchase.

@@ -8,9 +8,9 @@ import torch
 
 from ..backends import Backend, Simulator, VirtualChip
 from ..backends.chip import ChipBackend
+from ..backends.requests import running_on
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
-from ..model.optics import running_on
 from ..training import History, Recipe, Scores, confusion, frozen
 from ..training.freezing import measures_once
 from .chips import quick_to_score

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import torch
 
+from .. import backends
 from ..backends import Plan
 from ..backends.chip import ChipBackend
 from ..chip.cost import Budget
@@ -16,10 +17,9 @@ from ..data import Dataset
 from ..errors import InputError, whole_number
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
-from ..model.forecast import Outlook
 from ..training import Recipe
 from ..training.freezing import measures_once
-from .outlook import default_samples, foresee
+from .forecast import Outlook, choose_samples, foresee
 
 _IMAGES_AT_ONCE, _PIXELS_AT_ONCE = 1000, 2**20
 _MOST_IMAGES = 10**12
@@ -81,65 +81,43 @@ def quote(
         raise InputError(
             "Expected a model on a chip's back end; got the simulator. Set model.backend to a VirtualChip."
         )
-    runs = _Runs(model, backend, data, gradient, samples_for)
+    most = _MOST_IMAGES if data is None else len(data)
     if images is None:
         images = 1 if data is None else len(data)
-    count = min(whole_number("images", images, 1, _MOST_IMAGES), runs.most)
-    samples, outlook = runs.samples(count), None
-    plan = runs.cost(samples, count)
-    if data is not None and not gradient:
-        outlook = foresee(model, data.sample(count), backend.hardware, backend.lowering, samples)
-    if not LOWERINGS[backend.lowering].shared:
-        affordable: int | None = runs.affordable(budget, samples, count)
-    elif budget.covers(plan):  # Shared settings serve any number of images.
-        affordable = None if data is None else len(data)
-    else:
-        affordable = 0
-    return Quote(plan, outlook, budget.covers(plan), affordable, samples)
+    count = min(whole_number("images", images, 1, _MOST_IMAGES), most)
+    shared = LOWERINGS[backend.lowering].shared
 
+    def run_of(count: int) -> ChipBackend:
+        """The back end with the samples that a run of so many images would get."""
+        if data is None or samples_for is None:
+            return backend
+        config = replace(backend.run_config, hardware=samples_for, samples=None)
+        cloud = cast("backends.CloudBackend", backend) if backend.replays else None
+        return backend.with_samples(choose_samples(model, data.sample(count), config, cloud))
 
-@dataclass(frozen=True)
-class _Runs:
-    """The runs that a quote chooses among: one for each number of images. The fields are `quote`'s arguments."""
-
-    model: QCNNClassifier
-    backend: ChipBackend
-    data: Dataset | None
-    gradient: bool
-    samples_for: Hardware | None
-
-    @property
-    def most(self) -> int:
-        return _MOST_IMAGES if self.data is None else len(self.data)
-
-    def samples(self, count: int) -> int | None:
-        """The sample count that a run of `count` images would get."""
-        if self.data is None or self.samples_for is None:
-            return self.backend.samples
-        config = replace(self.backend.run_config, hardware=self.samples_for)
-        return default_samples(self.model, self.data.sample(count), config)
-
-    def cost(self, samples: int | None, count: int) -> Plan:
-        plan = partial(self.backend.with_samples(samples).plan, self.model, gradient=self.gradient)
-        if self.data is not None:
-            return plan(torch.from_numpy(self.data.sample(count).batch()))
-        shape = (self.model.channels, *self.model.input_shape)
-        full_rank = torch.rand(shape, generator=torch.Generator().manual_seed(0))
-        block = min(_IMAGES_AT_ONCE, max(1, _PIXELS_AT_ONCE // prod(shape)))
+    def cost(run: ChipBackend, count: int) -> Plan:
+        if data is not None:
+            return run.plan(model, torch.from_numpy(data.sample(count).batch()), gradient)
+        shape = (model.channels, *model.input_shape)
+        block = 1 if shared else min(count, _IMAGES_AT_ONCE, max(1, _PIXELS_AT_ONCE // prod(shape)))
+        x = torch.rand(block, *shape, generator=torch.Generator().manual_seed(0))
         blocks, rest = divmod(count - 1, block)
-        last = plan(full_rank.expand(rest + 1, *shape))
-        if not blocks or LOWERINGS[last.lowering].shared:
-            return replace(last, images=count)
-        return plan(full_rank.expand(block, *shape)) * blocks + last  # Each block ends a job early, so this errs high.
+        plan = run.plan(model, x[: rest + 1], gradient)
+        if blocks and not shared:  # Each block ends a job early, so this errs high.
+            plan += run.plan(model, x, gradient) * blocks
+        return replace(plan, images=count)
 
-    def affordable(self, budget: Budget, samples: int | None, count: int) -> int:
-        """The most images that fit, starting from the `samples` that a run of `count` images gets."""
-        largest = budget.largest(partial(self.cost, samples), self.most)
-        # Another number of images may get more samples by default, and must fit with those.
-        while largest not in (0, count):
-            count = largest
-            largest = budget.largest(partial(self.cost, self.samples(count)), count)
-        return largest
+    run = run_of(count)
+    plan, outlook = cost(run, count), None
+    if data is not None and not gradient:
+        outlook = foresee(model, data.sample(count), run.hardware, run.lowering, run.samples)
+    if shared:  # Its settings serve any number of images.
+        affordable = (None if data is None else most) if budget.covers(plan) else 0
+    else:
+        affordable = count if count == most and budget.covers(plan) else budget.largest(partial(cost, run), most)
+        while affordable not in (0, count):  # Another number of images may get more samples, and must fit with those.
+            count, affordable = affordable, budget.largest(partial(cost, run_of(affordable)), affordable)
+    return Quote(plan, outlook, budget.covers(plan), affordable, run.samples)
 
 
 def training_cost(model: QCNNClassifier, data: Dataset, recipe: Recipe, start: int = 0) -> Plan:

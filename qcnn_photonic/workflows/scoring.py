@@ -8,11 +8,11 @@ import numpy as np
 
 from .._support.intervals import Z95, wilson_interval
 from ..backends import VirtualChip
+from ..backends.requests import running_on
 from ..data import Dataset
 from ..errors import InputError
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
-from ..model.optics import running_on
 from ..training import Scores, confusion, logits
 from ..training.freezing import fitted_to
 

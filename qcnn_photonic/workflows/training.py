@@ -11,11 +11,11 @@ from .. import presets
 from .._support import limits
 from .._support.seeding import seeded
 from ..backends import Simulator
+from ..backends.requests import running_on
 from ..data import Dataset
 from ..errors import InputError, argument, brief, whole_number
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
-from ..model.optics import running_on
 from ..network.stages import Stage
 from ..simulator import State
 from ..training import History, Recipe, balanced_weights, fit, logits

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..backends import Backend, Plan, Simulator
+from ..backends.requests import running_on
 from ..errors import InputError, argument
 from ..model import QCNNClassifier
-from ..model.optics import running_on
 from ..training import History, Recipe, logits
 from ..training.freezing import measures_once
 from .chips import chip_backend, quick_to_score

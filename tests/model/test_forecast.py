@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 from networks import images, seeded
+from qcnn_photonic.model.forecast import forecast
 from scipy.stats import binomtest
 
 from qcnn_photonic import QCNNClassifier, data
 from qcnn_photonic.backends import Simulator, VirtualChip, resolve
 from qcnn_photonic.errors import InputError
-from qcnn_photonic.model.forecast import forecast
 from qcnn_photonic.training import Recipe, fit
 from qcnn_photonic.workflows import Score
 
