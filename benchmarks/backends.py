@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
-from qcnn_photonic.model.forecast import forecast
 from torch import Tensor
 
 from qcnn_photonic import QCNNClassifier, data
@@ -21,12 +20,12 @@ from qcnn_photonic.backends import (
     Simulator,
     VirtualChip,
     load_hardware,
-    resolve,
 )
 from qcnn_photonic.cloud.emulator import Emulator
+from qcnn_photonic.data import Dataset
 from qcnn_photonic.lowerings import LOWERINGS
 from qcnn_photonic.training import Recipe, fit
-from qcnn_photonic.workflows import split
+from qcnn_photonic.workflows import foresee, split
 
 NETWORKS = {
     "the paper's": None,
@@ -140,8 +139,9 @@ def scores(case: Case, seed: int) -> Iterator[float]:
     else:
         tuned = case.trained(x, y, seed, chip)
     yield accuracy_on(plain, test, answers, case.simulator())
+    unlabelled = Dataset(test[:, 0].numpy(), None, torch.arange(len(test)).numpy().astype(str))
     for model in (plain, tuned):
-        samples = forecast(model, test, resolve(model, case.chip, case.lowering)).samples
+        samples = foresee(model, unlabelled, case.chip, case.lowering).samples
         chips = (VirtualChip(case.chip, case.lowering, samples, seed=100 + n) for n in range(1 if many else 10))
         yield statistics.mean(accuracy_on(model, test, answers, each) for each in chips)
     yield samples

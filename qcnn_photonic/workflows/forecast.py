@@ -114,24 +114,8 @@ def choose_samples(
     """
     if config.samples is not None:
         return config.samples
-    lowering, chip = LOWERINGS[config.lowering], config.hardware
-    settings = max(lowering.settings(layer.program) for layer in photonic_layers(model))
-    if data is None or (draws := _Draws.of(model, data, replace(config, samples=_REFERENCE_SAMPLES))) is None:
-        many = settings > _MOST_SETTINGS_PER_IMAGE
-        return min(_SAMPLES_PER_SETTING * settings, limits.SAMPLES) if many else _USUAL_SAMPLES
-    circuit, best = fitted_circuit(model.program, chip, lowering.name), draws.accuracy(0.0)
-
-    def suffices(samples: int, more: int) -> bool:
-        shots = shots_needed(np.array(more / settings), circuit, chip.noise.transmittance)
-        more_are_quick = chip.seconds(shots) <= (1 + _SPARE_TIME) * chip.seconds_per_setting
-        # The fewest samples, which every setting gets, do little to lower the shot noise.
-        shot_noise = math.sqrt(_REFERENCE_SAMPLES / (samples - FEWEST_SAMPLES * settings))
-        return best - draws.accuracy(shot_noise) <= (_SMALL_LOSS if more_are_quick else _MOST_LOSS)
-
-    fewest = max(2 * FEWEST_SAMPLES * settings, _USUAL_SAMPLES if lowering.shared else 0)
-    rungs = [count for count in _LADDER if count >= fewest]
-    needed = next((samples for samples, more in pairwise(rungs) if suffices(samples, more)), rungs[-1])
-    if cloud is None or cloud.journal.is_new:
+    needed = _needed(model, data, config)
+    if data is None or cloud is None or cloud.journal.is_new:
         return needed
     with torch.no_grad(), running_on(model, cloud):
         (layer, state), *_ = dry_run(model, model_input(model, data.batch()))
@@ -143,8 +127,26 @@ def choose_samples(
     if earlier := cloud.default_counts(state):
         return next((count for count in earlier if not held_at(count).must_buy), needed)
     # Counts that were bought with named samples are kept too, if their shot noise is at most twice as large.
-    near = (count for count in reversed(rungs) if needed / 4 <= count <= needed)
-    return next((count for count in near if not held_at(count).tops_up), needed)
+    fewest = max(needed / 4, FEWEST_SAMPLES * LOWERINGS[config.lowering].settings(state.program))
+    return next((n for n in reversed(_LADDER) if fewest <= n <= needed and not held_at(n).tops_up), needed)
+
+
+def _needed(model: QCNNClassifier, data: Dataset | None, config: RunConfig) -> int:
+    lowering, chip = LOWERINGS[config.lowering], config.hardware
+    settings = max(lowering.settings(layer.program) for layer in photonic_layers(model))
+    if data is None or (draws := _Draws.of(model, data, replace(config, samples=_REFERENCE_SAMPLES))) is None:
+        many = settings > _MOST_SETTINGS_PER_IMAGE
+        return min(_SAMPLES_PER_SETTING * settings, limits.SAMPLES) if many else _USUAL_SAMPLES
+    circuit, best = fitted_circuit(model.program, chip, lowering.name), draws.accuracy(0.0)
+    fewest = max(2 * FEWEST_SAMPLES * settings, _USUAL_SAMPLES if lowering.shared else 0)
+    for samples, more in pairwise(count for count in _LADDER if count >= fewest):
+        shots = shots_needed(np.array(more / settings), circuit, chip.noise.transmittance)
+        more_are_quick = chip.seconds(shots) <= (1 + _SPARE_TIME) * chip.seconds_per_setting
+        # The fewest samples, which every setting gets, do little to lower the shot noise.
+        shot_noise = math.sqrt(_REFERENCE_SAMPLES / (samples - FEWEST_SAMPLES * settings))
+        if best - draws.accuracy(shot_noise) <= (_SMALL_LOSS if more_are_quick else _MOST_LOSS):
+            return samples
+    return _LADDER[-1]
 
 
 class _Draws(NamedTuple):

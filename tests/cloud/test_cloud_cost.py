@@ -4,12 +4,12 @@ import re
 
 import pytest
 import torch
-from cloud_support import PURE, assert_agrees
+from cloud_support import PURE, assert_agrees, run
 from networks import images, seeded
 
 from qcnn_photonic import QConv, QDense, QLoad, QMerge
-from qcnn_photonic.chip.shots import FEWEST_SAMPLES
 from qcnn_photonic.cloud.errors import BudgetError
+from qcnn_photonic.workflows.advice import cheaper_ways
 
 
 def statuses(cloud):
@@ -119,32 +119,14 @@ def test_the_quote_is_the_plan_and_progress_counts_it_down(cloud):
     assert [report[2] for report in reports] == pytest.approx([plan.seconds * n / 10 for n in (10, 6, 2, 0)], abs=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("options", "option"),
-    [
-        ({"shot_budget": 10**6}, "samples"),
-        ({"samples": 10**8, "job_budget": 2}, "samples"),
-        ({"lowering": "routed", "samples": 2000, "job_budget": 4}, "limit"),
-    ],
-)
-def test_a_refusal_names_the_preset_and_what_it_says_would_fit_does(cloud, options, option):
-    model = cloud.model(**options)
-    x = images(model, 5)
-    with pytest.raises(BudgetError, match=r'Cheaper: .*preset="ascella"') as caught:
-        model.estimate(x)
-    assert not cloud.bodies
-    advised = int(re.search(rf"would buy.*{option}=(\d+)", str(caught.value))[1])
-    backend = model.backend
-
-    def buy(amount):
-        model.backend = backend.with_samples(amount) if option == "samples" else backend
-        model.estimate(x[:amount] if option == "limit" else x)
-
-    with pytest.raises(BudgetError):  # Samples are advised in steps of the fewest that ten settings can have.
-        buy(advised + (1 if option == "limit" else 10 * FEWEST_SAMPLES))
-    assert not cloud.bodies
-    buy(advised)
-    assert set(statuses(cloud)) == {"completed"}
+def test_what_a_refusal_says_would_fit_does_and_no_more(cloud):
+    seeded((4, 4), 2).save("model")
+    line = f"submit model bas --platform {cloud.platform} --url {cloud.url} --samples 2000 --shot-budget 1e9 --yes"
+    shown = run(f"{line} --job-budget 4 --limit 5", 1).stderr
+    advised = int(re.search(r"would buy .*--limit (\d+)", shown)[1])
+    run(f"{line} --job-budget 4 --limit {advised + 1}", 1)
+    assert ("--preset ascella" in shown, '"probed"' in shown, cloud.bodies) == (True, True, [])
+    run(f"{line} --job-budget 4 --limit {advised}")
 
 
 def test_a_pass_of_many_sweeps_is_admitted_as_a_whole(serve):
@@ -155,12 +137,5 @@ def test_a_pass_of_many_sweeps_is_admitted_as_a_whole(serve):
     assert not cloud.bodies
 
 
-def test_a_refusal_offers_probed_only_where_it_takes_fewer_settings(cloud):
-    exact = cloud.model(lowering="routed", shot_budget=1)
-    with pytest.raises(BudgetError, match='"probed"'):
-        exact.estimate(images(exact, 5))
-    few = seeded((4, 4), 2, [QLoad(2), QDense(bunching=False)])
-    few.backend = exact.backend
-    with pytest.raises(BudgetError) as caught:
-        few.estimate(images(few, 5))
-    assert "Cheaper" not in str(caught.value)
+def test_nothing_is_cheaper_than_two_settings():
+    assert cheaper_ways(seeded((4, 4), 2, [QLoad(2), QDense(bunching=False)]).program, PURE, "routed") == []

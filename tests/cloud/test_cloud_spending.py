@@ -16,7 +16,7 @@ from qcnn_photonic.cloud.errors import BudgetError, CloudError, JobError, StillR
 from qcnn_photonic.cloud.journal import Journal
 from qcnn_photonic.errors import InputError
 from qcnn_photonic.training import Recipe, fit
-from qcnn_photonic.workflows import outlook
+from qcnn_photonic.workflows import forecast
 
 SUBMIT = "submit model.safetensors data.npz"
 FEW_SETTINGS = "QLoad(2), QConv(2, 2), QMerge(2), QDense(bunching=False)"
@@ -105,25 +105,26 @@ def test_training_only_the_readout_uses_the_counts_of_inference(cloud):
 
 
 @pytest.mark.parametrize(("noted", "more"), [(True, 1_000_000), (True, 6300), (False, 25_000)])
-def test_more_images_keep_the_sample_count_that_the_journal_holds(cloud, where, monkeypatch, noted, more):
+def test_more_images_top_up_no_setting_that_the_journal_holds(cloud, where, monkeypatch, noted, more):
     seeded((4, 4), 2, FEW_SETTINGS).float().save("model.safetensors")
-    monkeypatch.setattr(outlook, "default_samples", lambda model, data, config: 10_000 if len(data) < 6 else more)
+    monkeypatch.setattr(forecast, "_needed", lambda model, data, config: more if len(data or ()) > 5 else 10_000)
     options = f"{where} --lowering routed"
     run(f"{SUBMIT} {options} --limit 6", 1, "n\n")  # A quote that was declined fixes no count.
     run(f"{SUBMIT} {options} --limit 5 --yes")
     if not noted:  # As in a journal of format 2.
         with closing(sqlite3.connect("qcnn-journal.db")) as db, db:
             db.execute("DELETE FROM notes")
-    assert data(f"plan model.safetensors data.npz {options} --limit 6")["sample_count"] == 10_000
-    assert "the sample count that the journal holds" in run(f"{SUBMIT} {options} --limit 6 --yes").stderr
+    planned = data(f"plan model.safetensors data.npz {options} --limit 6")["sample_count"]
+    assert planned == data(f"{SUBMIT} {options} --limit 6 --yes")["samples"] == (more if noted else 10_000)
     assert cloud.sizes() == [10, 2]
+    assert sum(each["max_samples"] for each in list(cloud.jobs.values())[-1].request.iterations) == planned
 
 
 def test_a_trial_on_one_easy_image_does_not_starve_the_whole_run(cloud, where, monkeypatch):
     seeded((4, 4), 2, FEW_SETTINGS).float().save("model.safetensors")
-    monkeypatch.setattr(outlook, "default_samples", lambda model, data, config: 1000 if len(data) == 1 else 10_000)
+    monkeypatch.setattr(forecast, "_needed", lambda model, data, config: 1000 if len(data or ()) == 1 else 10_000)
     found = [data(f"{SUBMIT} {where} --lowering routed --limit {limit} --yes")["samples"] for limit in (1, 4, 5)]
-    assert (found, cloud.sizes()) == ([1000, 10_000, 10_000], [2, 8, 2])
+    assert (found, cloud.sizes()) == ([1000, 10_000, 10_000], [2, 6, 2])
 
 
 @pytest.mark.parametrize(("answer", "sizes"), [("", [10]), ("y\n", [10, 6])])

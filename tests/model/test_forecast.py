@@ -2,14 +2,13 @@ import numpy as np
 import pytest
 import torch
 from networks import images, seeded
-from qcnn_photonic.model.forecast import forecast
 from scipy.stats import binomtest
 
 from qcnn_photonic import QCNNClassifier, data
-from qcnn_photonic.backends import Simulator, VirtualChip, resolve
+from qcnn_photonic.backends import Simulator, VirtualChip
 from qcnn_photonic.errors import InputError
 from qcnn_photonic.training import Recipe, fit
-from qcnn_photonic.workflows import Score
+from qcnn_photonic.workflows import Score, foresee
 
 
 @pytest.fixture(scope="module", params=["probed", "routed"])
@@ -24,6 +23,10 @@ def trained(request):
     return model, x[:200], y[:200], request.param
 
 
+def dataset(x, y=None):
+    return data.Dataset(x[:, 0].numpy(), None if y is None else y.numpy().astype(str), np.arange(len(x)).astype(str))
+
+
 @torch.no_grad()
 def classes(model, x, lowering, samples, seeds=30):
     found = []
@@ -36,7 +39,7 @@ def classes(model, x, lowering, samples, seeds=30):
 def test_a_forecast_is_what_the_chip_gives(trained):
     model, x, y, lowering = trained
     samples = 10**5 if lowering == "probed" else 2000
-    expected = forecast(model, x, resolve(model, "belenos", lowering, samples), y)
+    expected = foresee(model, dataset(x, y), "belenos", lowering, samples)
     found = classes(model, x, lowering, samples)
     model.backend = Simulator(0.9)
     for wanted, claimed in [(model(x).argmax(1), expected.expected_agreement), (y, expected.expected_accuracy)]:
@@ -47,8 +50,8 @@ def test_a_forecast_is_what_the_chip_gives(trained):
 
 def test_the_default_samples_cost_under_a_point_and_a_tenth_of_them_more(trained):
     model, x, y, lowering = trained
-    samples = forecast(model, x, resolve(model, "belenos", lowering)).samples
-    assert forecast(model, 255 * x, resolve(model, "belenos", lowering)).samples == samples
+    samples = foresee(model, dataset(x), "belenos", lowering).samples
+    assert foresee(model, dataset(255 * x), "belenos", lowering).samples == samples
     best, chosen, fewer = (
         (classes(model, x, lowering, n) == y).double().mean(1) for n in (None, samples, samples // 10)
     )
@@ -77,8 +80,8 @@ def test_the_simulators_interval_is_wilsons(right):
 def test_defaults_are_enough_for_every_lowering():
     model = seeded((4, 4), 2)
     x = images(model, 3)
-    assert forecast(model, x, resolve(model, "ascella", "probed")).samples >= 100_000
-    assert forecast(model, x[:, :, :1] * x[:, :, :, :1], resolve(model, "ascella")).samples >= 8 * 119
-    assert forecast(model, x, resolve(model, samples=10**9)).expected_agreement == 1
+    assert foresee(model, dataset(x), "ascella", "probed").samples >= 100_000
+    assert foresee(model, dataset(x[:, :, :1] * x[:, :, :, :1]), "ascella").samples >= 8 * 119
+    assert foresee(model, dataset(x), samples=10**9).expected_agreement == 1
     with pytest.raises(InputError, match="empty batch"):
-        forecast(model, x[:0], resolve(model, "ascella"))
+        foresee(model, dataset(x[:0]), "ascella")
