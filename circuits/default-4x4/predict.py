@@ -74,7 +74,7 @@ def main() -> None:
     else:
         probabilities = arrays["weights"] @ table
     if about["conditional"]:
-        probabilities[probabilities.sum(1) < about["least_light"]] = 1  # A dark image gets equal probabilities.
+        probabilities[arrays.get("dark", False) | (probabilities.sum(1) <= 0)] = 1  # With no light, all are equal.
         probabilities /= probabilities.sum(1, keepdims=True)
     if "tile_weights" in arrays:  # The rows so far are tiles, image after image.
         tile_weights = arrays["tile_weights"]

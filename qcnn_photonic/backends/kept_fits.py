@@ -21,18 +21,24 @@ from .error_bars import fit_of
 def fitted_readings(chip_pass: ChipPass, purchases: Purchases, chip: Hardware) -> list[Readings]:
     """Divide a forward pass's counts by the fit that corrects them, and add those fits to the pass.
 
-    New jobs get the fit to all the pass's counts of their calibration, the earlier jobs' included.
+    New jobs get the fit to all the pass's counts of their calibration, the earlier jobs' included. If they add to every
+    setting, there is no earlier result left to keep, and that fit serves all the jobs.
     """
+
+    def readings(jobs: list[Job]) -> Readings:
+        return purchases.readings(jobs, chip.noise.mesh_error)
+
     groups: dict[str, list[Job]] = {}
     for jobs in purchases.calibrations():
-        latest = ""
+        whole, latest = readings(jobs), jobs[-1].fit or ""
         if new := [job.name for job in jobs if job.fit is None]:
-            fit = fit_of(chip_pass, purchases.readings(jobs, chip.noise.mesh_error), chip.modes)
-            purchases.journal.keep_fit(new, latest := json.dumps(asdict(fit), default=lambda array: array.tolist()))
+            latest = json.dumps(asdict(fit_of(chip_pass, whole, chip.modes)), default=lambda array: array.tolist())
+            purchases.journal.keep_fit(new, latest)
+        topped_up = len(readings([job for job in jobs if job.fit in (None, latest)]).counts) == len(whole.counts)
         for job in jobs:
-            groups.setdefault(job.fit or latest, []).append(job)
+            groups.setdefault(latest if topped_up else job.fit or latest, []).append(job)
     for figures in map(json.loads, groups):
         outputs = np.array(figures["output_efficiencies"])
         arrays = {"output_efficiencies": outputs, "deviations": np.reshape(figures["deviations"], (-1, len(outputs)))}
         chip_pass.fits.append(ChipFit(**figures | arrays))
-    return [purchases.readings(jobs, chip.noise.mesh_error) for jobs in groups.values()]
+    return [readings(jobs) for jobs in groups.values()]

@@ -147,7 +147,13 @@ def without_gradients(model: nn.Module) -> AbstractContextManager[None]:
 
 def answered(model: nn.Module, answer: Answer, *args: Any, **kwargs: Any) -> Any:
     """Call `model` in evaluation mode, with `answer` in the place of its back ends."""
-    with evaluating(model), _assigned(photonic_layers(model), "_answer", answer):
+    layers = photonic_layers(model)
+
+    def apart(request: Request) -> Tensor:
+        with _assigned(layers, "_answer", None):  # An answer may call the model, as a quote before a purchase does.
+            return answer(request)
+
+    with evaluating(model), _assigned(layers, "_answer", apart):
         return model(*args, **kwargs)
 
 

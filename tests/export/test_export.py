@@ -207,7 +207,7 @@ def test_an_export_replaces_one_of_version_1(tmp_path):
     shutil.copytree(ROOT / "tests/fixtures/export-v1", tmp_path, dirs_exist_ok=True)
     model = seeded((4, 4), 2)
     export(model, images(model, 1), tmp_path)
-    assert json.loads((tmp_path / "export.json").read_text())["format_version"] == 3
+    assert json.loads((tmp_path / "export.json").read_text())["format_version"] == 4
 
 
 def test_the_example_circuits_are_current(tmp_path, capsys):
