@@ -117,7 +117,8 @@ def test_more_images_top_up_no_setting_that_the_journal_holds(cloud, where, monk
     planned = data(f"plan model.safetensors data.npz {options} --limit 6")["sample_count"]
     assert planned == data(f"{SUBMIT} {options} --limit 6 --yes")["samples"] == (more if noted else 10_000)
     assert cloud.sizes() == [10, 2]
-    assert sum(each["max_samples"] for each in list(cloud.jobs.values())[-1].request.iterations) == planned
+    five, sixth = (sum(each["max_samples"] for each in job.request.iterations) for job in cloud.jobs.values())
+    assert sixth / planned == pytest.approx(five / 5 / 10_000, rel=1e-3)
 
 
 def test_a_trial_on_one_easy_image_does_not_starve_the_whole_run(cloud, where, monkeypatch):
