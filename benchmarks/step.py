@@ -7,6 +7,7 @@ tiny    the same at batches of 1 to 4, with random stages
 gpu     a whole step of `fit` on a GPU, if there is one
 few     a whole step of the networks that need few settings, on the simulator and through the virtual chip
 tiles   a whole step of tiled networks, on the simulator and through the virtual chip
+own     a whole step of `fit` with a user's Perceval circuits
 clicks  a whole step of `fit` where a pool's clicks choose the mesh
 other   forward and backward at other batches, stages, gates and precision
 merlin  MerLin's forward and backward, if it is installed, beside ours. It takes minutes, so it runs only if named
@@ -24,6 +25,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import perceval as pcvl
 import torch
 from matplotlib.figure import Figure
 from timing import medians, step_timer, training_steps
@@ -105,6 +107,13 @@ def click_rows(options: argparse.Namespace) -> None:
     for side, most in ((8, 4), (16, 8)):
         model = QCNNClassifier((side, side), 10, [QConv(2, 2), QPool(2), QDense(per_click=True)])
         row(f"CPU, a step of `fit`, {side}×{side}, `per_click`, batch 128", most, training_steps(model, 128))
+
+
+def own_rows(options: argparse.Namespace) -> None:
+    window = pcvl.Circuit(2) // pcvl.BS.H() // (0, pcvl.PS(pcvl.P("phi"))) // pcvl.BS.Ry(pcvl.P("theta"))
+    mesh = pcvl.GenericInterferometer(8, pcvl.catalog["mzi phase first"].generate)
+    model = QCNNClassifier((8, 8), 10, [QConv(2, 2, mesh=window), QPool(2), QDense(mesh=mesh)])
+    row("CPU, a step of `fit`, 8×8, a user's window and mesh, batch 128", 3, training_steps(model, 128, turns=5))
 
 
 def tiny_rows(options: argparse.Namespace) -> None:
@@ -205,6 +214,7 @@ GROUPS: dict[str, Callable[[argparse.Namespace], None]] = {
     "gpu": gpu_rows,
     "few": few_rows,
     "tiles": tile_rows,
+    "own": own_rows,
     "clicks": click_rows,
     "other": other_rows,
     "merlin": merlin_rows,

@@ -3,7 +3,9 @@
 import random
 from dataclasses import replace
 
+import perceval as pcvl
 import torch
+from scipy.stats import unitary_group
 from torch.func import functional_call
 
 from qcnn_photonic import QCNNClassifier, QConv, QDense, QLoad, QMerge, QPool
@@ -64,6 +66,32 @@ def random_click_model(seed, largest=8, convention=None):
     model = seeded(shape, 3, stages, plain.convention, seed=seed)
     torch.nn.init.uniform_(model.layers.QDense.px, 0, 6.28)
     return model
+
+
+def random_circuit(modes, seed, length=8, inputs=0):
+    """Every kind of component, with fixed angles, started ones and shared ones. `inputs` phases take data, twice."""
+    rng, circuit = random.Random(seed), pcvl.Circuit(modes)
+    parameters = [pcvl.P(f"p{i}") for i in range(max(2, length // 2))]
+    data = [pcvl.P(f"x{i}") for i in range(inputs)] * 2
+
+    def angle(chance):
+        return rng.choice(parameters) if rng.random() < chance else rng.choice([0, rng.uniform(0, 6)])
+
+    def component(kind, width):
+        if kind == 0:
+            return pcvl.PS(angle(0.8))
+        if kind == 1:
+            return pcvl.PERM(rng.sample(range(width), width))
+        if kind == 2:
+            return pcvl.Unitary(pcvl.Matrix(unitary_group.rvs(width, random_state=seed)))
+        if kind == 3:
+            return pcvl.Circuit(2) // pcvl.BS() // pcvl.Barrier(2) // (1, pcvl.PS(pcvl.P("fixed", 0.3)))
+        return (pcvl.BS.H, pcvl.BS.Rx, pcvl.BS.Ry)[kind - 4](angle(0.8), *(angle(0.2) for _ in range(4)))
+
+    parts = [component((seed + i) % 7, rng.randint(2, modes)) for i in range(length)] + [pcvl.PS(x) for x in data]
+    for part in rng.sample(parts, len(parts)):
+        circuit.add(rng.randint(0, modes - part.m), part, merge=False)
+    return circuit
 
 
 def seeded(*args, seed=0, **kwargs):

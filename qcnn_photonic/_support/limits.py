@@ -19,7 +19,10 @@ STAGES = 64
 CLASSES = 10_000
 
 GATES = 200_000
-"""The most beam splitters in all the conv stages, and the most angles of a dense stage that clicks choose."""
+"""The most gates in all the conv stages, and the most angles of a dense stage that clicks choose."""
+
+CIRCUIT_GATES = 20_000
+"""The most gates in a user's circuit. Every four entries of a `Unitary` count as one."""
 
 RECORDS = 400
 """The most meshes that a pool's clicks can choose among."""

@@ -55,6 +55,12 @@ class Selection:
 Component = Gate | Reinjection | Selection
 
 
+def gates_of(components: Sequence[Component]) -> tuple[Gate, ...]:
+    """The gates among the components, with those of all a `Selection`'s meshes."""
+    parts = chain.from_iterable(chain(*c.meshes) if isinstance(c, Selection) else [c] for c in components)
+    return tuple(part for part in parts if not isinstance(part, Reinjection | Selection))
+
+
 @dataclass(frozen=True)
 class Section:
     """A stage of the network, "Load" or "Split": the components from position `start` to the next section."""
@@ -115,9 +121,8 @@ class Circuit:
 
     @cached_property
     def gates(self) -> tuple[Gate, ...]:
-        """Every gate, with those of all a `Selection`'s meshes. Without feed-forward these are the components."""
-        parts = chain.from_iterable(chain(*c.meshes) if isinstance(c, Selection) else [c] for c in self.components)
-        return tuple(part for part in parts if not isinstance(part, Reinjection | Selection))
+        """Every gate. Without feed-forward these are the components."""
+        return gates_of(self.components)
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:

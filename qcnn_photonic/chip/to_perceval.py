@@ -12,7 +12,7 @@ from .._support.interrupts import lending_ctrl_c, reclaim_ctrl_c
 from ..errors import InputError, argument
 from ..network.gates import BALANCED, Gate, Permutation, Phase, Splitter, Unitary
 from ..network.program import Modes
-from .circuit import Circuit, Component, Reinjection, Selection
+from .circuit import Circuit, Component, Reinjection, Selection, gates_of
 from .hardware import Noise
 
 reclaim_ctrl_c()
@@ -48,7 +48,7 @@ def assemble(
 ) -> pcvl.Experiment:
     """An experiment that holds the components, and has no input."""
     experiment = pcvl.Experiment(modes)
-    parameter = cache(pcvl.P)
+    parameter = _Parameters(components)
     passive: list[tuple[int, pcvl.ACircuit]] = []
     for part in components:
         match part:
@@ -64,17 +64,33 @@ def assemble(
                 passive.append((part.mode, _component(part, parameter)))
     _flush(experiment, passive)
     for name, value in values.items():
-        parameter(name).set_value(float(value))
+        parameter.named(name).set_value(float(value))
     return experiment
 
 
-def _component(gate: Gate, parameter: Callable[[str], pcvl.Parameter]) -> pcvl.ACircuit:
+class _Parameters:
+    """One Perceval parameter for each name."""
+
+    def __init__(self, components: Sequence[Component]) -> None:
+        self.named = cache(pcvl.P)
+        self._of_splitters = {gate.parameter for gate in gates_of(components) if isinstance(gate, Splitter)}
+
+    def of(self, gate: Splitter | Phase) -> pcvl.Parameter | float:
+        if not isinstance(gate.angle, str):
+            return gate.angle
+        parameter = self.named(gate.angle)
+        # A phase shifter would wrap its parameter at 2π, which changes the sign of a splitter that shares it.
+        shared = isinstance(gate, Phase) and gate.angle in self._of_splitters
+        return pcvl.Expression(gate.angle, {parameter}) if shared else parameter
+
+
+def _component(gate: Gate, parameter: _Parameters) -> pcvl.ACircuit:
     match gate:
-        case Splitter(angle=angle):
+        case Splitter():
             kind = getattr(pcvl.BS, gate.convention.title())
-            return kind() if angle == BALANCED else kind(parameter(angle) if isinstance(angle, str) else angle)
-        case Phase(angle=angle):
-            return pcvl.PS(parameter(angle) if isinstance(angle, str) else angle)
+            return kind() if gate.angle == BALANCED else kind(parameter.of(gate))
+        case Phase():
+            return pcvl.PS(parameter.of(gate))
         case Permutation():
             return pcvl.PERM(list(gate.targets))
         case Unitary():
@@ -105,7 +121,7 @@ def add_detectors(experiment: pcvl.Experiment, threshold: bool, modes: Modes | N
             experiment.add(mode, pcvl.Detector.threshold() if threshold else pcvl.Detector.pnr())
 
 
-def _selection(part: Selection, parameter: Callable[[str], pcvl.Parameter]) -> pcvl.FFCircuitProvider:
+def _selection(part: Selection, parameter: _Parameters) -> pcvl.FFCircuitProvider:
     """Record 0's mesh is the default, so it also serves the double clicks that only g2 can cause."""
     watched, span = list(chain(*part.watched)), part.span
     meshes = [pcvl.Circuit(len(span)) for _ in part.meshes]

@@ -43,7 +43,7 @@ class StageLayer(nn.Module):
         program = engine.program
         self.step: Step | Dense = (*program.front, program.dense)[depth]
         self.angle_names = self.step.angle_names if isinstance(self.step, Conv | Dense) else ()
-        if not self.angle_names:
+        if not isinstance(self.step, Conv | Dense):
             self.px = None
             return
         self.px = nn.Parameter(torch.empty(len(self.angle_names)))
@@ -68,6 +68,13 @@ class StageLayer(nn.Module):
         # starts there generalises better than from random angles.
         if self.px is not None:
             nn.init.normal_(self.px, math.pi / 2, 0.2)
+            self._start_as_given()
+
+    def _start_as_given(self) -> None:
+        """Set the angles that had a value in the user's circuit."""
+        assert self.px is not None
+        given = {place: start for place, start in enumerate(getattr(self.step, "starts", ())) if start is not None}
+        self.px.detach()[list(given)] = self.px.new_tensor(list(given.values()))
 
     def draw_restarts(self, parameter: str, starts: Tensor, rng: np.random.Generator) -> None:
         """Redraw rivals for a race in `starts`, whose rows are copies of that parameter. The first row must stay."""
@@ -187,8 +194,9 @@ class DenseLayer(StageLayer, PhotonicLayer):
 
     def reset_parameters(self) -> None:
         if self.px is not None:
-            meshes = self.px.detach().view(-1, len(self.engine.program.dense.gates))
+            meshes = self.px.detach().view(math.prod(self.program.dense.records), self.program.dense.angles_per_mesh)
             meshes[1:] = nn.init.uniform_(meshes[0], 0, 2 * math.pi)  # Every record starts with the same mesh.
+            self._start_as_given()
 
     def draw_restarts(self, parameter: str, starts: Tensor, rng: np.random.Generator) -> None:
         meshes = starts[1:].unflatten(1, (-1, self.program.dense.angles_per_mesh))  # Every record starts alike.

@@ -16,7 +16,9 @@ from ..chip.hardware import Hardware, load_hardware
 from ..errors import InputError, InputTypeError, brief, whole_number
 from ..lowerings import LOWERINGS, views
 from ..lowerings.resources import Footprint, footprints
+from ..network.circuits import MeshCircuit
 from ..network.compiler import compile_stages
+from ..network.gates import Gate
 from ..network.program import Convention, Program, Shape
 from ..network.stages import DEFAULT_STAGES, Stage, parse_stages
 from ..simulator import Engine, Factors, State
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
     import sympy
 
 # Stages are plain data, so a checkpoint that holds them, as Lightning's do, may load under `weights_only`.
-torch.serialization.add_safe_globals(list(get_args(Stage)))
+torch.serialization.add_safe_globals([*get_args(Stage), *get_args(Gate), MeshCircuit])
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Resources:
     Attributes:
         photons: Those that carry an input, one for each register.
         parameters: All the model's, the readout's included.
-        angles: Those of them that are angles of beam splitters.
+        angles: Those of them that are angles of the stages.
         outcomes: The probabilities that it gives, over all its tiles.
         lowerings: For each lowering that can run it, the circuit's `photons`, `modes`, `depth` and `gates`, and the
             most `settings` that one image can need.

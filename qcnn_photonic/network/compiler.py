@@ -9,6 +9,7 @@ from typing import NoReturn, TypeVar, assert_never
 
 from .._support import limits
 from ..errors import InputError, InputTypeError, argument, brief, whole_number
+from .circuits import MeshCircuit
 from .gates import Gate, Splitter
 from .program import Conv, Convention, Dense, Load, Merge, Pool, Program, Shape, Step, Tile
 from .stages import QConv, QDense, QLoad, QMerge, QPool, QTile, Stage
@@ -144,23 +145,35 @@ class _Compiler:
             self._misfit(f"kernel_size can be 2 to {min(sizes.values())} there.")
         if stage.stride > k:
             self._misfit(f"stride can be 1 to {k}, the kernel size.")
-        window = [*range(k - 1), *range(k - 3, -1, -1)]
-        self.gates += len(window) * sum((size - k) // stage.stride + 1 for size in sizes.values())
+        if isinstance(window := stage.mesh, MeshCircuit):
+            self._check_width(window, k, "as its kernel_size")
+        else:
+            window = self._splitters([*range(k - 1), *range(k - 3, -1, -1)], stage.shared)
+        self.gates += len(window.gates) * sum((size - k) // stage.stride + 1 for size in sizes.values())
         if self.gates > limits.GATES:
             self._misfit(f"it passes the limit of {limits.GATES:,} gates. Use a larger stride.")
 
-        suffixes = [""] if stage.shared else [f"_{i}" for i in range(len(window))]
+        numbered = stage.mesh is not None or not stage.shared
         names: list[str] = []
         gates: list[tuple[Gate, ...]] = [()] * len(self.shape)
         for register, size in sizes.items():
-            own = [f"{name}_px_{_ORDINALS[register]}_register{suffix}" for suffix in suffixes]
-            gates[register] = tuple(
-                Splitter(start + offset, own[i % len(own)], self.convention)
-                for start in range(0, size - k + 1, stage.stride)
-                for i, offset in enumerate(window)
-            )
-            names += own
-        return Conv(name, tuple(names), self.shape, tuple(gates), k, stage.stride)
+            prefix = f"{name}_px_{_ORDINALS[register]}_register"
+            own = {old: f"{prefix}_{i}" if numbered else prefix for i, (old, _) in enumerate(window.parameters)}
+            places = range(0, size - k + 1, stage.stride)
+            gates[register] = tuple(gate.placed(place, own) for place in places for gate in window.gates)
+            names += own.values()
+        starts = tuple(start for _, start in window.parameters) * len(sizes)
+        return Conv(name, tuple(names), self.shape, tuple(gates), k, stage.stride, starts)
+
+    def _splitters(self, lows: Sequence[int], shared: bool = False) -> MeshCircuit:
+        """One of our own meshes, from the lower mode of each splitter."""
+        gates = tuple(Splitter(low, "0" if shared else str(i), self.convention) for i, low in enumerate(lows))
+        parameters = dict.fromkeys(str(gate.angle) for gate in gates)
+        return MeshCircuit(max(lows, default=0) + 2, gates, tuple(parameters.items()))
+
+    def _check_width(self, circuit: MeshCircuit, modes: int, why: str) -> None:
+        if circuit.modes != modes:
+            self._misfit(f"its circuit must have {modes} modes, {why}, and it has {circuit.modes}.")
 
     def _reduction(self, kind: type[_Kind], name: str, k: int) -> _Kind:
         sizes = self._spatial()
@@ -204,26 +217,35 @@ class _Compiler:
             self._misfit(
                 f"their product can be {limits.DENSE_STATES:,}, not {states:,}. Add a QPool, or shrink the image."
             )
-        lows: Sequence[int]
-        if not isinstance(stage.mesh, str):
-            lows = stage.mesh
-            if max(lows) > modes - 2:
-                self._misfit(f"it has {modes} modes, so its gates can be 0 to {modes - 2}.")
-        elif stage.mesh == "pyramid":
-            lows = [low for top in (*range(modes - 1), *range(modes - 3, -1, -1)) for low in range(top, -1, -2)]
-        else:
-            lows = [low for column in range(modes) for low in range(column % 2, modes - 1, 2)]
+        mesh = self._dense_mesh(stage, modes)
         edges = accumulate(self.shape, initial=stage.empty_modes // 2)
         inputs = tuple(tuple(range(start, end)) for start, end in pairwise(edges))
-        records = self._records(front, len(lows)) if stage.per_click else ()
-        numbers = product(*map(range, records), range(len(lows)))
+        records = self._records(front, mesh) if stage.per_click else ()
+        numbers = product(*map(range, records), range(len(mesh.parameters)))
         names = tuple("_".join(["QDense_px", *map(str, number)]) for number in numbers)
-        gates = tuple(Splitter(low, name, self.convention) for low, name in zip(lows, names, strict=False))
-        return Dense("QDense", names, modes, inputs, gates, stage.bunching, records)
+        own = {old: name for (old, _), name in zip(mesh.parameters, names, strict=False)}
+        gates = tuple(gate.placed(0, own) for gate in mesh.gates)
+        starts = tuple(start for _, start in mesh.parameters) * prod(records)
+        return Dense("QDense", names, modes, inputs, gates, starts, stage.bunching, records)
 
-    def _records(self, front: Sequence[Step], gates: int) -> Shape:
+    def _dense_mesh(self, stage: QDense, modes: int) -> MeshCircuit:
+        if isinstance(stage.mesh, MeshCircuit):
+            self._check_width(stage.mesh, modes, "as many as reach the stage with its empty_modes")
+            return stage.mesh
+        if stage.mesh == "pyramid":
+            tops = (*range(modes - 1), *range(modes - 3, -1, -1))
+            return self._splitters([low for top in tops for low in range(top, -1, -2)])
+        if isinstance(stage.mesh, str):
+            return self._splitters([low for column in range(modes) for low in range(column % 2, modes - 1, 2)])
+        if max(stage.mesh, default=0) > modes - 2:
+            self._misfit(f"it has {modes} modes, so its gates can be 0 to {modes - 2}.")
+        return self._splitters(stage.mesh)
+
+    def _records(self, front: Sequence[Step], mesh: MeshCircuit) -> Shape:
         """The number of records that the last pool can give for each register."""
-        pools = [step for step in front if isinstance(step, Pool)]
+        pools, gates = [step for step in front if isinstance(step, Pool)], len(mesh.gates)
+        if not mesh.parameters:
+            self._misfit("its mesh has no angles for the clicks to choose. Remove per_click.")
         if len(self.shape) > 2:
             self._misfit("clicks can choose the mesh for two photons only, so for grey images or signals.")
         if not pools or not pools[-1].inject:
@@ -231,7 +253,7 @@ class _Compiler:
         records = tuple(len(measured) + 1 for measured in pools[-1].measured)
         if (count := prod(records)) > limits.RECORDS or count * gates > limits.GATES:
             self._misfit(
-                f"it can have {limits.RECORDS:,} records and {limits.GATES:,} angles, not {count:,} and "
+                f"it can have {limits.RECORDS:,} records and {limits.GATES:,} gates, not {count:,} and "
                 f"{count * gates:,}. Add a QPool, or shrink the image."
             )
         return records

@@ -17,6 +17,8 @@ from .stages import Stage
 Convention = Literal["ry", "rx"]
 Shape = tuple[int, ...]
 Modes = tuple[int, ...]
+Starts = tuple[float | None, ...]
+"""For each of a step's angles, the radians that the user gave it to start at, if any."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Conv:
     kernel_size: int
     stride: int
     """A register's gates are those of its first `kernel_size` modes, and then the same again every `stride` modes."""
+    starts: Starts
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,7 @@ class Dense:
     modes: int
     inputs: tuple[Modes, ...]
     gates: tuple[Gate, ...]
+    starts: Starts
     bunching: bool
     records: Shape = ()
     """If clicks choose the mesh, the number of records that the last pool can give for each register.

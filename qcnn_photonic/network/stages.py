@@ -3,10 +3,14 @@
 import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from .._support import limits
 from ..errors import InputError, InputTypeError, brief, whole_number
+from .circuits import MeshCircuit, read_circuit
+
+if TYPE_CHECKING:
+    import perceval
 
 MESHES = ("pyramid", "rectangle")
 
@@ -82,16 +86,21 @@ class QConv(_Value):
         kernel_size: The modes in a window, which has 2 · kernel_size - 3 gates.
         stride: The modes from one window to the next, from 1 to `kernel_size`.
         shared: Whether a register has one angle. If not, each gate of a window has its own, the same in all windows.
+        mesh: A `perceval.Circuit` of `kernel_size` modes, to be each window in place of those gates. Each register has
+            its own angles for the circuit's parameters, the same in all its windows.
     """
 
     kernel_size: int
     stride: int
     shared: bool = True
+    mesh: "perceval.Circuit | MeshCircuit | None" = None
 
     def __post_init__(self) -> None:
         self._check("kernel_size", 2)
         self._check("stride", 1)
         self._check_flag("shared")
+        if self.mesh is not None:
+            object.__setattr__(self, "mesh", read_circuit(self.mesh, "QConv's mesh"))
 
 
 @dataclass(frozen=True, repr=False)
@@ -129,18 +138,19 @@ class QMerge(_Value):
 
 @dataclass(frozen=True, repr=False)
 class QDense(_Value):
-    """A mesh of beam splitters over all the registers, each with its own angle. It is the last stage.
+    """A mesh over all the registers. It is the last stage.
 
     Args:
         empty_modes: Modes without light to add: half before the first register, and the rest after the last.
-        mesh: "pyramid", "rectangle", or the lower mode of each gate, in order of application.
+        mesh: "pyramid" or "rectangle", whose beam splitters each have an angle, or a list with the lower mode of each
+            in order, or a `perceval.Circuit` as wide as the stage. With `[]` the stage only detects.
         bunching: If False, only outcomes with all photons in different modes are kept, as in most experiments.
         per_click: If True, the mesh has other angles for each record of the last `QPool`: the window in which each
             photon clicked, if it did. It takes two photons, so grey images or signals.
     """
 
     empty_modes: int = 0
-    mesh: str | Sequence[int] = "pyramid"
+    mesh: "str | Sequence[int] | perceval.Circuit | MeshCircuit" = "pyramid"
     bunching: bool = True
     per_click: bool = False
 
@@ -148,12 +158,14 @@ class QDense(_Value):
         self._check_flag("bunching")
         self._check_flag("per_click")
         self._check("empty_modes", 0)
-        if isinstance(self.mesh, list | tuple) and self.mesh:
+        if isinstance(self.mesh, list | tuple):
             gates = tuple(whole_number("A gate of QDense's mesh", m, 0, 3 * limits.SIDE) for m in self.mesh)
             object.__setattr__(self, "mesh", gates)
-        elif not isinstance(self.mesh, str) or self.mesh not in MESHES:
+        elif not isinstance(self.mesh, str):
+            object.__setattr__(self, "mesh", read_circuit(self.mesh, "QDense's mesh"))
+        elif self.mesh not in MESHES:
             raise InputError(
-                f"QDense's mesh must be one of {MESHES}, or a list with the lower mode of each gate; "
+                f"QDense's mesh must be one of {MESHES}, a list with the lower mode of each gate, or a circuit; "
                 f"got {brief(self.mesh)}."
             )
 
@@ -164,7 +176,8 @@ _KINDS = {kind.__name__.lower(): kind for kind in get_args(Stage)}
 
 
 def stage_config(stage: Stage) -> dict[str, Any]:
-    return {"type": type(stage).__name__, **stage.arguments()}
+    plain = {name: own.config() if isinstance(own, MeshCircuit) else own for name, own in stage.arguments().items()}
+    return {"type": type(stage).__name__, **plain}
 
 
 def stage_from_config(config: object) -> Stage:
@@ -174,7 +187,7 @@ def stage_from_config(config: object) -> Stage:
 
 
 def stages_text(stages: Sequence[Stage]) -> str:
-    """The stages as text that `parse_stages` reads."""
+    """The stages as text that `parse_stages` reads, unless one holds a circuit, of which it gives only the size."""
     return ", ".join(stage.short() for stage in stages)
 
 

@@ -75,7 +75,7 @@ class Mesh(Interferometer):
             )
         self._runs = np.arange(len(runs)).repeat(list(map(len, runs)))
         self._lows = np.array([gate.mode for gate in gates], int)
-        self._angles = np.array([number[gate.parameter] if gate.parameter else len(names) for gate in gates], int)
+        self._angles = np.array([number[gate.parameter] if gate.parameter else 0 for gate in gates], int)
         self._levels = (self.depth - 1).bit_length()
         self._entries = Constants(self._tabulate(gates, len(runs)))
 
@@ -114,6 +114,7 @@ class Mesh(Interferometer):
 
     def recorded(self, angles: Tensor) -> Tensor:
         entries, n = self._entries.beside(angles), self.modes
+        # The padding gives fixed gates something to multiply by 0 where there are no angles.
         turns = torch.nn.functional.pad(angles, (0, 1)).index_select(0, entries.angles) * entries.rates
         values = torch.addcmul(entries.a * turns.cos(), entries.b, turns.sin())
         idle = torch.eye(n, dtype=values.dtype, device=angles.device).repeat(2**self._levels, *self._stack, 1, 1)

@@ -29,7 +29,7 @@ def symbols(circuit: Circuit) -> dict[str, str]:
     for position, part in enumerate(circuit.hardware_parts):
         if isinstance(part, Splitter | Phase) and part.parameter and part.parameter not in found:
             splitter, phase = ("λ", "φ") if position < circuit.loaders else ("θ", "χ")
-            letter = splitter if isinstance(part, Splitter) else phase
+            letter = splitter if isinstance(part, Splitter) or "_px_" in part.parameter else phase
             counts[letter] += 1
             found[part.parameter] = letter + str(counts[letter]).translate(_SUBSCRIPTS)
     return found
@@ -59,13 +59,17 @@ def _legend(circuit: Circuit, values: Mapping[str, float]) -> list[str]:
     gates = " and ".join(sorted({f"BS.{part.convention.title()}" for part in splitters if part.angle != BALANCED}))
     balanced = {part.convention for part in splitters if part.angle == BALANCED}
     kinds = set(map(type, circuit.components[circuit.loaders :]))
+    of_pools = any(symbol.startswith("χ") for symbol in symbols(circuit).values())
     lines = {
         f"Boxes are beam splitters (Perceval's {gates}){', in radians' if values else ''}.": bool(gates),
         "½ is a balanced BS.Ry.": "ry" in balanced,
         "½i is a balanced BS.Rx, which gives crossing light the phase π/2.": "rx" in balanced,
+        "H is a balanced BS.H.": "h" in balanced,
+        "U is a fixed unitary.": Unitary in kinds,
+        "Round boxes are phase shifters.": Phase in kinds and not of_pools,
         "A dot is a single photon.": bool(circuit.photons),
         "The splitters λ (BS.Ry) and the phases φ load the image, and change with the setting.": circuit.loaders > 0,
-        "The phases χ change with the setting.": Phase in kinds,
+        "The phases χ change with the setting.": of_pools,
         "If a pool's detector clicks, the spare photon takes the arrow at the end of its dashed line.": (
             Reinjection in kinds
         ),
@@ -120,7 +124,7 @@ class _Circuit(Drawing):
         kind = section.name.partition("_")[0]
         alone = sum(other.name.partition("_")[0] == kind for other in self.circuit.sections) == 1
         heading = kind if alone else section.name.replace("_", " ")
-        fill, band = _COLOURS[kind]
+        fill, band = _COLOURS.get(kind, _COLOURS["QConv"])
         left = max(self.free)
         self.free = [left + _GAP] * self.circuit.modes
         for part in self.circuit.components[section.start : end]:
