@@ -9,5 +9,6 @@ from .network.stages import QConv as QConv
 from .network.stages import QDense as QDense
 from .network.stages import QLoad as QLoad
 from .network.stages import QMerge as QMerge
+from .network.stages import QPhase as QPhase
 from .network.stages import QPool as QPool
 from .network.stages import QTile as QTile

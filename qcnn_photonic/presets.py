@@ -1,5 +1,6 @@
 """Ready-made networks: one for each chip, and the paper's two circuits."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from .chip.hardware import load_hardware
@@ -16,6 +17,9 @@ _FOR_CHIPS = {
 }
 """The chip, the images' side and the stages of each."""
 
+PHASES, PHASES_SIZE = "ascella-phases", (12, 12)
+"""The preset for any data, and the size that the command line gives its images."""
+
 _OF_THE_PAPER: dict[str, dict[str, Any]] = {
     "paper-4x4": {
         "input_shape": (4, 4),
@@ -26,16 +30,18 @@ _OF_THE_PAPER: dict[str, dict[str, Any]] = {
 }
 
 
-def preset(name: str, num_classes: int = 2) -> QCNNClassifier:
-    """An untrained model for grey images, which the command line resamples to its size.
+def preset(name: str, num_classes: int = 2, shape: Sequence[int] = (1, *PHASES_SIZE)) -> QCNNClassifier:
+    """An untrained model. The command line resamples images to its size.
 
     Args:
         name: "belenos" and "ascella" fit that chip whole, under the "routed" lowering, in two settings per image.
             They give every mode to the dense stage, with no conv and no pool, and have `trained_for`
             set. "ascella-tiled" does the same with each of 16 tiles, at one setting per tile, and is the most
             accurate. "paper-4x4" and "paper-8x8" are the paper's circuits, which are read out by detector groups,
-            and take images undimmed.
+            and take images undimmed. All those take grey images. "ascella-phases" writes any data as phases, in one
+            setting per input.
         num_classes: The number of logits. The paper's circuits have two.
+        shape: For "ascella-phases", one input's (channels, *axes). That of a table's row is (1, 1, columns).
 
     Examples:
         >>> model = preset("belenos", num_classes=10)
@@ -44,13 +50,19 @@ def preset(name: str, num_classes: int = 2) -> QCNNClassifier:
         >>> [sum(p.numel() for p in preset(name).parameters()) for name in ("paper-4x4", "paper-8x8")]
         [10, 30]
     """
-    if name not in (names := (*_FOR_CHIPS, *_OF_THE_PAPER)):
+    if name not in (names := (PHASES, *_FOR_CHIPS, *_OF_THE_PAPER)):
         raise InputError(f"Expected the preset {', '.join(names[:-1])} or {names[-1]}; got {brief(name)}.")
+    if name == PHASES:
+        channels, *axes = shape
+        stages = "QPhase(12, passes=2), QDense(bunching=False)"
+        model = QCNNClassifier(axes, num_classes, stages, channels=channels)
+        model.resample, model.trained_for = axes[0] > 1, TrainedFor(load_hardware("ascella"), "folded")
+        return model
     if name in _OF_THE_PAPER:
         if num_classes != 2:
             raise InputError(
                 f"Expected two classes for the preset {name}; got {brief(num_classes)}. "
-                f"The presets {', '.join(_FOR_CHIPS)} take any number."
+                f"The presets {', '.join((PHASES, *_FOR_CHIPS))} take any number."
             )
         model = QCNNClassifier(num_classes=num_classes, **_OF_THE_PAPER[name])
         model.resample, model.common_light = True, 1

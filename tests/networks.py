@@ -107,9 +107,8 @@ def images(model, count=2, seed=0):
 def gradients(model, x):
     """Of a fixed loss, for every trainable parameter."""
     loss = torch.nn.functional.cross_entropy(model(x), torch.arange(len(x)) % model.num_classes)
-    return torch.cat(
-        [g.flatten() for g in torch.autograd.grad(loss, [p for p in model.parameters() if p.requires_grad])]
-    )
+    trained = [p for p in model.parameters() if p.requires_grad and p.numel()]
+    return torch.cat([g.flatten() for g in torch.autograd.grad(loss, trained)])
 
 
 def as_function(model, x):

@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 import torch
 from lab_bench import Bench, save
-from networks import gradients, images, seeded
+from networks import gradients, images, random_circuit, seeded
 from running import run
 
-from qcnn_photonic import QCNNClassifier, workflows
+from qcnn_photonic import QCNNClassifier, QConv, QDense, QLoad, QPhase, workflows
 from qcnn_photonic.backends import Hardware, LabBackend, Noise, PercevalBackend, Simulator, VirtualChip
 from qcnn_photonic.chip import shift_rules
 from qcnn_photonic.export import analyse, export
@@ -35,6 +35,9 @@ NETWORKS = {
     "tiles": ((2, 4), f"QTile(2), QLoad(1), QDense({MESH}, bunching=False)"),
     "colour": ((2, 2), f"QDense({MESH})", {"channels": 2}),
     "detectors": ((2, 2), f"QDense({MESH})", {"detector_groups": [[0], [3]]}),
+    "circuits": ((2, 2), [QLoad(1), QConv(2, 2, mesh=random_circuit(2, 3, 3)), QDense(mesh=random_circuit(4, 2, 4))]),
+    "phases": ((2, 4), f"QTile(2), QPhase(4, passes=2), QDense({MESH}, bunching=False)"),
+    "phase_circuit": ((1, 3), [QPhase(random_circuit(4, 1, 14, inputs=3), photons=(0, 2)), QDense(mesh=[])]),
 }
 
 PASSIVE = Hardware(name="passive", modes=12, detectors="pnr", input_modes=(0, 1), noise=Noise(transmittance=0.5))

@@ -24,6 +24,12 @@ GATES = 200_000
 CIRCUIT_GATES = 20_000
 """The most gates in a user's circuit. Every four entries of a `Unitary` count as one."""
 
+PHASE_LAYERS = 1024
+"""The most layers of phases in a `QPhase`."""
+
+PHASE_ENTRIES = 2**20
+"""Those layers × modes², the parameters of the meshes between them."""
+
 RECORDS = 400
 """The most meshes that a pool's clicks can choose among."""
 

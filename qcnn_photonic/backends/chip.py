@@ -239,6 +239,7 @@ class ChipBackend(Backend):
             self.serve(layer)
             self._fit(state)
             self._trains(state)
+            state.check_range()
 
     def measure(self, state: State) -> Measured:
         probabilities, counted_passes = [], []
@@ -253,6 +254,8 @@ class ChipBackend(Backend):
             raise GradientError("Circuits do not run under torch.func or torch.compile. Use Simulator() there.")
         if not len(state.images):
             return Simulator().probabilities(state)
+        if self.costly:
+            state.check_range()
         passes = self._passes(state, self._trains(state))
         result = torch.cat([self._probabilities(chip_pass).to(state.angles[-1]) for chip_pass in passes])
         if result.requires_grad:

@@ -20,6 +20,7 @@ from .config import TrainedFor
 
 _PIECE_BYTES = 2**28
 _REHEARSED_NOISE = 0.01
+_RANGE_SAMPLE = 256
 
 
 class Request(NamedTuple):
@@ -183,6 +184,14 @@ def admit(model: nn.Module, *args: Any, **kwargs: Any) -> None:
     requests = [each for each in dry_run(model, *args, **kwargs) if each.state.batch]
     for backend in {id(layer.backend): layer.backend for layer, _ in requests}.values():
         backend.admit([each for each in requests if each.layer.backend is backend])
+
+
+@torch.no_grad()
+def check_range(model: nn.Module, x: Any) -> None:
+    """Refuse inputs that a `QPhase` of the model finds far outside its training data. A sample stands for them all."""
+    if len(x) and any(layer.program.phases for layer in photonic_layers(model)):
+        for _, state in dry_run(model, model_input(model, x[:: 1 + len(x) // _RANGE_SAMPLE])):
+            state.check_range()
 
 
 def model_input(model: nn.Module, x: Any) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import GradientError, argument
 from ..network.gates import Gate, Phase
-from ..network.program import Conv, Load, Merge, Pool, Program, Tile
+from ..network.program import Conv, Load, Merge, Phases, Pool, Program, Tile
 
 SPSA_STEP = 0.15
 """SPSA's step in radians. The bias grows with its square, and the shot noise with its inverse."""
@@ -90,7 +90,7 @@ def _path_frequencies(program: Program, angle: str, register: int) -> set[int]:
 
     for step in program.front:
         match step:
-            case Tile() | Load():
+            case Tile() | Load() | Phases():
                 pass
             case Conv():
                 cross(step.gates[register])

@@ -28,7 +28,7 @@ Stages = Annotated[str | None, typer.Option(help='The default is "QConv(2, 2), Q
 Preset = Annotated[
     str | None,
     typer.Option(
-        help="A ready-made network: ascella-tiled (best on a chip), belenos, ascella, paper-4x4 or paper-8x8."
+        help="ascella-phases (one setting per input), ascella-tiled, belenos, ascella, paper-4x4 or paper-8x8."
     ),
 ]
 ClassWeight = Annotated[

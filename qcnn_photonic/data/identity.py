@@ -34,6 +34,13 @@ def fingerprints(images: ArrayLike) -> np.ndarray:
     return _cell_names(_project(images, 0)[:, :_AXES] * _CELLS)
 
 
+def exact_fingerprints(inputs: ArrayLike) -> np.ndarray:
+    """As `fingerprints`, for a network that sees scale and sign: only inputs that are equal in float32 are copies."""
+    values = np.asarray(inputs, np.float32) + np.float32(0)  # The sum turns -0 into 0.
+    bits = values.reshape(len(values), math.prod(values.shape[1:])).view(np.uint32)
+    return np.einsum("np,p->n", bits, np.random.RandomState(2).randint(2**64, size=bits.shape[1], dtype=np.uint64) | 1)
+
+
 def recognised(images: ArrayLike, seen: ArrayLike) -> np.ndarray:
     """Say which images are copies of those that were `seen`: equal but for scale and floating-point rounding.
 

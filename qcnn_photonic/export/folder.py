@@ -105,6 +105,7 @@ def export(
                 "An export holds one photonic layer, which runs once for each image. The settings of a later one "
                 "depend on the counts of the first, so run this model on a `LabBackend` or a `CloudBackend`."
             )
+        state.check_range()
         _check_size(LOWERINGS[config.lowering].total(state), circuit, chip, state)
         trace = Trace.of(model, pixels)
         logits, readout = trace.outputs, readout_arrays(trace)

@@ -33,6 +33,8 @@ def choose_lowering(hardware: Hardware, name: str | None, program: Program | Non
         raise InputError(f"{argument('lowering')} must be one of {', '.join(LOWERINGS)}; got {brief(name)}.")
     loads = name is not None if program is None else program.rank is not None
     possible = [each for each in LOWERINGS.values() if not _lacks(hardware, each, loads)]
+    if name is None and program is not None and program.phases:
+        return FOLDED.name
     if name is None:
         return next(each.name for each in possible if each.by_default)
     if reason := _lacks(hardware, LOWERINGS[name], loads):

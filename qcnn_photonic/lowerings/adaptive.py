@@ -6,9 +6,9 @@ from typing import assert_never
 from ..chip.circuit import Circuit, Reinjection
 from ..chip.hardware import Hardware, Noise
 from ..errors import HardwareError, argument
-from ..network.program import Conv, Load, Merge, Pool, Program, Tile
+from ..network.program import Conv, Load, Merge, Phases, Pool, Program, Tile
 from ..simulator import State
-from .loader import add_loaders
+from .loader import PHASES_OBSTACLE, add_loaders
 from .lowered import Lowered, mixture
 from .lowering import Lowering
 from .wiring import Wire, Wiring, dumps, register_names
@@ -71,7 +71,7 @@ def wire_steps(
         match step:
             case Load() if load:
                 add_loaders(wiring)
-            case Tile() | Load():
+            case Tile() | Load() | Phases():
                 pass
             case Conv():
                 wiring.conv(step)
@@ -106,6 +106,10 @@ def _add_pool(wiring: Wiring, pool: Pool, register: int, detected: list[list[Wir
     return watched
 
 
+def obstacle(program: Program) -> str | None:
+    return PHASES_OBSTACLE if program.phases else None
+
+
 def cost(program: Program, rank: int) -> int:
     return 1 if program.rank is None else rank
 
@@ -121,4 +125,4 @@ def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
     return Lowered(circuit, state, weights, owners, superposed=rows[:, :, None] * columns[:, None])
 
 
-ADAPTIVE = Lowering("adaptive", circuit, lower, cost, lambda program: None, feed_forward=True, by_default=True)
+ADAPTIVE = Lowering("adaptive", circuit, lower, cost, obstacle, feed_forward=True, by_default=True)

@@ -3,6 +3,8 @@
 For each record of that pool's clicks, each photon of a product state reaches the dense stage in a pure state. The
 host computes those states, and the loaders prepare them. A setting's weight has the record's chance in it, less any
 light that the stages before would have dumped. Under `per_click` a setting also has its record's dense angles.
+
+A `QPhase` leaves each photon in one pure state too, so there an input or a tile is one setting.
 """
 
 from math import prod
@@ -20,16 +22,24 @@ from .probed import circuit
 
 
 def obstacle(program: Program) -> str | None:
-    if program.rank is None:
+    if program.rank is None and not program.phases:
         return "it needs a QLoad as the first stage"
     return "it can follow the clicks of only one QPool" if len(program.injecting_pools) > 1 else None
 
 
 def cost(program: Program, rank: int) -> int:
+    if program.phases:
+        return 1
     return rank * prod(len(windows) + 1 for pool in program.injecting_pools for windows in pool.measured)
 
 
 def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
+    if state.program.phases:
+        # A setting that is bought must not move with the rounding of so many products, which the batch's size changes.
+        exact = state if torch.is_grad_enabled() else state.to(state.images.device, torch.float64)
+        light = state.engine.phase_photons.light(exact.images, exact.angles[0]).permute(1, 2, 0)
+        owners = torch.arange(light.shape[1], device=light.device)
+        return Lowered(circuit, state, state.images.new_ones(len(owners)), owners, light.unbind(), tolerance=tolerance)
     weights, owners, (rows, row_chances, columns, column_chances) = mixture(state, tolerance, _pure_states(state))
     check_settings(len(owners) * cost(state.program, 1))
     (rows, row_light), (columns, column_light) = _unit(rows), _unit(columns)

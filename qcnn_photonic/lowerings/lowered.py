@@ -82,7 +82,7 @@ class Lowered:
         if self.superposed is not None:
             values = np.array([[own[name] for name in self.circuit.parameters]])
             return tuple(Sweep(self.circuit, values, image) for image in on_host(self.superposed))
-        loaders = loader_values([on_host(each) for each in self.products], self.tolerance)
+        loaders = loader_values(self.state.program, [on_host(each) for each in self.products], self.tolerance)
         for columns, rows in ((loaders, self.product_of), (self.patterns, self.pattern_of)):
             own |= {name: column if rows is None else column[rows.cpu().numpy()] for name, column in columns.items()}
         table = np.stack([np.broadcast_to(own[name], len(self)) for name in self.circuit.parameters]).T

@@ -48,7 +48,7 @@ class Lowering:
     def count(self, state: State, tolerance: float = ROUNDING) -> list[int]:
         """Count the settings that `lower` would give each image, without building them."""
         program = state.program
-        if self.shared:
+        if self.shared or program.phases:
             return [self.settings(program)] * state.batch
         if state.factors is not None:
             ranks = (state.factors.singular > tolerance).sum(1)

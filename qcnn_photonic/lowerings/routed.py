@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..chip.circuit import Circuit
 from ..chip.hardware import Hardware
-from ..network.program import Conv, Load, Merge, Pool, Program, Tile
+from ..network.program import Conv, Load, Merge, Phases, Pool, Program, Tile
 from ..simulator import State, factor
 from .loader import add_loaders, obstacle
 from .lowered import Lowered, check_settings, mixture
@@ -28,7 +28,7 @@ def circuit(program: Program, hardware: Hardware) -> Circuit:
     add_loaders(wiring)
     for step in program.front:
         match step:
-            case Tile() | Load():
+            case Tile() | Load() | Phases():
                 pass
             case Conv():
                 wiring.conv(step)

@@ -11,6 +11,8 @@ Wire = Hashable
 
 def register_names(program: Program) -> tuple[str, ...]:
     """The name of each register's modes, such as "row"."""
+    if program.phases:
+        return ("input",) * 2
     spatial = ("frame", "slice", "row", "column")[-len(program.input_shape) :]
     return (*spatial, "channel")[: program.photons]
 
@@ -39,6 +41,8 @@ class Wiring:
     ) -> None:
         self.program, self.threshold = program, threshold
         self.registers: list[list[Wire]] = [[("image", r, i) for i in range(size)] for r, size in enumerate(shape)]
+        if program.phases:  # Both photons are on the same wires.
+            self.registers[1:] = self.registers[:1]
         modes, inputs = range(program.dense.modes if dense else 0), program.dense.inputs
         self._before = [("empty", mode) for mode in modes[: inputs[0][0]]]
         self._after = [("empty", mode) for mode in modes[inputs[-1][-1] + 1 :]]
@@ -58,7 +62,7 @@ class Wiring:
         self._sections.append(Section(name, len(self.components)))
 
     def _dense_wires(self) -> list[Wire]:
-        return [*self._before, *(wire for wires in self.registers for wire in wires), *self._after]
+        return [*self._before, *dict.fromkeys(wire for wires in self.registers for wire in wires), *self._after]
 
     def at(self, wire: Wire) -> int:
         return self._places[wire]
@@ -125,7 +129,8 @@ class Wiring:
     def finish(self, spares: Sequence[Wire] = (), ignored: Collection[Wire] = ()) -> Circuit:
         """Add the dense stage and its detectors. Any other output is a dump, unless it is `ignored`.
 
-        Each of the `spares` holds a photon. So does the first wire of each register, if there are loaders.
+        Each of the `spares` holds a photon. So does the first wire of each register, if there are loaders, or the
+        first two if the registers share their wires.
         """
         outputs, dense = self._dense_wires(), self.program.dense
         self.begin(dense.name)
@@ -144,9 +149,10 @@ class Wiring:
             for wire in outputs:
                 self.split(wire)
         loaded = () if self.loaders is None else self._image
+        firsts = loaded[0][:2] if self.program.phases else [modes[0] for modes in loaded]
         return Circuit(
             components=tuple(self.components),
-            photons=(*(modes[0] for modes in loaded), *(self._inputs[wire] for wire in spares)),
+            photons=(*firsts, *(self._inputs[wire] for wire in spares)),
             registers=() if loaded else self._image,
             ports=tuple(ports.get(wire, DUMP) for wire in self.order),
             threshold=self.threshold,

@@ -13,13 +13,16 @@ from torch import Tensor, nn
 from .._support import limits
 from .._support.torch_private import exporting, has_hooks, has_pre_hooks, is_watched
 from ..data import fingerprints
+from ..data.identity import exact_fingerprints
 from ..errors import InputError, argument, brief, whole_number
 from ..network import stages as stage_kinds
 from ..network.program import Convention
 from ..network.stages import Stage, stage_config, stage_from_config
 from ..simulator import Factors, encode, factor, factor_tiles
+from ..simulator.encoding import phase_inputs
 from .layers import PREPARATION, DenseLayer, StageLayer
 from .optics import Optics
+from .phase_layer import PhaseLayer
 from .preparation import COMMON_LIGHT, Prepared, common_image, kept_amplitude
 from .readouts import DetectorGroups, ScaledLinear
 from .storage import FittedTo, Record, read_model, write_model
@@ -53,6 +56,7 @@ class QCNNClassifier(Optics):
 
     QTile = stage_kinds.QTile
     QLoad = stage_kinds.QLoad
+    QPhase = stage_kinds.QPhase
     QConv = stage_kinds.QConv
     QPool = stage_kinds.QPool
     QMerge = stage_kinds.QMerge
@@ -139,7 +143,7 @@ class QCNNClassifier(Optics):
             Whether this call has changed what the model encodes.
         """
         share = 0.0
-        if self.is_new and not self.has_front_end and self._common_light < 1:
+        if self.is_new and not self.has_front_end and self._common_light < 1 and not self.program.phases:
             common, share = common_image(self.prepared(x).detach())
         self._first_weights = set()
         if share <= self._common_light:
@@ -167,11 +171,16 @@ class QCNNClassifier(Optics):
     def prepared(self, x: Tensor | np.ndarray) -> Tensor:
         """The amplitudes that the model encodes for images: after any dimming or subtraction, and at unit norm.
 
+        A `QPhase` takes values and not amplitudes, so for that they keep their scale.
+
         Args:
             x: (N, channels, *input_shape) pixels. The result has the same shape.
         """
         like = next(self.parameters(), torch.empty(0))
         pixels = self._first_stage[1].prepare(torch.as_tensor(x).to(like.device), like.dtype)
+        if self.program.phases:
+            phase_inputs(pixels, self.program, like.dtype)  # It refuses what is no phase.
+            return pixels.to(like.dtype)
         amplitudes = encode(pixels, self.input_shape, like.dtype, self.channels).to(like.dtype)
         return amplitudes[:, None] if self.channels == 1 else amplitudes.movedim(-1, 1)
 
@@ -202,7 +211,8 @@ class QCNNClassifier(Optics):
             x: (N, channels, *input_shape) pixels.
         """
         pixels = torch.as_tensor(x).detach().cpu()
-        return fingerprints((pixels.float() if pixels.dtype == torch.bfloat16 else pixels).numpy())
+        recipe = exact_fingerprints if self.program.phases else fingerprints  # Phases see an input's scale.
+        return recipe((pixels.float() if pixels.dtype == torch.bfloat16 else pixels).numpy())
 
     @property
     def temperature(self) -> float:
@@ -226,7 +236,9 @@ class QCNNClassifier(Optics):
         return (
             len(stages) == len(self.program.stages)
             and type(readout) in (ScaledLinear, nn.Linear, DetectorGroups)
-            and all(type(layer) in (StageLayer, DenseLayer) and layer.engine is self.engine for layer in stages)
+            and all(
+                type(layer) in (StageLayer, PhaseLayer, DenseLayer) and layer.engine is self.engine for layer in stages
+            )
             and not is_watched(layers, *stages, readout)
         )
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..backends.base import Backend, Measured
-from ..backends.requests import Request, admit, model_input, photonic_layers
+from ..backends.requests import Request, admit, check_range, model_input, photonic_layers
 from ..counts.diagnosis import ChipFit
 from .trace import Trace
 
@@ -78,6 +78,7 @@ def estimate(model: nn.Module, x: Tensor) -> Estimate:
         x: A batch of its inputs.
     """
     x, runs = model_input(model, x), list[tuple[Backend, str, datetime | None, Measured]]()
+    check_range(model, x)
     if any(layer.backend.costly for layer in photonic_layers(model)):  # Whatever must fail, fails before a purchase.
         admit(model, x)
         next(Trace.of(model, x[:2]).slopes(), None)

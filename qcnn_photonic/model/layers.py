@@ -13,7 +13,7 @@ from ..backends import Simulator
 from ..backends.requests import PhotonicLayer
 from ..errors import InputError
 from ..lowerings.views import stage_circuit
-from ..network.program import Conv, Dense, Pool, Step
+from ..network.program import Conv, Dense, Phases, Pool, Step
 from ..simulator import Engine, Factors, State
 from ..simulator.encoding import real_pixels
 from .preparation import Prepared, dimmed, without_background
@@ -42,8 +42,8 @@ class StageLayer(nn.Module):
             self.register_buffer(name, None)
         program = engine.program
         self.step: Step | Dense = (*program.front, program.dense)[depth]
-        self.angle_names = self.step.angle_names if isinstance(self.step, Conv | Dense) else ()
-        if not isinstance(self.step, Conv | Dense):
+        self.angle_names = self.step.angle_names if isinstance(self.step, Phases | Conv | Dense) else ()
+        if not isinstance(self.step, Phases | Conv | Dense):
             self.px = None
             return
         self.px = nn.Parameter(torch.empty(len(self.angle_names)))
@@ -133,10 +133,15 @@ class StageLayer(nn.Module):
             )
         if px is None:
             return State(self.engine, x.images, x.angles, self.depth + 1, x.factors, x.shares)
+        x = self._meet(x)
         if x.images.dtype != px.dtype:
             x = x.to(x.images.device, px.dtype)
         angles = (*x.angles, px.clone() if keep else px)
-        return State(self.engine, x.images, angles, self.depth + 1, x.factors, x.shares)
+        return State(self.engine, x.images, angles, self.depth + 1, x.factors, x.shares, x.outside)
+
+    def _meet(self, state: State) -> State:
+        """The state as this stage's gates take it."""
+        return state
 
     def require_program(self, engine: Engine) -> None:
         """Refuse to work beside layers that were built for other stages, where its angles would mean something else."""
@@ -154,7 +159,7 @@ class StageLayer(nn.Module):
     def circuit(self) -> "perceval.Circuit | perceval.Experiment":
         """This stage alone in Perceval, with its present angles. A pool measures, so it gives an Experiment."""
         angles = [] if self.px is None else self.px.tolist()
-        return stage_circuit(self.engine.program, self.depth, dict(zip(self.angle_names, angles, strict=True)))
+        return stage_circuit(self.engine, self.depth, dict(zip(self.angle_names, angles, strict=True)))
 
     @property
     def measured_modes(self) -> list[int]:

@@ -19,11 +19,12 @@ from ..lowerings.resources import Footprint, footprints
 from ..network.circuits import MeshCircuit
 from ..network.compiler import compile_stages
 from ..network.gates import Gate
-from ..network.program import Convention, Program, Shape
+from ..network.program import Convention, Phases, Program, Shape
 from ..network.stages import DEFAULT_STAGES, Stage, parse_stages
 from ..simulator import Engine, Factors, State
 from .estimate import Estimate, estimate
 from .layers import DenseLayer, StageLayer
+from .phase_layer import PhaseLayer
 
 if TYPE_CHECKING:
     import perceval
@@ -69,7 +70,8 @@ class Optics(nn.Module):
         self.program: Program = compile_stages(input_shape, listed, convention, channels)
         self.stages = None if stages is None else list(listed)
         self.engine = Engine(self.program)
-        front = ((step.name, StageLayer(self.engine, depth)) for depth, step in enumerate(self.program.front))
+        kinds = {step.name: PhaseLayer if isinstance(step, Phases) else StageLayer for step in self.program.front}
+        front = ((name, kind(self.engine, depth)) for depth, (name, kind) in enumerate(kinds.items()))
         self.layers = nn.Sequential(OrderedDict[str, nn.Module]([*front, ("QDense", DenseLayer(self.engine))]))
 
     @property
@@ -173,7 +175,7 @@ class Optics(nn.Module):
         row = whole_number("`tile`", tile or 0, 0, self.program.tiles - 1)
         with torch.no_grad(), running_on(self, Simulator()):
             (_, state), *_ = dry_run(self, model_input(self, pixels.reshape(1, *whole)))
-        if not state.images[row].any():
+        if not (self.program.phases or state.images[row].any()):
             raise InputError(f"Tile {row} of this image is blank, so no photons carry it. Choose another `tile`.")
         return views.network_experiment(state, row, self.angles() if values else {})
 
@@ -203,7 +205,7 @@ class Optics(nn.Module):
 
     def _repr_svg_(self) -> str | None:
         """A notebook shows the circuit, unless it is too large to read."""
-        return views.network_svg(self.program, self.angles())
+        return views.network_svg(self.engine, self.angles())
 
 
 class QCNNLayer(Optics):
@@ -211,7 +213,7 @@ class QCNNLayer(Optics):
 
     It maps (batch, channels, *input_shape) inputs to (batch, `output_size`) features. They are the outcomes'
     probabilities times their number, so their mean is 1 and an ordinary head trains well on them. A blank input,
-    which no photons can encode, gives zeros.
+    which no amplitudes can encode, gives zeros unless it is written as phases.
 
     Args:
         input_shape: (height, width), (1, length) for a signal, or (depth, height, width).
@@ -235,6 +237,8 @@ class QCNNLayer(Optics):
         """(batch, `output_size`) features for (batch, channels, *input_shape) inputs."""
         if not isinstance(x, Tensor) or x.dim() < 2:
             return self.probabilities(x)  # It says what is wrong.
+        if self.program.phases:
+            return self.probabilities(x) * self.output_size
         lit = x.flatten(1).ne(0).any(1)
         if self.backend.hardware is not None:  # A chip is not asked to run anything for a blank input.
             found = self.probabilities(x[lit])

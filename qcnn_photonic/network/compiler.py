@@ -10,9 +10,10 @@ from typing import NoReturn, TypeVar, assert_never
 from .._support import limits
 from ..errors import InputError, InputTypeError, argument, brief, whole_number
 from .circuits import MeshCircuit
-from .gates import Gate, Splitter
-from .program import Conv, Convention, Dense, Load, Merge, Pool, Program, Shape, Step, Tile
-from .stages import QConv, QDense, QLoad, QMerge, QPool, QTile, Stage
+from .gates import Gate, Phase, Splitter
+from .phases import compile_phases
+from .program import Conv, Convention, Dense, Load, Merge, Phases, Pool, Program, Shape, Step, Tile
+from .stages import QConv, QDense, QLoad, QMerge, QPhase, QPool, QTile, Stage
 
 _ORDINALS = ("first", "second", "third", "fourth")
 _Kind = TypeVar("_Kind", Pool, Merge)
@@ -54,15 +55,17 @@ def _check_order(stages: Sequence[Stage]) -> None:
     for position, stage in enumerate(stages):
         if not isinstance(stage, Stage):
             raise InputTypeError(
-                f"Stage {position} must be a QTile(...), QLoad(...), QConv(...), QPool(...), QMerge(...) or QDense(); "
-                f"got {brief(stage)}."
+                f"Stage {position} must be a QTile(...), QLoad(...), QPhase(...), QConv(...), QPool(...), QMerge(...) "
+                f"or QDense(); got {brief(stage)}."
             )
     for position, stage in enumerate(stages):
         if isinstance(stage, QDense) != (position == len(stages) - 1):
             raise InputError(f"Stage {position} is {stage}, but the list must end in its only QDense.")
         if isinstance(stage, QTile) and position:
             raise InputError(f"Stage {position} is {stage}, which can only be the first stage. Move it there.")
-        if isinstance(stage, QLoad) and not all(isinstance(earlier, QTile) for earlier in stages[:position]):
+        if isinstance(stage, QPhase) and position != len(stages) - 2:
+            raise InputError(f"Stage {position} is {stage}, which only QDense can follow. Remove the stages between.")
+        if isinstance(stage, QLoad | QPhase) and not all(isinstance(earlier, QTile) for earlier in stages[:position]):
             raise InputError(
                 f"Stage {position} is {stage}, which can only be the first stage, or follow a QTile. Move it there."
             )
@@ -90,6 +93,8 @@ class _Compiler:
                 if len(self.shape) > 2:
                     self._misfit("it loads two photons, so it takes grey images or signals only. Remove it.")
                 return Load(kind, self.shape, min(stage.rank, *self.shape))
+            case QPhase():
+                return self._phases(stage)
             case QConv():
                 return self._conv(name, stage)
             case QPool():
@@ -139,6 +144,15 @@ class _Compiler:
             f"with {argument('size')} as you load them."
         )
 
+    def _phases(self, stage: QPhase) -> Phases:
+        spatial, channels = self.shape[: len(self.image)], prod(self.shape[len(self.image) :])
+        try:
+            step = compile_phases(stage, (channels, *spatial))
+        except InputError as reason:
+            raise InputError(f"Stage {self.position}, {stage}, does not fit: {reason}") from None
+        self.shape = step.shape
+        return step
+
     def _conv(self, name: str, stage: QConv) -> Conv:
         k, sizes = stage.kernel_size, self._spatial()
         if k > min(sizes.values()):
@@ -165,11 +179,14 @@ class _Compiler:
         starts = tuple(start for _, start in window.parameters) * len(sizes)
         return Conv(name, tuple(names), self.shape, tuple(gates), k, stage.stride, starts)
 
-    def _splitters(self, lows: Sequence[int], shared: bool = False) -> MeshCircuit:
-        """One of our own meshes, from the lower mode of each splitter."""
-        gates = tuple(Splitter(low, "0" if shared else str(i), self.convention) for i, low in enumerate(lows))
+    def _splitters(self, lows: Sequence[int], shared: bool = False, phases: bool = False) -> MeshCircuit:
+        """One of our own meshes, from the lower mode of each splitter. With `phases`, a phase comes before each."""
+        gates: list[Splitter | Phase] = []
+        for i, low in enumerate(lows):
+            gates += [Phase(low, f"phase {i}")] if phases else []
+            gates.append(Splitter(low, "0" if shared else str(i), self.convention))
         parameters = dict.fromkeys(str(gate.angle) for gate in gates)
-        return MeshCircuit(max(lows, default=0) + 2, gates, tuple(parameters.items()))
+        return MeshCircuit(max(lows, default=0) + 2, tuple(gates), tuple(parameters.items()))
 
     def _check_width(self, circuit: MeshCircuit, modes: int, why: str) -> None:
         if circuit.modes != modes:
@@ -210,7 +227,8 @@ class _Compiler:
     def dense(self, front: Sequence[Step]) -> Dense:
         self.position, stage = len(self.stages) - 1, self.stages[-1]
         assert isinstance(stage, QDense)
-        modes, most = sum(self.shape) + stage.empty_modes, limits.DENSE_MODES[len(self.shape)]
+        side_by_side = self.shape[:1] if front and isinstance(front[-1], Phases) else self.shape
+        modes, most = sum(side_by_side) + stage.empty_modes, limits.DENSE_MODES[len(self.shape)]
         if modes > most:
             self._misfit(f"it can have {most} modes, not {modes}. Add a QPool, or shrink the image.")
         if len(self.shape) > 2 and (states := prod(self.shape)) > limits.DENSE_STATES:
@@ -218,8 +236,10 @@ class _Compiler:
                 f"their product can be {limits.DENSE_STATES:,}, not {states:,}. Add a QPool, or shrink the image."
             )
         mesh = self._dense_mesh(stage, modes)
-        edges = accumulate(self.shape, initial=stage.empty_modes // 2)
-        inputs = tuple(tuple(range(start, end)) for start, end in pairwise(edges))
+        edges = accumulate(side_by_side, initial=stage.empty_modes // 2)
+        inputs = tuple(tuple(range(start, end)) for start, end in pairwise(edges)) * (
+            len(self.shape) // len(side_by_side)
+        )
         records = self._records(front, mesh) if stage.per_click else ()
         numbers = product(*map(range, records), range(len(mesh.parameters)))
         names = tuple("_".join(["QDense_px", *map(str, number)]) for number in numbers)
@@ -236,7 +256,8 @@ class _Compiler:
             tops = (*range(modes - 1), *range(modes - 3, -1, -1))
             return self._splitters([low for top in tops for low in range(top, -1, -2)])
         if isinstance(stage.mesh, str):
-            return self._splitters([low for column in range(modes) for low in range(column % 2, modes - 1, 2)])
+            lows = [low for column in range(modes) for low in range(column % 2, modes - 1, 2)]
+            return self._splitters(lows, phases=stage.mesh == "complex")
         if max(stage.mesh, default=0) > modes - 2:
             self._misfit(f"it has {modes} modes, so its gates can be 0 to {modes - 2}.")
         return self._splitters(stage.mesh)

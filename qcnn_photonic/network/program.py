@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, combinations_with_replacement
 from math import comb, prod
-from typing import Literal
+from typing import ClassVar, Literal
 
-from .gates import Gate, is_real
+from .gates import Gate, Phase, is_real
 from .stages import Stage
 
 Convention = Literal["ry", "rx"]
@@ -39,6 +39,28 @@ class Load:
     name: str
     shape: Shape
     rank: int
+
+
+@dataclass(frozen=True)
+class Phases:
+    """Two photons on the same M modes meet a mesh, a layer of phases, a mesh, and so on. `shape` is (M, M)."""
+
+    IDLE: ClassVar[int] = -1
+
+    name: str
+    angle_names: tuple[str, ...]
+    shape: Shape
+    photons: Modes
+    reads: tuple[tuple[int, ...], ...]
+    """For each layer and mode, the place of its value in the flattened (channels, *axes) input or tile, or IDLE."""
+    meshes: tuple[tuple[Gate, ...], ...] = ()
+    """A user's gates before, between and after the layers. Without them, a free unitary comes before each layer."""
+    starts: Starts = ()
+
+    def phase_shifters(self, layer: int) -> list[Phase]:
+        """The gates of a layer of phases, and none past the last. A user's keep their names."""
+        reads = enumerate(self.reads[layer] if layer < len(self.reads) else ())
+        return [Phase(m, f"x{read}" if self.meshes else f"x{layer}_{m}") for m, read in reads if read != self.IDLE]
 
 
 @dataclass(frozen=True)
@@ -81,7 +103,7 @@ class Merge(Reduction):
     """A slot becomes (slot + i · measured)/√2. The other kept modes of its register lose half their light too."""
 
 
-Step = Tile | Load | Conv | Pool | Merge
+Step = Tile | Load | Phases | Conv | Pool | Merge
 
 
 @dataclass(frozen=True)
@@ -142,6 +164,11 @@ class Program:
         """How an input is cut into tiles, or None if it enters whole."""
         return next((step for step in self.front if isinstance(step, Tile)), None)
 
+    @cached_property
+    def phases(self) -> Phases | None:
+        """How an input is written into phases, or None if it is the photons' amplitudes."""
+        return next((step for step in self.front if isinstance(step, Phases)), None)
+
     @property
     def tiles(self) -> int:
         """The number of tiles in an input. It is 1 without tiling."""
@@ -154,7 +181,9 @@ class Program:
 
     @cached_property
     def registers(self) -> Shape:
-        """The modes of each register, for one input or one of its tiles."""
+        """The modes of each register, for one input or one of its tiles. Under `phases` the two share their modes."""
+        if self.phases is not None:
+            return self.phases.shape
         if self.tiling is not None:
             return self.tiling.shape
         return (*self.input_shape, self.channels) if self.channels > 1 else self.input_shape
@@ -166,7 +195,7 @@ class Program:
     @cached_property
     def angle_names(self) -> tuple[str, ...]:
         """Every angle, stage by stage."""
-        steps = [step for step in (*self.front, self.dense) if isinstance(step, Conv | Dense)]
+        steps = [step for step in (*self.front, self.dense) if isinstance(step, Phases | Conv | Dense)]
         return tuple(name for step in steps for name in step.angle_names)
 
     @property
@@ -212,7 +241,7 @@ class Program:
     @property
     def real(self) -> bool:
         """Whether every stage keeps real amplitudes real."""
-        return self.real_gates and not self.merges
+        return self.real_gates and not (self.merges or self.phases)
 
     @property
     def conditional(self) -> bool:

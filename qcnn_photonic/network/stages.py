@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
+from numbers import Number
 from typing import TYPE_CHECKING, Any, get_args
 
 from .._support import limits
@@ -12,7 +13,7 @@ from .circuits import MeshCircuit, read_circuit
 if TYPE_CHECKING:
     import perceval
 
-MESHES = ("pyramid", "rectangle")
+MESHES = ("pyramid", "rectangle", "complex")
 
 
 class _Value:
@@ -79,6 +80,40 @@ class QLoad(_Value):
 
 
 @dataclass(frozen=True, repr=False)
+class QPhase(_Value):
+    """Writes an input into phase shifters, which two photons meet between trained meshes. Only `QDense` follows it.
+
+    A value's phase is gain · (value - centre) / spread + offset. Each phase shifter trains its own gain and offset, and
+    `fit` takes a new model's centre and spread from the training data. Only a `QTile` can come before it.
+
+    Args:
+        modes: The number of modes, M. Each layer of phases takes the next M values, and has a trainable unitary before
+            it. Or your own `perceval.Circuit` in place of all that, whose phase shifters x0, x1, … take the values of
+            the flattened input, in radians.
+        passes: How often the input is written: row by row, then column by column, and so on in turn.
+        photons: The two modes that the photons enter. The default is M // 3 and 2M // 3.
+    """
+
+    modes: "int | perceval.Circuit | MeshCircuit"
+    passes: int = 1
+    photons: Sequence[int] | None = None
+
+    def __post_init__(self) -> None:
+        self._check("passes", 1)
+        if isinstance(self.modes, Number | str | None):
+            self._check("modes", 2)
+        elif self.passes > 1:
+            raise InputError("QPhase runs a circuit once. To write the input again, repeat its phase shifters there.")
+        else:
+            object.__setattr__(self, "modes", read_circuit(self.modes, "QPhase's circuit"))
+        if self.photons is not None:
+            if not isinstance(self.photons, list | tuple) or len(self.photons) != 2:
+                raise InputError(f"QPhase's photons must be two modes, such as (0, 1); got {brief(self.photons)}.")
+            photons = tuple(whole_number("A mode of QPhase's photons", m, 0, limits.SIDE) for m in self.photons)
+            object.__setattr__(self, "photons", photons)
+
+
+@dataclass(frozen=True, repr=False)
 class QConv(_Value):
     """Beam splitters on windows of modes, in each spatial register that has more than one mode.
 
@@ -142,8 +177,9 @@ class QDense(_Value):
 
     Args:
         empty_modes: Modes without light to add: half before the first register, and the rest after the last.
-        mesh: "pyramid" or "rectangle", whose beam splitters each have an angle, or a list with the lower mode of each
-            in order, or a `perceval.Circuit` as wide as the stage. With `[]` the stage only detects.
+        mesh: "pyramid" or "rectangle", whose beam splitters each have an angle, or "complex", which is the
+            rectangle with a phase before each splitter. Or a list with the lower mode of each splitter in order, or a
+            `perceval.Circuit` as wide as the stage. With `[]` the stage only detects.
         bunching: If False, only outcomes with all photons in different modes are kept, as in most experiments.
         per_click: If True, the mesh has other angles for each record of the last `QPool`: the window in which each
             photon clicked, if it did. It takes two photons, so grey images or signals.
@@ -170,7 +206,7 @@ class QDense(_Value):
             )
 
 
-Stage = QTile | QLoad | QConv | QPool | QMerge | QDense
+Stage = QTile | QLoad | QPhase | QConv | QPool | QMerge | QDense
 DEFAULT_STAGES: tuple[Stage, ...] = (QConv(2, 2), QPool(2), QDense())
 _KINDS = {kind.__name__.lower(): kind for kind in get_args(Stage)}
 
@@ -216,7 +252,7 @@ def parse_stages(text: str) -> list[Stage]:
 def _make(name: object, args: list[Any], keywords: dict[str, Any]) -> Stage:
     kind = _KINDS.get(str(name).lower())
     if kind is None:
-        raise InputError(f"Expected the stage QTile, QLoad, QConv, QPool, QMerge or QDense; got {brief(name)}.")
+        raise InputError(f"Expected the stage QTile, QLoad, QPhase, QConv, QPool, QMerge or QDense; got {brief(name)}.")
     try:
         return kind(*args, **keywords)
     except InputError:

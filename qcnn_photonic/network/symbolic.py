@@ -7,8 +7,9 @@ from typing import assert_never
 import numpy as np
 import sympy
 
+from ..errors import InputError
 from .gates import Gate, push
-from .program import Conv, Load, Merge, Pool, Program, Tile
+from .program import Conv, Load, Merge, Phases, Pool, Program, Tile
 
 
 def stage_matrices(program: Program) -> dict[str, sympy.Matrix]:
@@ -24,6 +25,11 @@ def stage_matrices(program: Program) -> dict[str, sympy.Matrix]:
         match step:
             case Tile() | Load():
                 blocks = [sympy.eye(size) for size in sizes]
+            case Phases():
+                if not step.meshes:
+                    raise InputError("QPhase's free unitaries have no useful symbolic form. Use `to_perceval`.")
+                layers = ([*mesh, *step.phase_shifters(layer)] for layer, mesh in enumerate(step.meshes))
+                blocks = [_mesh(step.shape[0], [gate for gates in layers for gate in gates])]
             case Conv():
                 blocks = [_mesh(size, gates) for size, gates in zip(sizes, step.gates, strict=True)]
             case Pool():

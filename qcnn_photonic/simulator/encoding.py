@@ -1,4 +1,4 @@
-"""Images as amplitudes, with one photon for each axis."""
+"""Images as amplitudes, with one photon for each axis, or as the values that phase shifters take."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from .._support.torch_private import exporting, transformed
 from ..errors import InputError, InputTypeError
 from ..network.program import Program, Shape
 from .factors import Factors
+from .tiles import windows
 
 
 def real_pixels(x: Tensor, shape: Shape, dtype: torch.dtype, channels: int = 1) -> Tensor:
@@ -30,8 +31,7 @@ def encode(x: Tensor, shape: Shape, dtype: torch.dtype, channels: int = 1) -> Te
     x = real_pixels(x, shape, dtype, channels)
     x = x.squeeze(1) if channels == 1 else x.movedim(1, -1)
     axes = tuple(range(1, x.dim()))
-    # Neither a captured CUDA graph nor an exported program can raise, so there an unusable image gives NaN.
-    captured = x.is_cuda and not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing()
+    captured = _captured(x)
     if not (captured or transformed()) and x.numel():
         norms = torch.linalg.vector_norm(x, dim=axes, keepdim=True)
         least, most = norms.aminmax()
@@ -41,6 +41,24 @@ def encode(x: Tensor, shape: Shape, dtype: torch.dtype, channels: int = 1) -> Te
     x = x / torch.linalg.vector_norm(x.detach(), torch.inf, axes, keepdim=True)
     norms = torch.linalg.vector_norm(x, dim=axes, keepdim=True)
     return x / (norms if captured or exporting() else norms + _checked_zeros(norms.detach()))
+
+
+def phase_inputs(x: Tensor, program: Program, dtype: torch.dtype) -> Tensor:
+    """The (B · tiles, values) of (B, channels, *shape) inputs, one channel after another, in `dtype` or a wider one."""
+    x = real_pixels(x, program.input_shape, dtype, program.channels)
+    if not (_captured(x) or transformed() or x.to(dtype).isfinite().all()):
+        bad = int(x.to(dtype).flatten(1).isfinite().all(1).int().argmin())
+        raise InputError(f"Input {bad} of the batch holds NaN or infinity, which is no phase. Remove or repair it.")
+    if program.tiling is None:
+        return x.flatten(1)
+    if program.channels == 1:
+        return windows(x[:, 0], program.tiling).flatten(2).flatten(0, 1)
+    return windows(x.movedim(1, -1), program.tiling).movedim(-1, 2).flatten(2).flatten(0, 1)
+
+
+def _captured(x: Tensor) -> bool:
+    """Neither a captured CUDA graph nor an exported program can raise, so there an unusable image gives NaN."""
+    return x.is_cuda and not torch.compiler.is_compiling() and torch.cuda.is_current_stream_capturing()
 
 
 def check_factors(factors: Factors, program: Program) -> None:

@@ -15,6 +15,7 @@ from .libraries import Array, Constants
 from .many_photons import ManyPhotons
 from .meshes import matrices
 from .per_click import PerClick
+from .phases import PhasePhotons
 from .single_photon import Register, registers_after
 from .two_photons import TwoPhotons
 
@@ -26,7 +27,8 @@ class Engine:
         self.program = program
         self.meshes = stage_meshes(program)
         kind = PerClick if program.per_click else TwoPhotons if program.photons == 2 else ManyPhotons
-        self._photons: PerClick | TwoPhotons | ManyPhotons = kind(program, self.meshes)
+        self._photons: PhasePhotons | PerClick | TwoPhotons | ManyPhotons
+        self._photons = (PhasePhotons if program.phases else kind)(program, self.meshes)
         self._conditional = program.conditional
         has_adjoint = program.real and not program.conditional and program.tiling is None
         self.linearised = self._photons.linearised if has_adjoint and isinstance(self._photons, TwoPhotons) else None
@@ -38,6 +40,12 @@ class Engine:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Engine, (self.program,)
+
+    @property
+    def phase_photons(self) -> PhasePhotons:
+        """The simulator of the Program's `QPhase`."""
+        assert isinstance(self._photons, PhasePhotons)
+        return self._photons
 
     @property
     def bytes_per_image(self) -> int:
@@ -91,6 +99,8 @@ class Engine:
     def registers(self, angles: Sequence[Tensor], depth: int, like: Tensor) -> list[Register]:
         """Each register after the first `depth` stages of the front, on the device and in the dtype of `like`."""
         program = self.program
+        if program.phases:
+            raise InputError("Under QPhase the two photons share their modes, so there are no registers to look at.")
         after = program.shape_after(depth)
         if depth not in self._fronts:
             self._fronts[depth] = Constants(lay_out_front(program, depth, sum(after)))

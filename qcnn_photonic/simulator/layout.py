@@ -10,7 +10,7 @@ from typing import NamedTuple, assert_never
 
 import numpy as np
 
-from ..network.program import Conv, Load, Merge, Pool, Program, Reduction, Shape, Tile
+from ..network.program import Conv, Load, Merge, Phases, Pool, Program, Reduction, Shape, Tile
 from .libraries import Array
 from .meshes import Interferometer, Splitters, mesh_of
 from .windows import Windows
@@ -115,7 +115,7 @@ def lay_out_front(program: Program, depth: int, ends: int) -> Front:
     for position, step in enumerate(steps):
         before, after = starts(program.shape_after(position)), starts(step.shape)
         match step:
-            case Tile() | Load():
+            case Tile() | Load() | Phases():
                 pass
             case Conv():
                 laid.append(None)
@@ -196,7 +196,7 @@ def _chains(program: Program, register: int) -> list[tuple[int, int]]:
     detector = 0
     for step in program.front:
         match step:
-            case Tile() | Load():
+            case Tile() | Load() | Phases():
                 pass
             case Conv():
                 for gate in step.gates[register]:

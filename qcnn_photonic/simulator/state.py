@@ -7,9 +7,10 @@ from math import prod
 import torch
 from torch import Tensor
 
+from ..errors import InputError
 from ..network.program import Program, Shape
 from ..network.stages import QLoad
-from .encoding import check_factors, encode
+from .encoding import check_factors, encode, phase_inputs
 from .engine import Engine
 from .factors import Factors, factor
 from .libraries import abs2, like
@@ -28,13 +29,15 @@ class State:
 
     engine: Engine
     images: Tensor
-    """(batch, *registers), each of unit norm. A blank tile is all zero."""
+    """(batch, *registers), each of unit norm. A blank tile is all zero. For a `QPhase`, (batch, values)."""
     angles: tuple[Tensor, ...]
     depth: int
     factors: Factors | None = None
     """After a `QLoad`, the product states that stand for the images. Their singular values have unit norm."""
     shares: Tensor | None = None
     """After a `QTile`, (images, tiles): each tile's share of its image's probability."""
+    outside: Tensor | None = None
+    """After a `QPhase`, (images,): whether each lies far outside the training data."""
 
     @classmethod
     def of(cls, engine: Engine, x: Tensor | Factors, dtype: torch.dtype) -> "State":
@@ -48,6 +51,10 @@ class State:
                 singular, norms = unit(x.singular)
                 factors = Factors(*(part.flatten(0, 1) for part in x._replace(singular=singular)))
             return cls(engine, factors.images(), (), 0, factors, _shares(norms))
+        if program.phases:
+            values = phase_inputs(x, program, dtype)
+            shares = values.new_full((x.shape[0], program.tiles), 1 / program.tiles) if program.tiling else None
+            return cls(engine, values, (), 0, None, shares)
         images = encode(x, program.input_shape, dtype, program.channels)
         if program.tiling is not None:
             images, norms = cut(images, program.tiling)
@@ -67,7 +74,16 @@ class State:
         rows = slice(start * self.program.tiles, stop * self.program.tiles)
         factors = None if self.factors is None else Factors(*(part[rows] for part in self.factors))
         shares = None if self.shares is None else self.shares[images]
-        return State(self.engine, self.images[rows], self.angles, self.depth, factors, shares)
+        outside = None if self.outside is None else self.outside[images]
+        return State(self.engine, self.images[rows], self.angles, self.depth, factors, shares, outside)
+
+    def check_range(self) -> None:
+        """Refuse a batch most of which lies far outside the training data. Phases wrap, so it would give nonsense."""
+        if self.outside is not None and 2 * self.outside.sum() > self.batch:
+            raise InputError(
+                "Most of these inputs lie far outside the range of this model's training data. It writes values as "
+                "phases, so their scale matters: give them in the units that it was trained on."
+            )
 
     def join(self, probabilities: Tensor) -> Tensor:
         """Turn each tile's (outcomes,) probabilities into each image's (tiles · outcomes,)."""
@@ -94,7 +110,7 @@ class State:
         images, *angles = (part.to(device, dtype) for part in (self.images, *self.angles))
         factors = None if self.factors is None else self.factors.to(device, dtype)
         shares = None if self.shares is None else self.shares.to(device, dtype)
-        return State(self.engine, images, tuple(angles), self.depth, factors, shares)
+        return State(self.engine, images, tuple(angles), self.depth, factors, shares, self.outside)
 
     def density_matrix(self) -> Tensor:
         """(batch, size, size), where size is the product of `shape`. The last register's mode counts fastest."""

@@ -16,13 +16,18 @@ def cut(images: Tensor, tiling: Tile) -> tuple[Tensor, Tensor]:
     Returns:
         The (B · tiles, *registers) tiles, each of unit norm or all zero, and their (B, tiles) norms.
     """
+    tiles, norms = unit(windows(images, tiling).flatten(2))
+    return tiles.reshape(-1, *tiling.shape), norms
+
+
+def windows(images: Tensor, tiling: Tile) -> Tensor:
+    """The (B, tiles, *tiling.shape) pixels of (B, *axes) images, whose channels come last."""
     axes = len(tiling.grid)
     for axis, size in enumerate(tiling.shape[:axes], 1):
         images = images.unfold(axis, size, tiling.stride)
     if len(tiling.shape) > axes:
         images = images.movedim(axes + 1, -1)  # Unfolding put each tile's pixels after the channels.
-    tiles, norms = unit(images.flatten(1, axes).flatten(2))
-    return tiles.reshape(-1, *tiling.shape), norms
+    return images.flatten(1, axes)
 
 
 def unit(vectors: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from ..backends.requests import evaluating
 from ..errors import InputError, counted
 from ..model import QCNNClassifier
+from ..model.phase_layer import adapt_phases
 from ..model.preparation import Prepared
 from . import devices
 from .images import EncodedImages
@@ -62,6 +63,7 @@ class Examples:
             self._inputs = devices.beside(model, self.x)
             if unusable := (~self._inputs.reshape(len(y), -1).isfinite().all(1)).nonzero().flatten()[:1].tolist():
                 raise InputError(f"Expected finite inputs; input {unusable[0]} holds NaN or infinity.")
+        adapt_phases(model, self.x)  # It acts only on a new layer.
 
     def __len__(self) -> int:
         return len(self.x)

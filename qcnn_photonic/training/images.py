@@ -18,6 +18,9 @@ PIXEL_NOISE = 0.15
 NOISE_PER_GAP = 0.35
 """Where images differ little, the noise is only this share of the distance between classes."""
 
+VALUE_NOISE = 0.3
+"""Under a `QPhase`, the noise on each training value, in units of its spread."""
+
 _GAP_SAMPLE = 256
 _FAINTEST = 1e-6  # A term of no weight keeps its vectors.
 
@@ -40,7 +43,11 @@ class EncodedImages:
         else:
             piece = max(1, 2**22 // (model.program.tiles * math.prod(model.program.registers)))
             self._table = torch.cat([_row_of(model.factors(part)) for part in x.split(piece)])
-        self.noise = strength and strength * min(PIXEL_NOISE, NOISE_PER_GAP * _class_gap(images, classes))
+        self._units = model.layers.QPhase.spread if model.program.phases else None
+        if model.program.phases:
+            self.noise = strength * VALUE_NOISE * math.sqrt(x[0].numel())
+        else:
+            self.noise = strength and strength * min(PIXEL_NOISE, NOISE_PER_GAP * _class_gap(images, classes))
 
         # Drawing noise at each step would take a tenth of the step, and another device would draw other numbers.
         width = self._table.shape[1]
@@ -51,7 +58,8 @@ class EncodedImages:
         """Return the images in `rows`, with the noise at `offsets`."""
         table, program = embedding(rows, self._table), self._program
         if offsets is not None and self.noise:
-            table += embedding(offsets, self._noises)
+            noise = embedding(offsets, self._noises)
+            table += noise if self._units is None else noise * self._units
         if program.rank is None:
             return Prepared(table.view(-1, *self._shape))
         terms = (program.rank,) if program.tiling is None else (program.tiles, program.rank)

@@ -46,12 +46,17 @@ def regime_of(model: nn.Module) -> Regime:
     shared = lowering is None or lowering.shared  # More images then need no more settings.
     regime = Regime(paid=costly and not on_counts, on_counts=on_counts)
 
+    if program.phases:  # Only a user knows how much noise the radians of their own circuit can take.
+        own = bool(program.phases.meshes)
+        regime = regime._replace(
+            angle_rate=0.05 if own else 0.014, readout_rate=0.027, restarts=1, noise=float(not own)
+        )
     if costly:  # Noise would raise the images' rank, and so their settings.
         regime = regime._replace(noise=0.0)
     elif program.rank is not None:  # `QLoad` is meant for a chip, whose mesh error punishes large weights.
         readout_rate = 0.15 if program.tiles > 1 else 0.05
         regime = regime._replace(angle_rate=0.2, readout_rate=readout_rate, label_smoothing=0.003, noise=2.0)
-    elif program.tiles > 1:
+    elif program.tiles > 1 and not program.phases:
         regime = regime._replace(angle_rate=0.16, readout_rate=0.05)
 
     slow = lowering is not None and not shared and lowering.settings(program) > FULL_RUN_SETTINGS

@@ -11,7 +11,6 @@ from .._support import limits
 from .._support.threads import useful_threads
 from ..backends.requests import admitting, evaluating
 from ..errors import InputTypeError
-from ..simulator import encode
 from .devices import beside, images_at_once, pass_bytes
 from .parts import backends, bare_classifier
 
@@ -57,7 +56,7 @@ def logits(model: nn.Module, x: Any) -> Tensor:
     piece = max(1, len(x)) if any(backend.costly for backend in backends(model)) else images_at_once(model)
     with torch.no_grad(), evaluating(model), admitting(model), useful_threads(pass_bytes(model, min(piece, len(x)))):
         if bare and len(x) > piece:  # This reports a bad image by its index in the whole set.
-            encode(x, bare.input_shape, torch.float32, bare.channels)
+            bare.prepared(x)
         found = [model(beside(model, part)) for part in x.split(piece)]
     if not isinstance(found[0], Tensor):
         raise InputTypeError(f"Expected a model that returns one tensor; it returns a {type(found[0]).__name__}.")

@@ -18,6 +18,9 @@ from .scoring import Score, score
 FEW_SETTINGS = 32
 """Up to this many settings per image, training goes through the virtual chip."""
 
+PHASE_SAMPLES = 1000
+"""A `QPhase` is trained through the shot noise of this many samples for each setting."""
+
 _USUAL_BATCH = 128
 SETTINGS_FOR_A_SCORE = 600_000
 
@@ -114,12 +117,14 @@ def training_backend(
 
     Args:
         model: The model to train. Set its `trained_for` from `choose_chip` first.
-        samples: Adds shot noise.
+        samples: Adds shot noise. For a chip, a `QPhase` has 1,000 for each setting by default.
         gradient: As for `VirtualChip`.
         seed: Draws the shots and the mesh error.
     """
     if model.trained_for is None:
         return Simulator(samples=samples, seed=seed)
+    if samples is None and model.program.phases:  # It then learns to need few.
+        samples = PHASE_SAMPLES * model.program.tiles
     config = resolve(model, samples=samples, gradient=gradient)
     lowering = LOWERINGS[config.lowering]
     few = FEW_SETTINGS * (_USUAL_BATCH if lowering.shared else 1)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..backends.requests import check_range
 from ..data import Dataset
 from ..data.assemble import Request
 from ..data.axes import Shape
@@ -40,4 +41,5 @@ def load_for(
             f"The model takes {sides[0]}×{sides[1]} images, and {source} gives {data.size[0]}×{data.size[1]}. "
             f"Pass {argument('size', sides)}."
         )
+    check_range(model, data.batch())
     return data

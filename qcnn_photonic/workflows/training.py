@@ -48,7 +48,7 @@ def new_model(
         if preset is None:
             model = QCNNClassifier(data.size, len(names), stages, channels=data.channels)
         else:
-            model = presets.preset(preset, len(names))
+            model = presets.preset(preset, len(names), (data.channels, *data.size))
     model.class_names = names
     return model
 
