@@ -36,6 +36,7 @@ nav:
       - fine-tuning.md
       - studies.md
       - torch.md
+      - circuits.md
       - merlin.md
   - Measurements:
       - results.md

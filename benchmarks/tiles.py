@@ -35,6 +35,8 @@ class Network(NamedTuple):
 
 
 NETWORKS = {
+    "ascella-phases": Network("ascella", 12, f"QPhase(12, passes=2), {DENSE}"),
+    "ascella-phases-4": Network("ascella", 24, f"QTile(12), QPhase(12, passes=2), {DENSE}"),
     "ascella-tiled": Network("ascella", 18, f"QTile(6, 4), QLoad(1), {DENSE}"),
     "ascella-4": Network("ascella", 12, f"QTile(6), QLoad(1), {DENSE}"),
     "belenos-4": Network("belenos", 24, f"QTile(12), QLoad(1), {DENSE}"),
@@ -51,7 +53,7 @@ def measure(network: Network, source: str, path: Path) -> Result:
     model = workflows.new_model(parts.train, network.stages)
     model.resample = True
     if network.chip is not None:
-        model.trained_for = workflows.choose_chip(model, network.chip, "routed")
+        model.trained_for = workflows.choose_chip(model, network.chip)
     model.backend = workflows.training_backend(model)
     workflows.train(model, parts)
     model.save(path)
@@ -64,7 +66,7 @@ def measure(network: Network, source: str, path: Path) -> Result:
     plan = model.backend.plan(model, torch.from_numpy(parts.test.sample(PRICED_IMAGES).batch()))
     return result | {
         "on_chip": workflows.score(model, parts.test).accuracy,
-        "settings": LOWERINGS["routed"].settings(model.program),
+        "settings": LOWERINGS[model.backend.lowering].settings(model.program),
         "samples": model.backend.samples,
         "jobs": 100 * plan.jobs / plan.images,
         "credits": 100 * plan.credits / plan.images,

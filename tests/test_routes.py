@@ -114,6 +114,8 @@ def test_spsa_gives_the_slope_along_its_own_direction(case, monkeypatch):
     monkeypatch.setattr(shift_rules, "SPSA_STEP", 0.02)  # Its bias grows with the square of the step.
     model, lowering, x, _ = case
     dense = model.layers.QDense.px
+    if not len(dense):
+        pytest.skip("The chip has no angle to shift.")
     model.requires_grad_(False)
     dense.requires_grad_(True)
     exact, records = gradients(model, x), len(model.program.dense.meshes) if lowering == "folded" else 1

@@ -10,7 +10,7 @@ from typing import NoReturn, TypeVar, assert_never
 from .._support import limits
 from ..errors import InputError, InputTypeError, argument, brief, whole_number
 from .circuits import MeshCircuit
-from .gates import Gate, Phase, Splitter
+from .gates import Gate, Splitter
 from .phases import compile_phases
 from .program import Conv, Convention, Dense, Load, Merge, Phases, Pool, Program, Shape, Step, Tile
 from .stages import QConv, QDense, QLoad, QMerge, QPhase, QPool, QTile, Stage
@@ -179,14 +179,11 @@ class _Compiler:
         starts = tuple(start for _, start in window.parameters) * len(sizes)
         return Conv(name, tuple(names), self.shape, tuple(gates), k, stage.stride, starts)
 
-    def _splitters(self, lows: Sequence[int], shared: bool = False, phases: bool = False) -> MeshCircuit:
-        """One of our own meshes, from the lower mode of each splitter. With `phases`, a phase comes before each."""
-        gates: list[Splitter | Phase] = []
-        for i, low in enumerate(lows):
-            gates += [Phase(low, f"phase {i}")] if phases else []
-            gates.append(Splitter(low, "0" if shared else str(i), self.convention))
+    def _splitters(self, lows: Sequence[int], shared: bool = False) -> MeshCircuit:
+        """One of our own meshes, from the lower mode of each splitter."""
+        gates = tuple(Splitter(low, "0" if shared else str(i), self.convention) for i, low in enumerate(lows))
         parameters = dict.fromkeys(str(gate.angle) for gate in gates)
-        return MeshCircuit(max(lows, default=0) + 2, tuple(gates), tuple(parameters.items()))
+        return MeshCircuit(max(lows, default=0) + 2, gates, tuple(parameters.items()))
 
     def _check_width(self, circuit: MeshCircuit, modes: int, why: str) -> None:
         if circuit.modes != modes:
@@ -227,7 +224,8 @@ class _Compiler:
     def dense(self, front: Sequence[Step]) -> Dense:
         self.position, stage = len(self.stages) - 1, self.stages[-1]
         assert isinstance(stage, QDense)
-        side_by_side = self.shape[:1] if front and isinstance(front[-1], Phases) else self.shape
+        sharing = 2 if front and isinstance(front[-1], Phases) else 1  # The photons that are on the same modes.
+        side_by_side = self.shape[::sharing]
         modes, most = sum(side_by_side) + stage.empty_modes, limits.DENSE_MODES[len(self.shape)]
         if modes > most:
             self._misfit(f"it can have {most} modes, not {modes}. Add a QPool, or shrink the image.")
@@ -237,9 +235,7 @@ class _Compiler:
             )
         mesh = self._dense_mesh(stage, modes)
         edges = accumulate(side_by_side, initial=stage.empty_modes // 2)
-        inputs = tuple(tuple(range(start, end)) for start, end in pairwise(edges)) * (
-            len(self.shape) // len(side_by_side)
-        )
+        inputs = tuple(tuple(range(start, end)) for start, end in pairwise(edges)) * sharing
         records = self._records(front, mesh) if stage.per_click else ()
         numbers = product(*map(range, records), range(len(mesh.parameters)))
         names = tuple("_".join(["QDense_px", *map(str, number)]) for number in numbers)
@@ -256,8 +252,7 @@ class _Compiler:
             tops = (*range(modes - 1), *range(modes - 3, -1, -1))
             return self._splitters([low for top in tops for low in range(top, -1, -2)])
         if isinstance(stage.mesh, str):
-            lows = [low for column in range(modes) for low in range(column % 2, modes - 1, 2)]
-            return self._splitters(lows, phases=stage.mesh == "complex")
+            return self._splitters([low for column in range(modes) for low in range(column % 2, modes - 1, 2)])
         if max(stage.mesh, default=0) > modes - 2:
             self._misfit(f"it has {modes} modes, so its gates can be 0 to {modes - 2}.")
         return self._splitters(stage.mesh)

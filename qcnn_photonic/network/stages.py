@@ -13,7 +13,7 @@ from .circuits import MeshCircuit, read_circuit
 if TYPE_CHECKING:
     import perceval
 
-MESHES = ("pyramid", "rectangle", "complex")
+MESHES = ("pyramid", "rectangle")
 
 
 class _Value:
@@ -177,9 +177,8 @@ class QDense(_Value):
 
     Args:
         empty_modes: Modes without light to add: half before the first register, and the rest after the last.
-        mesh: "pyramid" or "rectangle", whose beam splitters each have an angle, or "complex", which is the
-            rectangle with a phase before each splitter. Or a list with the lower mode of each splitter in order, or a
-            `perceval.Circuit` as wide as the stage. With `[]` the stage only detects.
+        mesh: "pyramid" or "rectangle", whose beam splitters each have an angle, or a list with the lower mode of each
+            in order, or a `perceval.Circuit` as wide as the stage. With `[]` the stage only detects.
         bunching: If False, only outcomes with all photons in different modes are kept, as in most experiments.
         per_click: If True, the mesh has other angles for each record of the last `QPool`: the window in which each
             photon clicked, if it did. It takes two photons, so grey images or signals.

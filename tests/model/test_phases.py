@@ -18,7 +18,7 @@ from qcnn_photonic.training import Recipe, fit
 
 NETWORKS = {
     "image": lambda: seeded((3, 4), 3, "QPhase(5, passes=3), QDense()"),
-    "table": lambda: seeded((1, 3), 3, 'QPhase(4, photons=(3, 0)), QDense(2, "complex", bunching=False)'),
+    "table": lambda: seeded((1, 3), 3, 'QPhase(4, photons=(3, 0)), QDense(2, "rectangle", bunching=False)'),
     "colour tiles": lambda: seeded((3, 2), 3, "QTile(2, 1), QPhase(4, 2), QDense(bunching=False)", channels=2),
     "own": lambda: seeded((2, 2), 3, [QPhase(random_circuit(5, 1, 20, inputs=4), photons=(4, 1)), QDense(mesh=[])]),
     "own tiles": lambda: seeded((1, 4), 3, [QTile(2), QPhase(random_circuit(3, 2, inputs=2)), QDense(1)]),
