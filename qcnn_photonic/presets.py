@@ -17,8 +17,8 @@ _FOR_CHIPS = {
 }
 """The chip, the images' side and the stages of each."""
 
-PHASES, PHASES_SIZE = "ascella-phases", (12, 12)
-"""The preset for any data, and the size that the command line gives its images."""
+PHASES, PHASE_STAGES, PHASE_SIZE = "ascella-phases", "QPhase(12, passes=2), QDense(bunching=False)", (12, 12)
+"""The preset for any data, its stages, and the size that the command line gives its images."""
 
 _OF_THE_PAPER: dict[str, dict[str, Any]] = {
     "paper-4x4": {
@@ -30,7 +30,7 @@ _OF_THE_PAPER: dict[str, dict[str, Any]] = {
 }
 
 
-def preset(name: str, num_classes: int = 2, shape: Sequence[int] = (1, *PHASES_SIZE)) -> QCNNClassifier:
+def preset(name: str, num_classes: int = 2, shape: Sequence[int] = (1, *PHASE_SIZE)) -> QCNNClassifier:
     """An untrained model. The command line resamples images to its size.
 
     Args:
@@ -54,8 +54,7 @@ def preset(name: str, num_classes: int = 2, shape: Sequence[int] = (1, *PHASES_S
         raise InputError(f"Expected the preset {', '.join(names[:-1])} or {names[-1]}; got {brief(name)}.")
     if name == PHASES:
         channels, *axes = shape
-        stages = "QPhase(12, passes=2), QDense(bunching=False)"
-        model = QCNNClassifier(axes, num_classes, stages, channels=channels)
+        model = QCNNClassifier(axes, num_classes, PHASE_STAGES, channels=channels)
         model.resample, model.trained_for = axes[0] > 1, TrainedFor(load_hardware("ascella"), "folded")
         return model
     if name in _OF_THE_PAPER:

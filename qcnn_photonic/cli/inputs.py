@@ -140,5 +140,5 @@ class Reading:
             )
         if self.colour and channels == 1:
             raise InputError(
-                "This model takes grey images, as every preset does. Leave out --colour, or train with --colour alone."
+                "This model takes grey images. Leave out --colour, or train with it alone or --preset ascella-phases."
             )

@@ -11,7 +11,7 @@ import typer
 
 from .._support import limits
 from ..errors import InputError, whole_number
-from ..network.stages import parse_stages
+from ..network.stages import QPhase, parse_stages
 from . import messages, train_report
 from .inputs import (
     ClassWeight,
@@ -52,7 +52,7 @@ class Start:
 
     def begin(self, source: str, reading: Reading, seed: int) -> tuple["QCNNClassifier", "Dataset"]:
         """The model to train, and the images at its size."""
-        from ..presets import preset
+        from ..presets import PHASE_SIZE, PHASES, preset
         from ..workflows.training import cut_to_classes, new_model
 
         if sum(option is not None for option in (self.stages, self.preset, self.init)) > 1:
@@ -62,9 +62,14 @@ class Start:
             data = reading.whole(source, model)
             if reading.class_names is not None:
                 cut_to_classes(model, data.only(reading.class_names))
+        elif self.preset == PHASES:
+            data = reading.load(source, None, image_size=PHASE_SIZE, may_be_blank=True)
+            model = new_model(data, None, seed, self.preset)
         else:
             stages = None if self.stages is None else parse_stages(self.stages)
-            data = reading.load(source, None if self.preset is None else preset(self.preset))
+            phases = any(isinstance(stage, QPhase) for stage in stages or ())
+            like = None if self.preset is None else preset(self.preset)
+            data = reading.load(source, like, as_images=bool(stages) and not phases, may_be_blank=phases)
             model = new_model(data, stages, seed, self.preset)
         if self.common_light is not None:
             model.common_light = self.common_light

@@ -35,6 +35,7 @@ def load_for(
     rows = shape or memo.get("row_shape", sides)
     columns = None if size or shape else memo.get("columns")
     request = Request(label, size, rows, labelled, model.channels == 3, columns, usual_shape=shape is None)
+    request = replace(request, may_be_blank=model.program.phases is not None)
     data = read(source, replace(request, usual_label=str(memo.get("label", "")), usual_classes=model.class_names))
     if data.size != sides:
         raise InputError(

@@ -30,7 +30,7 @@ def new_model(
 
     Args:
         data: Labelled images.
-        stages: As for `QCNNClassifier`.
+        stages: As for `QCNNClassifier`. A table is written as phases by default.
         seed: Draws the first angles. torch's own generator is left as it was.
         preset: The name of a preset, in place of `stages`. The data must have its size.
     """
@@ -44,6 +44,8 @@ def new_model(
             f"image. Keep them a line: leave out any {argument('preset')}, and pass {argument('size', (1, width))} and "
             f"{argument('stages', 'QDense(bunching=False)')}, with {argument('hardware')} to train for a chip."
         )
+    if stages is None and data.columns is not None:
+        stages = presets.PHASE_STAGES
     with seeded(whole_number("seed", seed, 0, limits.SEED)):
         if preset is None:
             model = QCNNClassifier(data.size, len(names), stages, channels=data.channels)

@@ -7,7 +7,7 @@ import perceval as pcvl
 import pytest
 import torch
 from networks import as_function, gradients, images, random_circuit, seeded
-from running import refused
+from running import refused, run
 from torch import nn
 
 from qcnn_photonic import QCNNClassifier, QCNNError, QCNNLayer, QDense, QPhase, QTile
@@ -149,6 +149,19 @@ def test_a_batch_in_other_units_is_refused_but_not_an_outlier_or_blanks(trained,
     with pytest.raises(QCNNError, match="far outside the range"):
         model(given * x)
     assert not cloud.sizes()
+
+
+@pytest.mark.parametrize(("shape", "expected"), [((12, 12), (1, 12, 12)), ((5, 5, 3), (3, 12, 12)), ((3,), (1, 1, 3))])
+def test_the_preset_takes_any_data_in_one_setting(shape, expected, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x = np.random.default_rng(0).random((20, *shape))
+    x[0] *= shape == (5, 5, 3)
+    np.savez("data", x=x, y=np.arange(20) % 2)
+    run(f"train data.npz --preset ascella-phases --steps 2 --out model {'--colour' * (len(shape) == 3)}")
+    model = QCNNClassifier.load("model")
+    assert (model.channels, *model.input_shape) == expected
+    assert VirtualChip("ascella").plan(model, images(model, 3)).settings == 3
+    assert len(run("predict model data.npz")["predictions"]) == 20
 
 
 def misnamed(*names):
