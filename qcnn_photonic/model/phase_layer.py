@@ -12,7 +12,7 @@ from ..network.program import Phases
 from ..simulator import Engine, State
 from .layers import StageLayer
 
-FIRST_GAIN = 0.15
+FIRST_GAIN = 0.2
 """The radians for one spread of an input, before training."""
 
 _FIRST_MESH = 0.3

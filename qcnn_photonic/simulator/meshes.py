@@ -98,7 +98,7 @@ class Mesh(Interferometer):
         alike = defaultdict(list)
         for i, gate in enumerate(gates):
             alike[getattr(gate, "convention", "phase") if gate.parameter else gate].append(i)
-        parts = [[np.zeros(0, kind) for kind in (int, int, float, float, float)]]
+        parts: list[Sequence[np.ndarray]] = [[np.zeros(0, kind) for kind in (int, int, float, float, float)]]
         for members in alike.values():
             gate = gates[members[0]]
             rate, name = 0.5 if isinstance(gate, Splitter) else 1.0, gate.parameter

@@ -18,7 +18,7 @@ PIXEL_NOISE = 0.15
 NOISE_PER_GAP = 0.35
 """Where images differ little, the noise is only this share of the distance between classes."""
 
-VALUE_NOISE = 0.3
+VALUE_NOISE = 0.15
 """Under a `QPhase`, the noise on each training value, in units of its spread."""
 
 _GAP_SAMPLE = 256
@@ -43,7 +43,7 @@ class EncodedImages:
         else:
             piece = max(1, 2**22 // (model.program.tiles * math.prod(model.program.registers)))
             self._table = torch.cat([_row_of(model.factors(part)) for part in x.split(piece)])
-        self._units = model.layers.QPhase.spread if model.program.phases else None
+        self._units = model.get_buffer("layers.QPhase.spread") if model.program.phases else None
         if model.program.phases:
             self.noise = strength * VALUE_NOISE * math.sqrt(x[0].numel())
         else:

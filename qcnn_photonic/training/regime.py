@@ -46,11 +46,10 @@ def regime_of(model: nn.Module) -> Regime:
     shared = lowering is None or lowering.shared  # More images then need no more settings.
     regime = Regime(paid=costly and not on_counts, on_counts=on_counts)
 
-    if program.phases:  # Only a user knows how much noise the radians of their own circuit can take.
-        own = bool(program.phases.meshes)
-        regime = regime._replace(
-            angle_rate=0.05 if own else 0.014, readout_rate=0.027, restarts=1, noise=float(not own)
-        )
+    if program.phases:
+        regime = regime._replace(angle_rate=0.007, readout_rate=0.027, label_smoothing=0.003, restarts=1)
+        if program.phases.meshes:  # Only a user knows how much noise the radians of their own circuit can take.
+            regime = regime._replace(angle_rate=0.05, noise=0.0)
     if costly:  # Noise would raise the images' rank, and so their settings.
         regime = regime._replace(noise=0.0)
     elif program.rank is not None:  # `QLoad` is meant for a chip, whose mesh error punishes large weights.
