@@ -24,8 +24,11 @@ from .layers import PREPARATION, DenseLayer, StageLayer
 from .optics import Optics
 from .phase_layer import PhaseLayer
 from .preparation import COMMON_LIGHT, Prepared, common_image, kept_amplitude
-from .readouts import DetectorGroups, ScaledLinear
+from .readouts import DetectorGroups, ScaledLinear, new_readout
 from .storage import FittedTo, Record, read_model, write_model
+
+_RECORDED = ("resample", "split", "trained_for", "fitted_to", "common_light", "temperature")
+"""The attributes that a model's file holds as they are."""
 
 
 class QCNNClassifier(Optics):
@@ -82,17 +85,7 @@ class QCNNClassifier(Optics):
         self.split: dict[str, Any] | None = None
         self._common_light = COMMON_LIGHT
         self.register_load_state_dict_pre_hook(_adopt_preparation)
-
-        outcomes = self.program.output_size
-        if outcomes * num_classes > limits.WEIGHTS:
-            raise InputError(
-                f"A readout from {outcomes:,} outcomes to {num_classes:,} classes is past the limit of "
-                f"{limits.WEIGHTS:,} weights. Add a QPool, or shrink the image."
-            )
-        if detector_groups is not None:
-            self.layers.Readout = DetectorGroups(detector_groups, self.program, num_classes)
-        else:  # MerLin's readout is not scaled.
-            self.layers.Readout = (ScaledLinear if convention == "ry" else nn.Linear)(outcomes, num_classes)
+        self.layers.Readout = new_readout(self.program, num_classes, detector_groups)
         self.seen: np.ndarray | None = np.zeros(0, np.uint64)
         self._first_weights = set(self._checksum())
 
@@ -162,11 +155,6 @@ class QCNNClassifier(Optics):
     def subtracts_background(self, wanted: bool) -> None:
         device = next(self.parameters(), torch.empty(0)).device
         self._first_stage[1].background = torch.ones((), device=device) if wanted else None
-
-    @property
-    def prepares(self) -> bool:
-        """Whether it dims the common image or subtracts backgrounds. Both are part of the state dict."""
-        return self._first_stage[1].prepares
 
     def prepared(self, x: Tensor | np.ndarray) -> Tensor:
         """The amplitudes that the model encodes for images: after any dimming or subtraction, and at unit norm.
@@ -360,16 +348,7 @@ class QCNNClassifier(Optics):
         except InputError as error:
             raise InputError(f"This model could not be loaded again, so save its state_dict(). {error}") from None
         names = self._checked_names([str(name) for name in self.class_names])
-        record = Record(
-            config=config,
-            class_names=names,
-            resample=self.resample,
-            split=self.split,
-            trained_for=self.trained_for,
-            fitted_to=self.fitted_to,
-            common_light=self.common_light,
-            temperature=self.temperature,
-        )
+        record = Record(config=config, class_names=names, **{name: getattr(self, name) for name in _RECORDED})
         write_model(Path(path), record, tensors, self.seen)
 
     @classmethod
@@ -383,12 +362,11 @@ class QCNNClassifier(Optics):
         try:
             model = cls._restore(record.config, tensors)
             model.class_names = model._checked_names(record.class_names)
-            model.trained_for, model.fitted_to = record.trained_for, record.fitted_to
-            model.temperature = record.temperature
+            model._common_light, model.seen = record.common_light, seen
+            for name in _RECORDED:
+                setattr(model, name, getattr(record, name))
         except InputError as error:
             raise InputError(f"{path} is damaged, or from a newer release. {error}") from None
-        model.resample, model.split, model._common_light = record.resample, record.split, record.common_light
-        model.seen = seen
         return model
 
     def _checked_names(self, names: list[str]) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor, nn
 
+from .._support import limits
 from ..errors import InputError, brief, whole_number
 from ..network.program import Program
 from ..simulator.libraries import Array, Constants
@@ -52,3 +53,15 @@ class DetectorGroups(nn.Module):
 
     def forward(self, probabilities: Tensor) -> Tensor:
         return probabilities @ self.weights(probabilities).T
+
+
+def new_readout(program: Program, classes: int, groups: Sequence[Sequence[int]] | None) -> nn.Module:
+    """The paper's readout by detector `groups`, or else a linear one. MerLin's, for its gates, is not scaled."""
+    if (outcomes := program.output_size) * classes > limits.WEIGHTS:
+        raise InputError(
+            f"A readout from {outcomes:,} outcomes to {classes:,} classes is past the limit of "
+            f"{limits.WEIGHTS:,} weights. Add a QPool, or shrink the image."
+        )
+    if groups is not None:
+        return DetectorGroups(groups, program, classes)
+    return (ScaledLinear if program.convention == "ry" else nn.Linear)(outcomes, classes)

@@ -122,7 +122,7 @@ def test_the_preparation_travels_with_the_model(tmp_path, subtracts):
     for each in (loaded, rebuilt, model.layers, copy.deepcopy(model), torch.export.load(saved).module()):
         torch.testing.assert_close(each(x), expected, atol=1e-4, rtol=0)
     rebuilt.load_state_dict(new().state_dict())
-    assert not rebuilt.prepares
+    assert (rebuilt.common_image, rebuilt.subtracts_background) == (None, False)
 
 
 def test_no_route_goes_round_it(tmp_path):
@@ -145,7 +145,7 @@ def test_only_a_new_model_with_no_front_end_is_dimmed():
     torch.optim.Adam(by_hand.parameters()).step()
     loaded.load_state_dict(by_hand.state_dict())
     for model in (fitted(INK), by_hand, loaded, hooked, new(kind=Inverting)):
-        assert not fitted(PENCIL, model=model).prepares
+        assert fitted(PENCIL, model=model).common_image is None
     assert not preset("paper-8x8").dim_common_image(PENCIL)
     assert QCNNEstimator(steps=2, restarts=1).fit(PENCIL, Y).model_.common_image is not None
 
