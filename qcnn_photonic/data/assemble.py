@@ -1,8 +1,12 @@
-"""The steps that turn a reader's raw arrays into a Dataset."""
+"""What all readers share: the request, the account of what they leave out, and the steps from arrays to a Dataset."""
 
 import math
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -11,10 +15,37 @@ from ..errors import InputError, argument, brief
 from .axes import Shape, are_pixels, as_stack, check_colour_order, row_shape
 from .dataset import Dataset
 from .labels import check_trained_on, label_text
-from .ledger import Ledger
-from .pixels import Size, check_room, check_sides, prepare
+from .pixels import Size, check_bytes, check_room, prepare
 
 _LABEL_CHARACTERS = 255
+
+
+class Ledger:
+    """What a source holds that has not been read, by which nothing can be left out unsaid.
+
+    Whatever lists a folder, an archive or a table enters all of it here. An image is struck off only when it turns up
+    in the finished data set, so whatever a reader forgets is reported as left out.
+    """
+
+    def __init__(self) -> None:
+        self._kinds: dict[str, str] = {}
+
+    def enter(self, kind: str, names: Iterable[object]) -> None:
+        """Enter things under what they are if nothing reads them, such as "masks". A later entry replaces the kind."""
+        self._kinds |= dict.fromkeys(map(str, names), kind)
+
+    def strike(self, *names: object) -> None:
+        """Note that these were read."""
+        for name in names:
+            self._kinds.pop(str(name), None)
+
+    def left_out(self, source: Path) -> dict[str, list[str]]:
+        """List what remains by its kind, under names that do not repeat that of the source."""
+        folder = source if source.is_dir() else source.parent
+        kinds: dict[str, list[str]] = {}
+        for name, kind in self._kinds.items():
+            kinds.setdefault(kind, []).append(name.removeprefix(f"{source}, ").removeprefix(f"{folder}{os.sep}"))
+        return kinds
 
 
 @dataclass(frozen=True)
@@ -38,14 +69,10 @@ class Request:
     as_images: bool = False
     image_size: Size | None = None
     may_be_blank: bool = False
-    usual_label: str | None = None
+    usual_label: str = ""
     usual_shape: bool = False
     usual_classes: Sequence[str] = ()
     ledger: Ledger = field(default_factory=Ledger)
-
-    @property
-    def channels(self) -> int:
-        return 3 if self.colour else 1
 
     def hint(self, count: int) -> Shape | None:
         """The expected shape of a flat row of `count` values. It is `shape`, unless only `size` fits the row."""
@@ -54,85 +81,84 @@ class Request:
         is_signal = self.shape is None and self.size is not None and self.size[0] == 1
         return (1, count) if is_signal else self.shape
 
-    def takes_as_table(self, names: Sequence[str]) -> bool:
-        """Whether flat rows with these columns are a table, and not images."""
+    def table_columns(self, names: Sequence[str]) -> tuple[str, ...] | None:
+        """The columns of the table that flat rows with these `names` are, or None if they are images."""
         wants_images = self.as_images or self.shape or self.size or self.colour or len(names) > limits.SIDE
-        return self.columns is not None or not (wants_images or are_pixels(names))
+        return tuple(self.columns or (() if wants_images or are_pixels(names) else names)) or None
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Check the size of `path`, and report any failure to read it as an InputError."""
+    try:
+        check_bytes(path, path.stat().st_size)
+        yield
+    except InputError:
+        raise
+    except UnicodeDecodeError as error:
+        raise InputError(f'{path} holds text that is not UTF-8. Save it as UTF-8, such as "CSV UTF-8".') from error
+    except (OSError, MemoryError) as error:
+        raise InputError(f"Cannot read {path} as {kind}: {getattr(error, 'strerror', None) or error}.") from error
+    except Exception as error:  # Decoders raise a dozen unrelated types for a damaged file.
+        problem = f"{str(error).rstrip('.')}. Save or download it again."
+        if re.search("Object arrays|Python objects", problem):  # numpy would advise allowing pickles.
+            problem = "it holds Python objects, which could run code. Save images as floats and labels as str."
+        raise InputError(f"Cannot read {path} as {kind}: {problem}") from error
 
 
 def assemble(
     what: str,
     pixels: np.ndarray,
-    labels: Sequence[object] | np.ndarray | None,
+    labels: Iterable[object] | None,
     request: Request,
-    origins: Sequence[str] | None = None,
-    columns: Sequence[str] | None = None,
+    origins: Sequence[str] = (),
+    names: Sequence[str] = (),
 ) -> Dataset:
-    """Check and convert one array of images, or the rows of a table with these `columns`.
+    """Check and convert an array of images, or of flat rows with these column `names`. A missing label becomes "".
 
-    By default their origins are the rows of `what`, counted from 0.
+    By default the origins are the rows of `what`, counted from 0.
     """
-    flat = pixels.ndim == 2
-    hint = request.hint(pixels.shape[1]) if flat else request.shape
-    names = (columns or [""] * pixels.shape[1]) if flat else []
-    columns = (request.columns or names) if flat and request.takes_as_table(names) else None
-    if columns:
-        hint = (1, len(columns))
-    stack = as_stack(what, pixels, hint, request.colour)
-    if flat and request.usual_shape and hint and stack.shape[1] == 3:
-        check_colour_order(what, pixels, hint)
-    size = request.size or (stack.shape[2] > 1 and request.image_size) or (stack.shape[2], stack.shape[3])
-    check_sides(what, size)
-    check_room(what, len(stack), size, request.channels)
-    origins = origins or [f"{what}, row {row}" for row in range(len(stack))]
-    images = prepare(stack, origins, size, request.channels, request.may_be_blank or bool(columns))
-    texts = [] if labels is None else [label_text(label) for label in labels]
-    for text, origin in zip(texts, origins, strict=False):
+    columns, row, channels = None, None, 3 if request.colour else 1
+    if pixels.ndim == 2 and pixels.size:
+        columns = request.table_columns(names or [""] * pixels.shape[1])
+        row = row_shape(what, pixels.shape[1], (1, len(columns)) if columns else request.hint(pixels.shape[1]))
+    stack = as_stack(what, pixels.reshape(-1, *row) if row else pixels, row or request.shape, request.colour)
+    if row and request.usual_shape and stack.shape[1] == 3:
+        check_colour_order(what, pixels, row)
+    stored = stack.shape[2], stack.shape[3]
+    size = request.size or (stored[0] > 1 and request.image_size) or stored
+    check_room(what, len(stack), size, channels)
+    origins = origins or [f"{what}, row {i}" for i in range(len(stack))]
+    images = prepare(stack, origins, size, channels, request.may_be_blank or bool(columns))
+    texts = [""] * len(stack) if labels is None else list(map(label_text, labels))
+    for text, origin in zip(texts, origins, strict=True):
         if len(text) > _LABEL_CHARACTERS or "\0" in text:
-            raise InputError(
-                f"{origin}: a label is text of up to {_LABEL_CHARACTERS} characters; "
-                f"got {brief(text)}. Rename the class."
-            )
-    return Dataset(
-        images if request.colour else images[:, 0],
-        np.array(texts) if any(texts) else None,
-        np.array(origins, dtype=object),
-        greyed=stack.shape[1] > request.channels and bool((stack[:, 1:] != stack[:, :1]).any()),
-        row_shape=row_shape(what, pixels.shape[1], hint) if flat else None,
-        stored_size=(stack.shape[2], stack.shape[3]),
-        columns=tuple(columns) if columns else None,
-    )
+            raise InputError(f"{origin}: a label is text of up to {_LABEL_CHARACTERS} characters; got {brief(text)}.")
+    greyed = stack.shape[1] > channels and bool((stack[:, 1:] != stack[:, :1]).any())
+    return Dataset(images, np.array(texts), np.array(origins, dtype=object), None, greyed, row, stored, columns=columns)
 
 
-def check_same_size(first: Dataset, other: Dataset) -> None:
-    """Refuse images of two sizes, since a model takes only one."""
-    if first.size != other.size:
-        a, b = (f"{d.origins[0]} is {d.size[0]}×{d.size[1]}" for d in (first, other))
-        raise InputError(f"The images differ in size: {a} and {b}. Pass {argument('size')} to resample them all.")
-
-
-def join(pieces: Sequence[Dataset], parts: Sequence[str | None]) -> Dataset:
-    """Concatenate the pieces, each of which belongs to one of the `parts`."""
-    if len(pieces) == 1:
-        return pieces[0]
+def join(what: object, pieces: Iterable[Dataset], parts: Sequence[str | None]) -> Dataset:
+    """Concatenate pieces, each of which belongs to one of the `parts`. A piece that does not fit stops the reading."""
+    read, count = [], len(parts)
     for piece in pieces:
-        check_same_size(pieces[0], piece)
-    check_room("The data set", sum(map(len, pieces)), pieces[0].size, pieces[0].channels)
-    labels = np.concatenate([np.full(len(p), "") if p.labels is None else p.labels for p in pieces])
-    whole = replace(
-        pieces[0],
-        images=np.concatenate([piece.images for piece in pieces]),
-        labels=labels if (labels != "").any() else None,
-        origins=np.concatenate([piece.origins for piece in pieces]),
-        greyed=any(piece.greyed for piece in pieces),
-    )
-    return with_parts(whole, [part for part, piece in zip(parts, pieces, strict=True) for _ in range(len(piece))])
+        read.append(piece)
+        if piece.size != read[0].size:
+            a, b = (f"{each.origins[0]} is {each.size[0]}×{each.size[1]}" for each in (read[0], piece))
+            raise InputError(f"The images differ in size: {a} and {b}. Pass {argument('size')} to resample them all.")
+        count += len(piece) - 1  # Each piece that is still to come counts as one image.
+        check_room(what, count, piece.size, piece.channels)
+    if len(read) == 1:
+        return read[0]
+    arrays = {name: np.concatenate([getattr(p, name) for p in read]) for name in ("images", "labels", "origins")}
+    whole = replace(read[0], **arrays, greyed=any(piece.greyed for piece in read))
+    return with_parts(whole, [part for part, piece in zip(parts, read, strict=True) for _ in range(len(piece))])
 
 
 def with_parts(data: Dataset, parts: Sequence[str | None]) -> Dataset:
     """Mark the images of the "test" part as the test set, or else those of the "val" part."""
-    part_of = np.array(parts)
-    if {"train", "val", "test"} <= set(parts) and data.labels is not None and "" not in data.labels:
-        check_trained_on(data.labels[part_of == "train"], data.labels[part_of == "val"], "validation")
+    part_of, labels = np.array(parts), np.asarray(data.labels)
+    if {"train", "val", "test"} <= set(parts) and "" not in labels:
+        check_trained_on(labels[part_of == "train"], labels[part_of == "val"], "validation")
     test = part_of == ("test" if "test" in parts else "val")
     return replace(data, test=test if test.any() and not test.all() else None)

@@ -3,16 +3,26 @@
 import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, argument, counted
+from .._support import limits
+from ..errors import InputError, InputTypeError, argument, brief, counted, whole_number
 
 Shape = tuple[int, ...]
 """How one image is stored: (H, W), or with 1 or 3 channels as (H, W, C) or (C, H, W)."""
 
 CHANNELS = (1, 3)
 _ROUGHER = 1.5
+
+
+def checked_sides(name: str, sides: Any) -> Any:
+    """Check the argument "size" or "shape", and return it as plain ints. Only a shape may have channels."""
+    lengths, most, more = ((2,), limits.SIDE, "") if name == "size" else ((2, 3), 2**31, ", with or without channels")
+    if not isinstance(sides, tuple | list) or len(sides) not in lengths:
+        raise InputTypeError(f"{argument(name)} must be (height, width){more}; got {brief(sides)}.")
+    return tuple(whole_number(f"Each side of {argument(name)}", side, 1, most) for side in sides)
 
 
 def are_pixels(names: Sequence[str]) -> bool:
@@ -25,38 +35,29 @@ def row_shape(what: object, count: int, hint: Shape | None) -> Shape:
     if hint is not None and math.prod(hint) == count:
         return hint
     # Rows of another length may be the same squares at another size. Nothing says that a signal's are squares.
-    side = math.isqrt(count)
-    if side * side == count and (hint is None or _is_square(hint)):
-        return side, side
+    sides = hint or (math.isqrt(count // 3),) * 2
+    height, width = sides[1:] if len(sides) == 3 and sides[2] not in CHANNELS else sides[:2]
+    if math.isqrt(count) ** 2 == count and height == width:
+        return math.isqrt(count), math.isqrt(count)
+    advice = f"Remove any column that is no pixel, or pass its shape, such as {argument('shape', (1, count))}."
+    if 3 * height * width == count:
+        advice = (
+            f"For colour, pass {argument('shape', (height, width, 3))} if each pixel's red, green and blue "
+            f"stand together, or {argument('shape', (3, height, width))} if all the red comes first."
+        )
     expected = "a square number" if hint is None else "×".join(map(str, hint))
-    advice = (
-        f"Remove any column that is not a pixel, or pass {argument('shape')}, such as "
-        f"{argument('shape', (1, count))} for a signal."
-    )
-    for height, width in ((hint or (0, 0))[:2], (math.isqrt(count // 3),) * 2):
-        if 3 * height * width == count > 3:
-            advice = (
-                f"For colour, pass {argument('shape', (height, width, 3))} if each pixel's red, green and blue "
-                f"stand together, or {argument('shape', (3, height, width))} if all the red comes first. "
-                f"For grey, pass another {argument('shape')}."
-            )
     raise InputError(f"{what}: a row has {counted(count, 'pixel')}, which is not {expected}. {advice}")
-
-
-def _is_square(shape: Shape) -> bool:
-    height, width = shape[1:] if len(shape) == 3 and shape[0] in CHANNELS and shape[2] not in CHANNELS else shape[:2]
-    return height == width
 
 
 def check_colour_order(what: object, rows: np.ndarray, shape: Shape) -> None:
     """Refuse flat colour rows whose neighbouring pixels are far more alike in the other order of the channels."""
-    first = shape[2] != 3
-    height, width = shape[1:] if first else shape[:2]
-    sample = rows[:: len(rows) // 256 + 1].astype(float)
-    planes, pixels = sample.reshape(-1, 3, height, width), np.moveaxis(sample.reshape(-1, height, width, 3), 3, 1)
-    by_planes, by_pixels = (sum(np.square(np.diff(x, axis=axis)).sum() for axis in (2, 3)) for x in (planes, pixels))
-    if by_planes > _ROUGHER * by_pixels if first else by_pixels > _ROUGHER * by_planes:
-        other = (height, width, 3) if first else (3, height, width)
+
+    def roughness(order: Shape) -> float:
+        images = rows[:: len(rows) // 256 + 1].reshape(-1, *order).astype(float)
+        return sum(np.square(np.diff(images, axis=axis)).sum() for axis in ((1, 2) if order[2] == 3 else (2, 3)))
+
+    other = (3, *shape[:2]) if shape[2] == 3 else (*shape[1:], 3)
+    if roughness(shape) > _ROUGHER * roughness(other):
         raise InputError(
             f"{what}: these rows look like pictures with {argument('shape', other)}, and scrambled with "
             f"{argument('shape', shape)}, as the model's training rows were read. Pass the one that is right."
@@ -64,13 +65,9 @@ def check_colour_order(what: object, rows: np.ndarray, shape: Shape) -> None:
 
 
 def as_stack(what: object, array: np.ndarray, hint: Shape | None, colour: bool) -> np.ndarray:
-    """View flat rows, or images with or without a channel axis, as (N, 1 or 3, H, W)."""
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{what}: expected real numbers for pixels; got values of type {array.dtype}.")
-    if array.size == 0:
-        raise InputError(f"{what} holds no images: its shape is {array.shape}.")
-    if array.ndim == 2:
-        array = array.reshape(len(array), *row_shape(what, array.shape[1], hint))
+    """View images with or without a channel axis as (N, 1 or 3, H, W)."""
+    if array.dtype.kind not in "biuf" or array.size == 0:
+        raise InputError(f"{what} holds no images of real numbers, but {array.dtype} values of shape {array.shape}.")
     if array.ndim == 3:
         return array[:, None]
     if array.ndim != 4 or not (array.shape[1] in CHANNELS or array.shape[3] in CHANNELS):
@@ -101,6 +98,4 @@ def channels_last(stored: Shape, hint: Shape | None, colour: bool) -> bool | Non
     says_first, says_last = hint == stored[1:], hint in (stored, stored[:-1])
     if says_first != says_last:
         return says_last
-    if first == last == 1 or (first != last and not colour):
-        return last == 1
-    return None
+    return last == 1 if first == last == 1 or (first != last and not colour) else None

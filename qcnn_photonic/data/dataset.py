@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, InputTypeError, argument, brief, counted, whole_number
+from .axes import checked_sides
 from .identity import sampling_keys
 from .labels import label_text, listed, natural_key
-from .pixels import check_room, checked_size, prepare
+from .pixels import check_room, prepare
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,11 +147,9 @@ class Dataset:
         if isinstance(classes, str) or not isinstance(classes, Iterable):
             raise InputTypeError(f"Expected a list of classes, such as [0, 2, 4]; got {brief(classes)}.")
         wanted, present = [label_text(name) for name in classes], self.classes()
-        if not present:
-            raise InputError("These images have no labels, so no classes can be picked from them.")
-        missing = [name for name in wanted if name not in present]
-        if missing or not wanted:
-            raise InputError(f"Pick classes from {listed(present)}; got {listed(missing) or 'none'}.")
+        if (missing := [name for name in wanted if name not in present]) or not wanted:
+            choice = listed(present) or "images that have labels"
+            raise InputError(f"Pick classes from {choice}; got {listed(missing) or 'none'}.")
         return replace(self.subset(np.isin(np.asarray(self.labels), wanted)), class_names=None)
 
     def resampled(self, size: tuple[int, int]) -> "Dataset":
@@ -159,12 +158,12 @@ class Dataset:
         Args:
             size: The new (height, width).
         """
-        size = checked_size(size)
+        size = checked_sides("size", size)
         if size == self.size:
             return self
         check_room("The data set", len(self), size, self.channels)
-        images = prepare(self.batch(), self.origins.tolist(), size, self.channels)
-        return replace(self, images=images if self.images.ndim == 4 else images[:, 0], columns=None)
+        images = prepare(self.batch(), self.origins.tolist(), size, self.channels, may_be_blank=False)
+        return replace(self, images=images, columns=None)
 
     def classes(self) -> list[str]:
         """The distinct labels, numbers in order of value and words alphabetically."""

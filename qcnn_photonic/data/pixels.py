@@ -3,14 +3,14 @@
 A split is drawn from a hash of the pixels, so a change to their last bit would change which images are held out.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from .._support import limits
-from ..errors import InputError, InputTypeError, argument, brief, counted, whole_number
-from .guards import check_bytes
+from ..errors import InputError, argument
 
 Size = tuple[int, int]
 
@@ -18,30 +18,40 @@ _BLOCK_PIXELS = 2**16  # A block of this size stays in the processor's cache.
 _FLOAT32 = np.finfo(np.float32)
 
 
-def checked_size(size: Size) -> Size:
-    """Check a size to resample to, and return it as two plain ints."""
-    if not isinstance(size, tuple | list) or len(size) != 2:
-        raise InputTypeError(f"{argument('size')} must be (height, width); got {brief(size)}.")
-    height, width = (whole_number(f"Each side of {argument('size')}", side, 1, limits.SIDE) for side in size)
-    return height, width
+def check_bytes(what: object, count: int) -> None:
+    """Refuse `what` if it would take `count` bytes and that is past the limit."""
+    if count > limits.FILE_BYTES:
+        raise InputError(f"{what} would take {count:,} bytes; the limit is {limits.FILE_BYTES:,}. Use smaller data.")
 
 
-def check_sides(what: object, size: Sequence[int]) -> None:
-    """Refuse images that no model takes."""
+def check_room(what: object, count: int, size: Sequence[int], channels: int) -> None:
+    """Refuse images that no model takes, or so many that, with their labels and origins, they pass the limit."""
     if max(size) > limits.SIDE:
         raise InputError(
             f"{what}: a model takes images of up to {limits.SIDE} pixels a side; got {size[0]:,}×{size[1]:,}. "
             f"Resample them, such as with {argument('size', (16, 16))}."
         )
+    check_bytes(f"{what}, at {size[0]}×{size[1]},", count * (4 * channels * math.prod(size) + 256))
 
 
-def check_room(what: object, count: int, size: Sequence[int], channels: int) -> None:
-    """Refuse `count` images of this size if, with their labels and origins, they pass the limit."""
-    check_bytes(
-        f"{what} ({counted(count, 'image')} of {size[0]:,}×{size[1]:,})",
-        count * (4 * channels * math.prod(size) + 256),
-        f"Pass a smaller {argument('size')}, or use fewer images.",
-    )
+@np.errstate(all="ignore")  # Whatever overflows is refused below.
+def prepare(stack: np.ndarray, origins: Sequence[str], size: Size, channels: int, may_be_blank: bool) -> np.ndarray:
+    """Check (N, C, H, W) images, and return them in float32 at `size`: (N, H, W) for one channel, else (N, 3, H, W)."""
+    images, resize = np.empty((len(stack), channels, *size), np.float32), size != stack.shape[2:]
+    step = max(1, _BLOCK_PIXELS // max(math.prod(stack.shape[2:]), math.prod(size)))
+    for rows in (slice(start, start + step) for start in range(0, len(stack), step)):
+        images[rows] = _resampled(stack[rows], channels, size) if resize else _with_channels(stack[rows], channels)
+    images += 0.0  # -0.0 becomes 0.0, so equal images have equal bytes
+    peaks = np.maximum(images.max(axis=(1, 2, 3)), -images.min(axis=(1, 2, 3)))
+    for row in np.flatnonzero(~np.isfinite(peaks) | (peaks < (0 if may_be_blank else _FLOAT32.tiny))):
+        peak = np.abs(stack[row].astype(float)).max()
+        if not np.isfinite(peak):
+            raise InputError(f"{origins[row]} has a value that is NaN or infinite. Correct or remove it.")
+        if peak > _FLOAT32.max or 0 < peak < _FLOAT32.tiny:
+            raise InputError(f"{origins[row]} peaks at {peak:.3g}, outside the range of float32. Rescale the values.")
+        when = f" once resampled to {size[0]}×{size[1]}" if peak and resize else ""
+        raise InputError(f"{origins[row]} is blank{when}, and photons cannot encode an image of zeros. Remove it.")
+    return images[:, 0] if channels == 1 else images
 
 
 def _with_channels(stack: np.ndarray, channels: int) -> np.ndarray:
@@ -53,67 +63,19 @@ def _with_channels(stack: np.ndarray, channels: int) -> np.ndarray:
     return (299 * red + 587 * green + 114 * blue) / 1000
 
 
-def prepare(
-    stack: np.ndarray, origins: Sequence[str], size: Size | None, channels: int, may_be_blank: bool = False
-) -> np.ndarray:
-    """Check (N, C, H, W) images, and return them in float32 with that many `channels`, resampled to `size`."""
-    height, width = stack.shape[2:]
-    size = size or (height, width)
-    images = np.empty((len(stack), channels, *size), np.float32)
-    step = max(1, _BLOCK_PIXELS // max(height * width, math.prod(size)))
-    overlaps = None if size == (height, width) else (_overlaps(height, size[0]), _overlaps(width, size[1]))
-    for start in range(0, len(stack), step):
-        rows = slice(start, start + step)
-        with np.errstate(all="ignore"):  # _check reports what overflowed
-            if overlaps is None:
-                block = _with_channels(stack[rows], channels)
-                _check(_peaks(block).clip(1 if may_be_blank else 0), origins[rows])
-            else:
-                block = _resampled(stack[rows], channels, *overlaps, origins[rows])
-        images[rows] = block
-    images += 0.0  # -0.0 becomes 0.0, so equal images have equal bytes
-    return images
-
-
-def _resampled(
-    stack: np.ndarray, channels: int, down: np.ndarray, across: np.ndarray, origins: Sequence[str]
-) -> np.ndarray:
+def _resampled(stack: np.ndarray, channels: int, size: Size) -> np.ndarray:
     """Resample by area means. Rows are taken a strip at a time, so that a whole photo is never held in floats."""
     height, width = stack.shape[2:]
-    step = max(1, _BLOCK_PIXELS // width)
-    narrowed, peaks = [], []
-    for top in range(0, height, step):
-        strip = _with_channels(stack[:, :, top : top + step], channels)
-        peaks.append(_peaks(strip))
-        # Rounding first makes float32 and float64 copies of an image resample alike.
-        narrowed.append(strip.astype(np.float32, copy=False).astype(np.float64) @ across.T)
-    _check(np.max(peaks, axis=0), origins)
-    block = down @ np.concatenate(narrowed, axis=2) / (height * width)
-    _check(_peaks(block), origins, f" once resampled to {len(down)}×{len(across)}")
-    return block
+    down, across, step = _overlaps(height, size[0]), _overlaps(width, size[1]), max(1, _BLOCK_PIXELS // width)
+    strips = (_with_channels(stack[:, :, top : top + step], channels) for top in range(0, height, step))
+    # Rounding first makes float32 and float64 copies of an image resample alike.
+    narrowed = [strip.astype(np.float32, copy=False).astype(np.float64) @ across.T for strip in strips]
+    return down @ np.concatenate(narrowed, axis=2) / (height * width)
 
 
+@functools.lru_cache(maxsize=2)
 def _overlaps(old: int, new: int) -> np.ndarray:
     """The (new, old) matrix of how far each new pixel overlaps each old one, in whole numbers to keep sums exact."""
     check_bytes(f"Resampling a side of {old:,} pixels to {new}", 32 * old * new)
     new_starts, old_starts = np.arange(new)[:, None] * float(old), np.arange(old) * float(new)
     return (np.minimum(new_starts + old, old_starts + new) - np.maximum(new_starts, old_starts)).clip(0)
-
-
-def _peaks(block: np.ndarray) -> np.ndarray:
-    return np.maximum(block.max(axis=(1, 2, 3)).astype(float), -block.min(axis=(1, 2, 3)).astype(float))
-
-
-def _check(peaks: np.ndarray, origins: Sequence[str], when: str = "") -> None:
-    """Refuse the first image whose largest magnitude is zero, NaN or outside the range of float32."""
-    usable = (peaks >= _FLOAT32.tiny) & (peaks <= _FLOAT32.max)
-    if usable.all():
-        return
-    row = int(usable.argmin())
-    if peaks[row] == 0:
-        problem = f"is blank{when}: every pixel is zero, and photons cannot encode that. Remove it."
-    elif np.isfinite(peaks[row]):
-        problem = f"peaks at {peaks[row]:.3g}{when}, outside the range of float32. Rescale the pixels."
-    else:
-        problem = "has a pixel that is NaN or infinite. Correct it, or remove the image."
-    raise InputError(f"{origins[row]} {problem}")

@@ -8,19 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._support import limits
-from ..errors import InputError, InputTypeError, argument, brief, whole_number
-from .assemble import Request
-from .axes import CHANNELS, Shape
+from ..errors import InputError, InputTypeError, argument, brief
+from .assemble import Request, assemble, reading, with_parts
+from .axes import Shape, checked_sides
 from .dataset import Dataset
-from .guards import reading
-from .ledger import Ledger
-from .pixels import Size, checked_size
-from .readers.arrays import is_array_file, read_array_file, read_array_folder
-from .readers.builtin import BUILT_IN, read_built_in
+from .pixels import Size
+from .readers.arrays import is_array_file, read_arrays
+from .readers.builtin import BUILT_IN
 from .readers.delimited import NUMBER
 from .readers.folders import files_in, read_listed_pictures, read_picture_folder
 from .readers.pictures import is_picture, read_picture
-from .readers.rows import read_rows
+from .readers.tables import TABLE_ENDINGS, Table, read_rows
 
 _FEW_CLASSES = 10
 _FORMS = "a .npz, .npy, IDX or CSV file, or a folder of images for each class"
@@ -63,44 +61,41 @@ def load(
 
 def read(source: str | Path, request: Request) -> Dataset:
     """Read a source as `load` does."""
-    size = None if request.size is None else checked_size(request.size)
-    request = replace(request, size=size, shape=_shape(request.shape), ledger=Ledger())
+    shape = None if request.shape is None else checked_sides("shape", request.shape)
+    request = replace(request, shape=shape, size=None if request.size is None else checked_sides("size", request.size))
     if request.columns is not None:
         if isinstance(request.columns, str) or not len(request.columns):
             raise InputTypeError(f"`columns` must be a list of names; got {brief(request.columns)}.")
         names = [str(name) for name in request.columns]
         request = replace(request, columns=names, shape=(1, len(names)), size=None, colour=False)
     if isinstance(source, str) and source in BUILT_IN:
-        data = read_built_in(source, request)
+        images, labels, parts = BUILT_IN[source]()
+        data = with_parts(assemble(source, images, labels, request), parts)
     elif source and os.path.exists(source):  # noqa: PTH110 (Path.exists raises for an overlong name)
         with reading(Path(source), "data"):
             data = _read(Path(source), request)
     else:
-        raise InputError(
-            f"There is no file or folder {str(source)!r}. Give {_FORMS}, or a built-in set: {', '.join(BUILT_IN)}."
-        )
+        raise InputError(f"There is no file or folder {str(source)!r}. Give {', '.join(BUILT_IN)}, {_FORMS}.")
     if request.labelled:
         _check_classes(source, data, request)
     request.ledger.strike(*data.origins)
-    return replace(data, left_out=request.ledger.left_out(Path(source)))
+    return replace(data, labels=data.labels if data.classes() else None, left_out=request.ledger.left_out(Path(source)))
 
 
 def _check_classes(source: object, data: Dataset, request: Request) -> None:
     labels, classes = data.require_labels(), data.classes()
+    if request.label is not None and data.label_column is None:
+        raise InputError(f"{argument('label')} names a column, but no CSV file gives the labels of {source}. Omit it.")
     if len(classes) > _FEW_CLASSES and all(map(NUMBER.fullmatch, classes)) and set(classes) - {*request.usual_classes}:
         rare = sum(rows <= 2 for rows in Counter(labels).values())
         if 2 * rare > len(classes) or any("." in name or "," in name for name in classes):
             raise InputError(
                 f"The labels of {source} are {len(classes):,} different numbers in {len(data):,} rows, so they seem "
-                f"to be measurements, and not classes. Pass another {argument('label')}, or do regression in "
-                "Python, where "
-                "data.load(..., labelled=False) reads them."
+                f"to be measurements, and not classes. Pass another {argument('label')}, or do regression in Python "
+                "with QCNNRegressor, for which data.load(..., labelled=False) reads them."
             )
     if len(classes) > limits.CLASSES:
-        raise InputError(
-            f"{source} has {len(classes):,} different labels; the limit is {limits.CLASSES:,} classes. "
-            "Check that the labels are classes, not ids or measurements."
-        )
+        raise InputError(f"{source} has {len(classes):,} different labels; the limit is {limits.CLASSES:,} classes.")
     spellings: dict[str, str] = {}
     for name in classes:
         loose = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
@@ -112,38 +107,20 @@ def _check_classes(source: object, data: Dataset, request: Request) -> None:
             )
 
 
-def _shape(shape: Shape | None) -> Shape | None:
-    if shape is None:
-        return None
-    expected = (
-        f"{argument('shape')} must be (height, width), with or without 1 or 3 channels first or last; got "
-        f"{brief(shape)}."
-    )
-    if not isinstance(shape, tuple | list) or len(shape) not in (2, 3):
-        raise InputTypeError(expected)
-    sides = tuple(whole_number(f"Each side of {argument('shape')}", side, 1, 2**31) for side in shape)
-    if len(sides) == 3 and sides[0] not in CHANNELS and sides[2] not in CHANNELS:
-        raise InputError(expected)
-    return sides
-
-
 def _read(path: Path, request: Request) -> Dataset:
     if path.is_dir():
         files = files_in(path, request.ledger)
-        pictures = [file for file in files if is_picture(file.name)]
+        pictures = {file.parent for file in files if is_picture(file.name)}  # These are the folders that hold some.
+        arrays = {file.parent for file in files if is_array_file(file)}
         # Loose pictures beside array files are previews, unless pictures without labels will do.
-        usable = [each for each in pictures if each.parent != path or not request.labelled]
-        if not usable and any(map(is_array_file, path.iterdir())):
-            return read_array_folder(path, request)
-        if not pictures:
-            raise InputError(f"{path} holds no images. Give {_FORMS}.")
-        return read_picture_folder(path, files, request)
-    if not path.is_file():
-        raise InputError(f"{path} is not a regular file. Give {_FORMS}.")
-    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return read_listed_pictures(path, request) or read_rows(path, request)
-    if is_array_file(path):
-        return read_array_file(path, request)
-    if is_picture(path.name) and not request.labelled:
+        if (path in arrays or len(arrays) == 1) and pictures <= ({path} & arrays if request.labelled else set()):
+            return read_arrays(min(arrays), request)
+        if pictures:
+            return read_picture_folder(path, files, request)
+    elif path.is_file() and path.suffix.lower() in TABLE_ENDINGS:
+        return read_listed_pictures(table := Table(path, request)) or read_rows(table)
+    elif is_array_file(path):
+        return read_arrays(path, request)
+    elif is_picture(path.name) and not request.labelled:
         return read_picture(path, request)
     raise InputError(f"Expected {_FORMS}; got {path}. Unpack an archive first, and save a spreadsheet as CSV UTF-8.")

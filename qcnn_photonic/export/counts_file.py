@@ -2,6 +2,7 @@
 
 import itertools
 from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
@@ -9,10 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from .._support import limits
-from ..data.readers.delimited import HEAD_ROWS, NUMBER, DecimalMarks, Rows, table_rows
+from ..data.readers.delimited import HEAD_ROWS, NUMBER, DecimalMarks, find_separator, table_rows
 from ..errors import InputError, brief, counted
 
 _REQUIRED = ("setting", "first", "second", "count")
+_Rows = Iterator[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +45,10 @@ class CountsFile:
 
 def read_counts(path: Path) -> CountsFile:
     """Read a counts file, and check all that can be checked without its export. Without `seconds`, each is 1."""
-    with table_rows(path, lists=False) as (separator, rows):
-        columns, width = _header(path, rows, separator)
-        numbers, table = _numbers(path, rows, columns, width, DecimalMarks(separator))
+    separator = find_separator(path, _REQUIRED)
+    rows = table_rows(path, separator)
+    columns, width = _header(path, rows, separator)
+    numbers, table = _numbers(path, rows, columns, width, DecimalMarks(separator))
     if not len(numbers):
         raise InputError(f"{path} has a header, and no counts below it.")
     for name, values in zip(columns, table, strict=True):
@@ -67,7 +70,7 @@ def _cell(path: Path, row: int, column: str) -> str:
     return f"{path}, row {row}, column {column!r}"
 
 
-def _header(path: Path, rows: Rows, separator: str) -> tuple[dict[str, int], int]:
+def _header(path: Path, rows: _Rows, separator: str) -> tuple[dict[str, int], int]:
     """Read on to the header. Return the position of each column that is ours, and the number of columns."""
     for number, row in itertools.islice(rows, HEAD_ROWS):
         # numpy.savetxt starts its header with "# ", and people put a unit after a name.
@@ -83,7 +86,7 @@ def _header(path: Path, rows: Rows, separator: str) -> tuple[dict[str, int], int
 
 
 def _numbers(
-    path: Path, rows: Rows, columns: dict[str, int], width: int, marks: DecimalMarks
+    path: Path, rows: _Rows, columns: dict[str, int], width: int, marks: DecimalMarks
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's number, and the (columns, rows) values."""
     numbers, values = array("q"), array("d")

@@ -22,6 +22,13 @@ def test_a_copy_of_the_classes_is_no_class(tmp_path, outer, copy):
         load(tmp_path)
 
 
+def test_a_copy_is_known_at_any_depth_of_its_folders(tmp_path):
+    for name in ("a", "b", "copy/a", "copy/b"):
+        picture(tmp_path / name / "images" / "1.png", X[0])
+    with pytest.raises(InputError, match="'a' beside 'copy', which holds 'a', 'b'"):
+        load(tmp_path)
+
+
 def listing(folder, place="part_{half}/p{i}.png", name="p{i}.png", header="image,label", more="", separator=","):
     cells = [{"i": i, "half": i % 2 + 1, "y": y, "part": "test" if SPLIT[i] else "train"} for i, y in enumerate(Y)]
     for image, each in zip(X, cells, strict=True):
@@ -43,6 +50,9 @@ def listing(folder, place="part_{half}/p{i}.png", name="p{i}.png", header="image
         ({"name": "./part_{half}/p{i}.png", "header": "Scans of 2024\nscan,class"}, None, None),
         ({"name": "p{i}", "header": "image_id,dx,age", "more": ",4{i}"}, "dx", None),
         ({"header": ""}, "2", None),
+        ({"name": "p{i}", "header": ""}, "2", None),
+        ({"name": "p{i}", "header": "scan,label"}, None, None),
+        ({"name": "p{i}.png,p{i}", "header": "mask_path,image,label"}, None, None),
         ({"header": "image,label,split", "more": ",{part}"}, None, SPLIT),
         ({"place": "{part}/p{i}.png"}, None, SPLIT),
     ],
@@ -84,6 +94,25 @@ def test_tables_that_leave_the_labels_open_are_refused(tmp_path):
         load(path)
 
 
+def test_a_table_is_never_passed_over_for_the_folders(tmp_path):
+    listing(tmp_path).write_text("image,dx\np0.png,cat\np1.png,dog\n")
+    with pytest.raises(InputError, match=r"no column called label.*'image', 'dx'"):
+        load(tmp_path)
+    (tmp_path / "labels.csv").rename(tmp_path / "labels.txt")
+    assert load(tmp_path, label="dx").classes() == ["cat", "dog"]
+    (tmp_path / "labels.txt").rename(tmp_path / "labels.xlsx")
+    with pytest.raises(InputError, match="no CSV file gives the labels"):
+        load(tmp_path, label="dx")
+
+
+def test_each_parts_folder_may_hold_its_table(tmp_path):
+    for part, rows in (("train", range(4)), ("val", range(4, 6))):
+        for number, i in enumerate(rows):
+            picture(tmp_path / part / f"{number}.png", X[i])
+        table(tmp_path / part, "file,label\n" + "".join(f"{n}.png,{Y[i]}\n" for n, i in enumerate(rows)))
+    assert_is_sample(load(tmp_path), SPLIT)
+
+
 def test_each_part_may_have_its_table(tmp_path):
     path = listing(tmp_path)
     header, *rows = path.read_text().splitlines(keepends=True)
@@ -102,10 +131,13 @@ def test_a_name_cannot_lead_out_of_the_folder(tmp_path, name):
             load(source)
 
 
-@pytest.mark.parametrize("mask", ["0_mask.png", "0_mask_1.png", "0-Segmentation.bmp", "mask_0.png"])
+@pytest.mark.parametrize(
+    "mask",
+    ["0_mask.png", "0_mask_1.png", "0-Segmentation.bmp", "mask_0.png", "0mask.png", "Masks/0.png", "gt/0_gt.png"],
+)
 def test_a_mask_beside_its_image_is_left_out(tmp_path, mask):
-    picture(pictures(tmp_path) / "0" / mask, X[0] * 0)
-    data = load(tmp_path)
+    picture(pictures(tmp_path / "seg") / "0" / mask, X[0] * 0)
+    data = load(tmp_path / "seg")
     assert_is_sample(data)
     assert data.summary() == [
         "Read 6 grey images of 4×4, in 3 classes: '0', '1', '10'.",
@@ -135,11 +167,11 @@ def test_a_column_gives_the_split(tmp_path, name, parts):
     assert data.left_out == {}
 
 
-def test_a_split_column_with_an_unknown_part_is_refused(tmp_path):
-    with pytest.raises(InputError, match="'split': expected train, val or test; got 'holdout'"):
-        load(
-            table(tmp_path, csv_text(("label", *PIXELS, "split"), lambda i, y, x: (y, *x, ["train", "holdout"][i > 3])))
-        )
+@pytest.mark.parametrize(("name", "parts"), [("split", ["train", "dev"]), ("subset", ["train", "test", "dev"])])
+def test_a_split_column_with_an_unknown_part_is_refused(tmp_path, name, parts):
+    text = csv_text(("label", *PIXELS, name), lambda i, y, x: (y, *x, parts[i % len(parts)]))
+    with pytest.raises(InputError, match=f"'{name}': expected train, val or test; got 'dev'"):
+        load(table(tmp_path, text))
 
 
 CLINICAL = ("age", "sex", "bmi", "bp", "s1", "s2", "s3", "s4", "s5", "s6")
@@ -166,6 +198,8 @@ def test_named_columns_are_a_table_with_its_raw_values(tmp_path):
         ("abcdefghijklmnop", {}, (1, 16), tuple("abcdefghijklmnop")),
         ("abcdefghijklmnop", {"shape": (2, 8)}, (2, 8), None),
         ("abcd", {"size": (3, 3)}, (3, 3), None),
+        ("abcd", {"as_images": True}, (2, 2), None),
+        (("q3", "q1", "q2"), {}, (1, 3), ("q3", "q1", "q2")),
         (PIXELS[:9], {}, (1, 9), tuple(PIXELS[:9])),
         (CLINICAL, {"shape": (1, 10)}, (1, 10), None),
         (CLINICAL, {"shape": (1, 6)}, (1, 6), None),
@@ -196,8 +230,9 @@ def test_the_only_image_of_a_class_does_not_vanish(tmp_path):
         )
 
     assert load(rows(FLAT[3], FLAT[:3].max(axis=0))).classes() == ["a", "b", "c"]
-    with pytest.raises(InputError, match="row 6 is the sum or mean"):
-        load(rows(FLAT[:4].mean(axis=0)))
+    assert load(rows(FLAT[:4].mean(axis=0))).classes() == ["a", "b", "c"]
+    with pytest.raises(InputError, match="row 6 is the sum"):
+        load(rows(FLAT[:4].sum(axis=0)))
 
 
 @pytest.mark.parametrize("labels", [np.arange(442) % 214, np.arange(442) % 12 / 2], ids=["rare", "fractions"])
@@ -212,13 +247,14 @@ def test_measurements_are_not_classes(tmp_path, labels):
 
 @pytest.mark.parametrize("name", ["qmnist", "kmnist"])
 def test_files_of_images_find_their_labels(tmp_path, name):
+    (folder := tmp_path / "unpacked").mkdir()
     for part, rows in (("train", slice(4)), ("test", slice(4, 6))):
         if name == "qmnist":
-            images = idx(tmp_path / f"qmnist-{part}-images-idx3-ubyte.gz", X[rows])
-            idx(tmp_path / f"qmnist-{part}-labels-idx2-int.gz", np.c_[Y, FLAT[:, :7]].astype(np.int32)[rows])
+            images = idx(folder / f"qmnist-{part}-images-idx3-ubyte.gz", X[rows])
+            idx(folder / f"qmnist-{part}-labels-idx2-int.gz", np.c_[Y, FLAT[:, :7]].astype(np.int32)[rows])
         else:
-            np.savez(images := tmp_path / f"kmnist-{part}-imgs.npz", X[rows])
-            np.savez(tmp_path / f"kmnist-{part}-labels.npz", Y[rows])
+            np.savez(images := folder / f"kmnist-{part}-imgs.npz", X[rows])
+            np.savez(folder / f"kmnist-{part}-labels.npz", Y[rows])
     assert_is_sample(load(tmp_path), SPLIT)
     assert load(images).labels.tolist() == ["10", "10"]
 
@@ -253,6 +289,7 @@ def test_extra_files_are_read_reported_or_refused(form, extras, labelled):
             save = {".png": picture, ".npy": np.save}.get(path.suffix, lambda path, _: path.write_text("a,b\n1,2\n"))
             save(path, X[0])
         data, left_out = loaded(folder, labelled=labelled)
+    assert data or any(path.suffix in (".png", ".npy") for path in paths)  # Nothing else is a reason to refuse.
     for path in paths if data else ():
         is_read = any(origin.split(", ")[0] == str(path) for origin in data.origins)
         relative = path.relative_to(folder)
@@ -278,6 +315,7 @@ def test_extra_rows_and_columns_are_read_reported_or_refused(columns, rows, name
             line.insert(at, name if line is header else cell)
     with tempfile.TemporaryDirectory() as folder:
         data, left_out = loaded(table(Path(folder), "\n".join(",".join(map(str, line)) for line in lines)))
+    assert data or rows or "pixel16" in columns  # A pixel too many is the only column to refuse.
     if data:
         read = {origin.split(", ")[1] for origin in data.origins}
         for number, line in enumerate(lines, 1):

@@ -64,6 +64,10 @@ def test_npz_with_its_own_split(tmp_path, keys):
     assert_is_sample(load(npz(tmp_path, **arrays)), SPLIT)
 
 
+def test_arrays_of_no_part_beside_a_test_part_are_trained_on(tmp_path):
+    assert_is_sample(load(npz(tmp_path, x=X[:4], y=Y[:4], x_test=X[4:], y_test=Y[4:])), SPLIT)
+
+
 def with_row_2(value):
     images = X.astype(float)
     images[2] = value
@@ -74,7 +78,7 @@ def with_row_2(value):
     ("arrays", "message"),
     [
         (with_row_2(0), r"d.npz\[x\], row 2 is blank"),
-        (with_row_2(np.nan), "row 2 has a pixel that is NaN"),
+        (with_row_2(np.nan), "row 2 has a value that is NaN"),
         (with_row_2(1e60), "row 2 .* range of float32"),
         (with_row_2(1e-60), "row 2 .* range of float32"),
         ({"x": X, "y": [0, 1, np.nan, 0, 1, 0]}, "row 2 has no label"),
@@ -84,7 +88,7 @@ def with_row_2(value):
         ({"x": X, "y": ["cat"] * 5 + ["Cat"]}, r"'Cat' \(.*row 5\) and 'cat'"),
         ({"x": X * 1j, "y": Y}, "real numbers"),
         ({"x": X[:0], "y": Y[:0]}, "no images"),
-        ({"x": np.ones((6, 785)), "y": Y}, "785 pixels.*`shape`"),
+        ({"x": np.ones((6, 785)), "y": Y}, r"785 pixels.*`shape=\(1, 785\)`"),
         ({"x": X}, "has no labels"),
         ({"x": X, "labels": Y, "target": Y}, "both labels and target"),
         ({"foo": X, "bar": Y}, "got 'bar', 'foo'"),
@@ -163,7 +167,7 @@ def test_limits(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="3 different labels"):
         load(npz(tmp_path, x=X, y=Y))
     monkeypatch.setattr(limits, "FILE_BYTES", 10_000)
-    with pytest.raises(InputError, match=r"6 images of 64×64.*limit"):
+    with pytest.raises(InputError, match=r"at 64×64, would take .*limit"):
         load(tmp_path / "d.npz", size=(64, 64))
     with pytest.raises(InputError, match="would take 20,000 bytes"):
         load(table(tmp_path, "1," * 10_000))
@@ -237,6 +241,8 @@ def test_table_without_labels(tmp_path, header):
         ("label;a;b;c;d\n1;1,234;6;7;8\n", "row 2 has '1,234'.*decimals or thousands"),
         ("label;a;b;c;d\n1;1.234;6,5;7;8\n", "row 2 has '1.234'.*decimals or thousands"),
         ("label,a,b,c,d\n", "found none"),
+        ("image,label\n", "found none"),
+        ("label;a;b;c;d\n1;5;6;7;8 000\n", "column 'd': expected a number; got '8 000'"),
         ("label,image\n1,5 6 7 8 9\n1,5 6 7 8\n", "row 3 has no list of 5 pixels"),
         ("label,image\n1,5 6 7 8\n1,n/a\n1,5 6 7 8\n", "row 3 has no list of 4 pixels"),
         ("label,image\n1,[5 6 ... 8]\n", "row 2.* got '...'"),
@@ -288,21 +294,10 @@ def test_a_total_is_left_out_and_that_is_said(tmp_path, text, labelled):
     assert len(data.left_out["totals"]) == len(text.replace("\n\n", "\n").splitlines()) - 7
 
 
-@pytest.mark.parametrize(
-    "rows",
-    [
-        line(10, *SUMS),
-        line(1, *SUMS / 6),
-        line("", *SUMS),
-        line("合計", *SUMS),
-        line("Mittelwert", *np.round(SUMS / 6)),
-        line("Moyenne", *SUMS / 6) + line("Écart", *FLAT.std(0)) + line("Plus grand", *FLAT.max(0)),
-    ],
-    ids=range(6),
-)
-def test_other_summary_rows_are_refused(tmp_path, rows):
-    with pytest.raises(InputError, match="row 8 is the sum or mean of the other rows"):
-        load(table(tmp_path, csv_text() + rows), labelled=False)
+@pytest.mark.parametrize("label", [10, "", "合計"])
+def test_a_last_row_of_sums_under_another_name_is_refused(tmp_path, label):
+    with pytest.raises(InputError, match="row 8 is the sum of the other rows"):
+        load(table(tmp_path, csv_text() + line(label, *SUMS)), labelled=False)
 
 
 def test_a_class_of_one_image_is_no_summary(tmp_path):
@@ -384,7 +379,7 @@ def test_ambiguous_axes_get_a_message_whose_advice_works(tmp_path):
     with pytest.raises(InputError, match=r"`shape=\(4, 5, 3\)` if .* `shape=\(3, 4, 5\)` if"):
         load(npz(tmp_path, x=RGB.reshape(6, 60), y=Y), shape=(4, 5), colour=True)
     with pytest.raises(InputError, match="1 or 3 channels"):
-        load(path, shape=(4, 4, 4))
+        load(npz(tmp_path, x=RGB.reshape(6, 60), y=Y), shape=(2, 6, 5))
 
 
 @pytest.mark.parametrize(("shape", "count"), [((1, 200), 256), ((1, 200), 400), ((6, 10), 64), ((3, 2, 8), 49)])

@@ -1,30 +1,25 @@
 """The built-in sets, made from the recipes of Monbroussou et al., arXiv 2504.20989."""
 
 import itertools
-from collections.abc import Callable
-from dataclasses import replace
 from importlib.metadata import distribution
 
 import numpy as np
 
-from ..assemble import Request, assemble
-from ..dataset import Dataset
-
-# A built-in set is its images, its labels, and the number of images at its end that are the test set.
-_Made = tuple[np.ndarray, np.ndarray, int]
+# A built-in set is its images, their labels and their parts.
+_Made = tuple[np.ndarray, np.ndarray, list[str]]
 
 
 def _digits() -> _Made:
     # The file behind scikit-learn's load_digits. Importing that would take longer than a short training run.
     path = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
     table = np.loadtxt(str(path), delimiter=",", dtype=np.uint8)
-    return table[:, :-1].reshape(-1, 8, 8), table[:, -1], 0
+    return table[:, :-1].reshape(-1, 8, 8), table[:, -1], ["train"] * len(table)
 
 
 def _digits_01() -> _Made:
     images, labels, _ = _digits()
     rows = np.flatnonzero(labels < 2)[: 154 + 200]
-    return images[rows], labels[rows], 200
+    return images[rows], labels[rows], ["train"] * 154 + ["test"] * 200
 
 
 def _bars_and_stripes() -> _Made:
@@ -36,10 +31,10 @@ def _bars_and_stripes() -> _Made:
         lines = np.where(random.rand(4) > 0.5, 1.0, -1.0)
         images[i] = (lines if labels[i] else lines[:, None]) + random.normal(0, 0.5, (4, 4))
     rows = np.r_[:400, 1000:1200]
-    return images[rows], labels[rows], 200
+    return images[rows], labels[rows], ["train"] * 400 + ["test"] * 200
 
 
-def _custom_bars_and_stripes() -> _Made:
+def _custom_bas() -> _Made:
     # RandomState, because numpy never changes its stream.
     random = np.random.RandomState(0)
     half = np.pi / 2
@@ -60,19 +55,7 @@ def _custom_bars_and_stripes() -> _Made:
         s[3] * c[4] * s[6] - c[3] * c[6],
     ]
     images = np.einsum("in,jn->nij", rows, columns)
-    return images / np.abs(images).sum(axis=(1, 2), keepdims=True), labels, 200
+    return images / np.abs(images).sum(axis=(1, 2), keepdims=True), labels, ["train"] * 400 + ["test"] * 200
 
 
-BUILT_IN: dict[str, Callable[[], _Made]] = {
-    "digits": _digits,
-    "digits-01": _digits_01,
-    "bas": _bars_and_stripes,
-    "custom-bas": _custom_bars_and_stripes,
-}
-
-
-def read_built_in(name: str, request: Request) -> Dataset:
-    """Make the set that `BUILT_IN` lists under `name`."""
-    images, labels, held = BUILT_IN[name]()
-    data = assemble(name, images, labels, request)
-    return replace(data, test=np.arange(len(data)) >= len(data) - held) if held else data
+BUILT_IN = {"digits": _digits, "digits-01": _digits_01, "bas": _bars_and_stripes, "custom-bas": _custom_bas}

@@ -2,33 +2,31 @@
 
 import os
 import re
+from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
-from ...errors import InputError
-from ..assemble import Request, check_same_size, join
+from ...errors import InputError, brief
+from ..assemble import Ledger, Request, join
 from ..dataset import Dataset
-from ..labels import listed, natural_key
-from ..ledger import Ledger
-from ..pixels import check_room
-from .listings import Entries, listed_entries, name_columns
-from .names import are_parts, part_in
+from ..labels import label_text, listed, natural_key
+from .delimited import count_numbers
+from .names import are_parts, names_labels, part_in
 from .pictures import is_picture, read_picture
-from .rows import input_columns
-from .tables import Table
+from .tables import TABLE_ENDINGS, Table, plain
 
+_Entries = dict[Path, tuple[str, str | None]]  # The label and the part of each image file.
+
+_IMAGES = re.compile("(image|img|file|path|photo|picture)s?[ _-]?(id|name)?$")
+_MASK = "(masks?|seg|segmentations?|gt|anno|annotations?)"
 _HIDDEN = re.compile(r"\..*|__MACOSX|@eaDir")
-_MASK = re.compile(r"[ _.-](mask|seg|segmentation|gt)([ _-]?\d+)?$|^mask[ _-]", re.IGNORECASE)
+_MASK_WORDS = re.compile(rf"(?<![^/])({_MASK}/|mask[ _-](?=[^/]*$))|(\.[a-z]+)?([ _.-]|(?<=\d)){_MASK}([ _-]?\d+)?$")
 
 
-def files_in(folder: Path, ledger: Ledger, strict: bool = True) -> list[Path]:
-    """List the files at any depth in natural order, but for hidden ones. If `strict`, every folder must be readable."""
-
-    def fail(error: OSError) -> None:
-        raise InputError(f"Cannot read the folder {error.filename}: {error.strerror}.") from error
-
-    found = []
-    for parent, folders, files in os.walk(folder, onerror=fail if strict else None, followlinks=True):
+def files_in(folder: Path, ledger: Ledger) -> list[Path]:
+    """List the files at any depth in natural order, but for hidden ones."""
+    found, errors = [], list[OSError]()
+    for parent, folders, files in os.walk(folder, onerror=errors.append, followlinks=True):
         here = Path(parent)
         hidden = set(filter(_HIDDEN.fullmatch, folders + files))
         loops = {name for name in folders if any((here / name).samefile(above) for above in (here, *here.parents))}
@@ -36,65 +34,60 @@ def files_in(folder: Path, ledger: Ledger, strict: bool = True) -> list[Path]:
         ledger.enter("links to an outer folder", (here / name for name in sorted(loops)))
         folders[:] = sorted(set(folders) - hidden - loops)
         found += [here / name for name in files if name not in hidden]
-    found.sort(key=lambda path: natural_key(str(path)))
-    ledger.enter("other files", found)
+    ledger.enter("unreadable folders", (error.filename for error in errors))
+    ledger.enter("other files", found := sorted(found, key=lambda path: natural_key(str(path))))
     return found
 
 
-def read_listed_pictures(path: Path, request: Request) -> Dataset | None:
+def read_listed_pictures(table: Table) -> Dataset | None:
     """Read the images under a table's folder that it names. The answer is None for a table that names none."""
-    table = Table(path, request)
-    inputs, are_pixels = input_columns(table) if request.columns is None else ([], True)
-    if are_pixels or not name_columns(table, ids=not inputs):
+    folder, request, inputs = table.path.parent, table.request, table.inputs
+    if request.columns or not any(is_clear or not inputs for is_clear in _name_columns(table).values()):
         return None
     # The folder is not the source, so its other files are not reported.
-    paths = _images(files_in(path.parent, Ledger(), strict=False), Ledger())
-    if not (entries := listed_entries(path.parent, paths, [table], strict=not inputs)):
+    paths = _images(folder, files_in(folder, Ledger()), Ledger())
+    if not (entries := _listed_entries(folder, paths, [table], strict=not inputs)):
         return None
     request.ledger.enter("images without a label", paths)
-    return _read(path, entries, request)
+    return _read(table.path, entries, request, request.label)
 
 
 def read_picture_folder(folder: Path, files: list[Path], request: Request) -> Dataset:
     """Read the images among a folder's `files`. Where labels are optional, they are given for all images or none."""
-    paths = _images(files, request.ledger)
-    tables = [file for file in files if file.suffix.lower() in (".csv", ".tsv") and file.is_file()]
+    paths = _images(folder, files, request.ledger)
+    texts = [file for file in files if file.suffix.lower() in TABLE_ENDINGS and file.is_file()]
+    tables = [file for file in texts if file.suffix.lower() != ".txt" or names_labels(file.stem)]
     try:
-        entries = listed_entries(folder, paths, [Table(file, request) for file in tables], strict=True)
-        entries = entries or _folder_entries(folder, paths)
+        from_tables = _listed_entries(folder, paths, [Table(file, request) for file in tables], strict=True)
+        entries = from_tables or _folder_entries(folder, paths)
     except InputError:
         if request.labelled or request.label is not None:
             raise
-        entries = {}
+        entries = from_tables = {}
     if not request.labelled and len(entries) < len(paths):
         request.ledger.enter("other files", tables)
         entries = dict.fromkeys(paths, ("", None))
-    return _read(folder, entries, request)
+    return _read(folder, entries, request, request.label if from_tables else None)
 
 
-def _images(files: list[Path], ledger: Ledger) -> list[Path]:
-    """Pick the image files but for masks, such as 1_mask.png beside 1.png, or masks/1.png beside images/1.png."""
-    stems = {file: (str(file.parent).casefold(), file.stem) for file in files if is_picture(file.name)}
-    present, images = set(stems.values()), []
-    for file, (folder, stem) in stems.items():
-        masked = re.sub(r"\bmasks$", "images", folder), _MASK.sub("", stem)
-        is_mask = masked != (folder, stem) and masked in present
-        ledger.enter("masks" if is_mask else "images without a label", [file])
-        if not is_mask:
-            images.append(file)
+def _images(folder: Path, files: list[Path], ledger: Ledger) -> list[Path]:
+    """Pick the image files but for masks, such as 1_mask.png or masks/1.png beside 1.png or images/1.png."""
+    stems = {file: file.relative_to(folder).with_suffix("").as_posix() for file in files if is_picture(file.name)}
+    places = {file: re.sub("(?<![^/])images?/", "", stem.casefold()) for file, stem in stems.items()}
+    masked = {file: _MASK_WORDS.sub("", place) for file, place in places.items()}
+    present = set(places.values())
+    images = [file for file in places if masked[file] == places[file] or masked[file] not in present]
+    ledger.enter("masks", places)
+    ledger.enter("images without a label", images)
     return images
 
 
-def _read(source: Path, entries: Entries, request: Request) -> Dataset:
-    pieces: list[Dataset] = []
-    for path, (label, _) in entries.items():
-        pieces.append(read_picture(path, request, label))
-        check_room(source, len(entries), pieces[0].size, request.channels)
-        check_same_size(pieces[0], pieces[-1])
-    return replace(join(pieces, [part for _, part in entries.values()]), label_column=request.label)
+def _read(source: Path, entries: _Entries, request: Request, label_column: str | None) -> Dataset:
+    pieces = (read_picture(path, request, label) for path, (label, _) in entries.items())
+    return replace(join(source, pieces, [part for _, part in entries.values()]), label_column=label_column)
 
 
-def _folder_entries(folder: Path, paths: list[Path]) -> Entries:
+def _folder_entries(folder: Path, paths: list[Path]) -> _Entries:
     """Read each image's class and part from part/class, class/part or class alone. Deeper folders are the class's."""
     paths = [path for path in paths if path.parent != folder] or paths  # An image beside the classes is a preview.
     routes = [path.parts[len(folder.parts) : -1] for path in paths]
@@ -117,16 +110,74 @@ def _folder_entries(folder: Path, paths: list[Path]) -> Entries:
 
 def _check_classes(folder: Path, routes: set[tuple[str, ...]]) -> None:
     """Refuse would-be classes that hold other classes, or the same folders, since those are likelier to be classes."""
-    plain = {name: name.casefold().removesuffix("s") for route in routes for name in route}
+    loose = {name: name.casefold().removesuffix("s") for route in routes for name in route}
     inside: dict[str, set[str]] = {route[0]: set() for route in sorted(routes)}
-    for route in routes:
-        inside[route[0]] |= {plain[route[-1]]} - {plain[route[0]]}
+    for outer, *inner in routes:
+        inside[outer] |= {loose[name] for name in inner} - {loose[outer], "image"}
     for outer, held in inside.items():
         for other in (name for name in inside if name != outer) if held else ():
             is_part = part_in(outer) and not part_in(other) and len(held) > 1
-            if is_part or plain[other] in held or len(held & inside[other]) > 1:
+            if is_part or loose[other] in held or len(held & inside[other]) > 1:
                 raise InputError(
                     f"{folder} has {other!r} beside {outer!r}, which holds {listed(sorted(held))}, so it is "
                     "unclear which folders are the classes. Move one of them away, give the folder that holds the "
                     "classes, or call the outer folders train and test."
                 )
+
+
+def _name_columns(table: Table) -> dict[int, bool]:
+    """Find the columns that may name image files, and say of each whether its header or its endings make that clear."""
+    names = {} if table.holds_pixels else {i: plain(n) for i, n in enumerate(table.names) if i != table.label}
+    clear = {i: any(map(is_picture, table.sample[i])) or bool(_IMAGES.search(names[i])) for i in names}
+    ids = [i for i in names if clear[i] or names[i].endswith("id") or not count_numbers(table.sample[i])]
+    return {i: clear[i] for i in ids if not re.search(rf"(\b|_){_MASK}(\b|_)", names[i])}
+
+
+def _listed_entries(folder: Path, paths: list[Path], tables: list[Table], strict: bool) -> _Entries:
+    """Read those `tables` that name some of the image files under `folder`.
+
+    A name is only looked up among these `paths`, with or without its ending, so it cannot lead anywhere else.
+    If `strict`, a table of labels and image names is also read, and so refused, where none of its images is found.
+    """
+    by_name: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+    for path in paths if tables else ():
+        for whole in (_steps(str(path.absolute().with_name(name))) for name in (path.name, path.stem)):
+            for start in range(len(whole)):
+                by_name[whole[start:]].append(path)
+    columns: dict[Table, int] = {}
+    for table in tables:
+        ranks = {i: (len({*map(_steps, table.sample[i])} & by_name.keys()), c) for i, c in _name_columns(table).items()}
+        if any(found or (clear and strict and table.label is not None) for found, clear in ranks.values()):
+            columns[table] = max(ranks, key=ranks.__getitem__)
+    tables = [table for table in columns if table.label is not None] or list(columns)
+    names = [str(table.path.relative_to(folder)) for table in tables]
+    if len(tables) > 1 and not are_parts(names):
+        raise InputError(f"Both {tables[0].path} and {tables[1].path} name images. Give one of them as the source.")
+    entries: _Entries = {}
+    for table, table_part in zip(tables, map(part_in, names), strict=True):
+        rows = list(table.rows([columns[table]]))
+        for (origin, (name,)), label, part in zip(rows, *table.labels(), strict=True):
+            part = part or table_part
+            path = _one_file(folder, by_name.get(_steps(name), []), f"{origin}: {brief(name)}", label, part)
+            if path not in entries:
+                table.request.ledger.strike(origin, table.path)
+            if entries.setdefault(path, (label, part)) != (label, part):
+                raise InputError(f"{origin} gives {path} another label or part than an earlier row. Keep only one.")
+    tops = {path: str(path.parent.relative_to(folder)) for path in entries}
+    if are_parts(tops.values()) and len({part for _, part in entries.values()}) == 1:
+        return {path: (label, part_in(tops[path])) for path, (label, _) in entries.items()}
+    return entries
+
+
+def _steps(name: str) -> tuple[str, ...]:
+    return PureWindowsPath(label_text(name).casefold()).parts  # Windows takes both kinds of slash.
+
+
+def _one_file(folder: Path, found: list[Path], what: str, label: str, part: str | None) -> Path:
+    """Pick the file that a row means. Where folders number their files alike, its label and part say which."""
+    found = [path for path in found if label in path.parts] or found
+    found = [path for path in found if part and part in map(part_in, path.parts)] or found
+    if len(found) != 1 or not found[0].resolve().is_relative_to(folder.resolve()):
+        problem = f"could be {found[0]} or {found[1]}" if found[1:] else f"is no image inside {folder}"
+        raise InputError(f"{what} {problem}. Give the image's path within that folder, or remove the row.")
+    return found[0]

@@ -58,7 +58,7 @@ def labels_for(where: object, images: str, names: Collection[str]) -> str | None
 
 
 def image_arrays(where: object, names: Collection[str]) -> dict[str | None, str]:
-    """Find the name of each part's array of images. The key None stands for a set that is not split."""
+    """Find the name of each part's array of images. A set that is not split is all "train"."""
     found: dict[str | None, str] = {}
     shortest_first = sorted((name for name in names if not names_labels(name)), key=lambda name: (len(name), name))
     for name in (name for word in _IMAGES for name in shortest_first if word in _words(name)):
@@ -66,8 +66,7 @@ def image_arrays(where: object, names: Collection[str]) -> dict[str | None, str]
         if _subject(name) != _subject(first) and labels_for(where, name, names):  # Extras such as image_ids have none.
             raise InputError(f"{where}: both {first} and {name} could be the images. Keep only one.")
     if not found:
-        raise InputError(
-            f"{where}: expected arrays named like x and y, images and labels, or x_train, y_train, "
-            f"x_test and y_test; got {listed(sorted(names))}. Rename them."
-        )
-    return {part: found[part] for part in ("train", "val", "test") if part in found} or found
+        raise InputError(f"{where}: expected arrays named like x, y or x_train; got {listed(sorted(names))}.")
+    if None in found:  # x beside x_test is the training part, and beside x_train it is the whole again.
+        found.setdefault("train", found.pop(None))
+    return {part: found[part] for part in ("train", "val", "test") if part in found}

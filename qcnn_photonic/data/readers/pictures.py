@@ -1,24 +1,21 @@
 """One image file, read as a viewer shows it and at its full depth."""
 
+import io
 import re
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from PIL import Image, ImageOps
+from PIL.ImageFile import ImageFile
 
 from ...errors import InputError
-from ..assemble import Request, assemble
+from ..assemble import Request, assemble, reading
 from ..dataset import Dataset
-from ..guards import check_bytes, reading
-from ..pixels import check_sides
-
-if TYPE_CHECKING:
-    from PIL.ImageFile import ImageFile
+from ..pixels import check_bytes, check_room
 
 # Pillow's other formats include EPS, which it opens by running Ghostscript.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
@@ -44,37 +41,32 @@ def read_picture(path: Path, request: Request, label: str = "") -> Dataset:
         return assemble(str(path), pixels[None], [label], replace(request, shape=pixels.shape), [str(path)])
 
 
-@contextmanager
-def _open(path: Path) -> Iterator["ImageFile"]:
-    """Open an image from a file object. Given a path, Pillow maps a rotated TIFF's bytes with the wrong row length."""
-    from PIL import Image
-
+def _open(path: Path) -> ImageFile:
+    """Open an image from its bytes. Given a path, Pillow maps a rotated TIFF with the wrong row length."""
     if not path.is_file():
         raise InputError(f"{path} is not a regular file. Remove it.")
-    with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-        yield image
+    return Image.open(io.BytesIO(path.read_bytes()), formats=_FORMATS)
 
 
 def _decode(path: Path, request: Request) -> np.ndarray:
     """Decode a file to (H, W, 1 or 3) levels. An image that is too large is refused from its header."""
-    with _open(path) as image:
-        check_bytes(f"{path} ({image.height:,}×{image.width:,} pixels)", 24 * image.height * image.width)
-        check_sides(path, request.size or request.image_size or (image.height, image.width))
-        if image.format != "MPO" and getattr(image, "is_animated", False):  # MPO is a camera's JPEG
-            raise InputError(f"{path} holds several frames. Save each image as a file of its own.")
-        transparent = image.info.get("transparency") if image.mode in ("L", "I", "I;16", "RGB") else None
-        if image.mode.startswith(("I", "F")) or _tag(image, _SAMPLE_FORMAT) == _SIGNED:
-            levels = _deep_grey(path, image)
-        elif _has_deep_channels(image):
-            levels = _deep_colour(path, image)
-        else:
-            levels = _upright(image, None if image.mode in ("L", "RGB") else "RGBA")
-        return _on_a_page(np.atleast_3d(levels), transparent)
+    image = _open(path)
+    check_bytes(f"{path} ({image.height:,}×{image.width:,} pixels)", 24 * image.height * image.width)
+    check_room(path, 1, request.size or request.image_size or (image.height, image.width), 1)
+    if image.format != "MPO" and getattr(image, "is_animated", False):  # MPO is a camera's JPEG
+        raise InputError(f"{path} holds several frames. Save each image as a file of its own.")
+    transparent = image.info.get("transparency") if image.mode in ("L", "I", "I;16", "RGB") else None
+    tags = getattr(image, "tag_v2", {})
+    if image.mode.startswith(("I", "F")) or tags.get(_SAMPLE_FORMAT) == _SIGNED:
+        levels = _deep_grey(path, image, tags)
+    elif _has_deep_channels(image, tags):
+        levels = _deep_colour(path, image, tags)
+    else:
+        levels = _upright(image, None if image.mode in ("L", "RGB") else "RGBA")
+    return _on_a_page(np.atleast_3d(levels), transparent)
 
 
-def _upright(image: "ImageFile", mode: str | None = None) -> np.ndarray:
-    from PIL import ImageOps
-
+def _upright(image: ImageFile, mode: str | None = None) -> np.ndarray:
     ImageOps.exif_transpose(image, in_place=True)
     return np.asarray(image if mode is None else image.convert(mode))
 
@@ -89,19 +81,14 @@ def _on_a_page(pixels: np.ndarray, transparent: Any) -> np.ndarray:
     return levels * opacity + page * (1 - opacity)
 
 
-def _tag(image: "ImageFile", number: int) -> Any:
-    return getattr(image, "tag_v2", {}).get(number)
-
-
 def _decoder_arguments(tile: Any) -> tuple[Any, ...]:
     """The arguments of a tile's decoder. The first is Pillow's "raw mode", which says how bytes become pixels."""
     return tile.args if isinstance(tile.args, tuple) else (tile.args,)
 
 
-def _deep_grey(path: Path, image: "ImageFile") -> np.ndarray:
+def _deep_grey(path: Path, image: ImageFile, tags: Any) -> np.ndarray:
     """Read (H, W) grey levels that `convert` would clip, and apply the TIFF tags that Pillow ignores for them."""
-    inverted = _tag(image, _PHOTOMETRIC) == _WHITE_IS_ZERO
-    signed = _tag(image, _SAMPLE_FORMAT) == _SIGNED
+    inverted, signed = tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO, tags.get(_SAMPLE_FORMAT) == _SIGNED
     if inverted and image.mode == "F":
         raise InputError(f"{path} says that zero is white, but not which value is black. Save it with zero as black.")
     levels = _upright(image)
@@ -110,30 +97,25 @@ def _deep_grey(path: Path, image: "ImageFile") -> np.ndarray:
     return np.iinfo(levels.dtype).max - levels if inverted else levels
 
 
-def _has_deep_channels(image: "ImageFile") -> bool:
+def _has_deep_channels(image: ImageFile, tags: Any) -> bool:
     """Whether the file has more than the 8 bits a channel that Pillow keeps of a colour image."""
-    match image.format:
-        case "TIFF":
-            return max(_tag(image, _BITS_PER_SAMPLE) or (1,)) > 8
-        case "PNG":
-            return any(";16" in _decoder_arguments(tile)[0] for tile in image.tile)
-        case "PPM":
-            return image.mode == "RGB" and _decoder_arguments(image.tile[0])[1:] > (255,)
-    return False
+    if image.format == "PPM":
+        return image.mode == "RGB" and _decoder_arguments(image.tile[0])[1:] > (255,)
+    if image.format == "PNG":
+        return any(";16" in _decoder_arguments(tile)[0] for tile in image.tile)
+    return max(tags.get(_BITS_PER_SAMPLE) or (1,)) > 8
 
 
-def _deep_colour(path: Path, image: "ImageFile") -> np.ndarray:
+def _deep_colour(path: Path, image: ImageFile, tags: Any) -> np.ndarray:
     """Read 16-bit colour in two passes. Pillow keeps each value's high byte, or its low one in the other byte order."""
     raw_mode = _decoder_arguments(image.tile[0])[0]
-    if not re.fullmatch("RGB[AX]?;16[BLN]", raw_mode) or _tag(image, _PLANES) == _SEPARATE:
+    if not re.fullmatch("RGB[AX]?;16[BLN]", raw_mode) or tags.get(_PLANES) == _SEPARATE:
         raise InputError(
             f"Cannot read all the bits of {path}. More than 8 bits a channel are read from grey images without "
             "transparency, and from RGB or RGBA ones in PNG or interleaved TIFF. Save it as one of those."
         )
-    swapped = raw_mode[:-1] + _OTHER_BYTE[raw_mode[-1]]
-    with _open(path) as again:
-        again.tile = [
-            tile._replace(args=swapped if again.format == "PNG" else (swapped, *_decoder_arguments(tile)[1:]))
-            for tile in again.tile
-        ]
-        return _upright(image).astype(np.uint16) << 8 | _upright(again)
+    swapped, again = raw_mode[:-1] + _OTHER_BYTE[raw_mode[-1]], _open(path)
+    again.tile = [
+        t._replace(args=swapped if again.format == "PNG" else (swapped, *_decoder_arguments(t)[1:])) for t in again.tile
+    ]
+    return _upright(image).astype(np.uint16) << 8 | _upright(again)
