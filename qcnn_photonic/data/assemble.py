@@ -134,7 +134,8 @@ def assemble(
     for text, origin in zip(texts, origins, strict=True):
         if len(text) > _LABEL_CHARACTERS or "\0" in text:
             raise InputError(f"{origin}: a label is text of up to {_LABEL_CHARACTERS} characters; got {brief(text)}.")
-    greyed = stack.shape[1] > channels and bool((stack[:, 1:] != stack[:, :1]).any())
+    # The top of the first image usually shows whether there is colour.
+    greyed = stack.shape[1] > channels and any((x[:, 1:] != x[:, :1]).any() for x in (stack[:1, :, :64], stack))
     return Dataset(images, np.array(texts), np.array(origins, dtype=object), None, greyed, row, stored, columns=columns)
 
 
@@ -150,8 +151,8 @@ def join(what: object, pieces: Iterable[Dataset], parts: Sequence[str | None]) -
         check_room(what, count, piece.size, piece.channels)
     if len(read) == 1:
         return read[0]
-    arrays = {name: np.concatenate([getattr(p, name) for p in read]) for name in ("images", "labels", "origins")}
-    whole = replace(read[0], **arrays, greyed=any(piece.greyed for piece in read))
+    images, labels, origins = map(np.concatenate, zip(*((p.images, p.labels, p.origins) for p in read), strict=True))
+    whole = replace(read[0], images=images, labels=labels, origins=origins, greyed=any(p.greyed for p in read))
     return with_parts(whole, [part for part, piece in zip(parts, read, strict=True) for _ in range(len(piece))])
 
 

@@ -43,7 +43,7 @@ def prepare(stack: np.ndarray, origins: Sequence[str], size: Size, channels: int
         images[rows] = _resampled(stack[rows], channels, size) if resize else _with_channels(stack[rows], channels)
     images += 0.0  # -0.0 becomes 0.0, so equal images have equal bytes
     peaks = np.maximum(images.max(axis=(1, 2, 3)), -images.min(axis=(1, 2, 3)))
-    for row in np.flatnonzero(~np.isfinite(peaks) | (peaks < (0 if may_be_blank else _FLOAT32.tiny))):
+    for row in np.flatnonzero(~np.isfinite(peaks) | (peaks < (0 if may_be_blank else _FLOAT32.tiny))).tolist():
         peak = np.abs(stack[row].astype(float)).max()
         if not np.isfinite(peak):
             raise InputError(f"{origins[row]} has a value that is NaN or infinite. Correct or remove it.")

@@ -63,7 +63,7 @@ def _keys(path: Path, request: Request) -> list[str]:
 def _array(path: Path, key: str, request: Request) -> np.ndarray:
     request.ledger.strike(f"{path}, {key}")
     if path.suffix.lower() == ".npz":
-        with reading(path, f"a .npz file, at [{key}]"), path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+        with reading(path, f"a .npz file, at [{key}]"), path.open("rb") as raw, np.lib.npyio.NpzFile(raw) as arrays:
             return np.asarray(arrays[key])
     if path.suffix.lower() == ".npy":
         with reading(path, "a .npy file"):  # Mapping the file exposes a header that promises more than it holds.
