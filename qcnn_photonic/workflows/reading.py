@@ -29,18 +29,16 @@ def reading_memo(data: Dataset, earlier: dict[str, Any]) -> dict[str, Any]:
 def load_for(
     model: QCNNClassifier, source: str | Path, label: str | None, size: Size | None, shape: Shape | None, labelled: bool
 ) -> Dataset:
-    """Read a source as the model's training data was read, except for those options of `data.load` that are given."""
+    """Read a source as the model's training data was read, but for the options given. A table's columns go by name."""
     memo, sides = model.split or {}, (model.input_shape[0], model.input_shape[1])
     size = size or (sides if model.resample else None)
-    rows = shape or memo.get("row_shape", sides)
-    columns = None if size or shape else memo.get("columns")
+    rows, columns = shape or memo.get("row_shape", sides), memo.get("columns")
     request = Request(label, size, rows, labelled, model.channels == 3, columns, usual_shape=shape is None)
     request = replace(request, may_be_blank=model.program.phases is not None)
     data = read(source, replace(request, usual_label=str(memo.get("label", "")), usual_classes=model.class_names))
     if data.size != sides:
-        raise InputError(
-            f"The model takes {sides[0]}×{sides[1]} images, and {source} gives {data.size[0]}×{data.size[1]}. "
-            f"Pass {argument('size', sides)}."
-        )
+        takes = f"a table of {sides[1]} columns" if columns else f"{sides[0]}×{sides[1]} images"
+        advice = "Give it such a table." if columns else f"Pass {argument('size', sides)}."
+        raise InputError(f"The model takes {takes}, and {source} gives {data.size[0]}×{data.size[1]}. {advice}")
     check_range(model, data.batch())
     return data

@@ -70,6 +70,15 @@ def test_a_model_remembers_its_label_column(shape, column, header):
     assert run("evaluate model labelled.csv")["held_out"]
 
 
+def test_a_model_of_a_table_finds_its_columns_by_name():
+    np.savetxt("own.csv", np.c_[RANDOM[:, :3], Y], delimiter=",", header="a,b,c,label", comments="")
+    np.savetxt("other.csv", RANDOM[:, [2, 9, 0, 1]], delimiter=",", header="C,extra,a,b", comments="")
+    np.save("images.npy", RANDOM.reshape(40, 20, 20))
+    save_model("own.csv", stages=None)
+    assert confidences("own.csv") == confidences("other.csv") == confidences("other.csv --size 1x3")
+    assert "takes a table of 3 columns" in refused("predict model images.npy")
+
+
 @pytest.mark.parametrize(("options", "side"), [("--preset belenos", 12), ("--size 8", 8)])
 def test_a_signal_is_not_stretched_to_a_square(options, side):
     np.savez("signals.npz", x=RANDOM[:, :200], y=Y)
