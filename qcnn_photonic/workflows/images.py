@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..data import Dataset, fingerprints, held_out, hold_out
-from ..data.identity import are_copies, coarse_fingerprints
+from ..data.identity import are_copies, coarse_fingerprints, exact_fingerprints
 from ..errors import InputError, brief
 from ..model import QCNNClassifier
 from .reading import reading_memo
@@ -199,7 +199,9 @@ def _without_copies(model: QCNNClassifier | None, test: Dataset, train: Dataset 
 
 
 def _prints(model: QCNNClassifier | None, data: Dataset) -> np.ndarray:
-    return (fingerprints if model is None else model.fingerprints)(data.batch())
+    """A model knows which inputs it cannot tell apart. Without one, a table's scale counts, and an image's does not."""
+    by_kind = fingerprints if data.columns is None else exact_fingerprints
+    return (by_kind if model is None else model.fingerprints)(data.batch())
 
 
 def _copies(model: QCNNClassifier | None, data: Dataset, prints: np.ndarray | None) -> np.ndarray:

@@ -86,6 +86,14 @@ def test_train_and_evaluate_give_one_score_on_a_chip_whatever_the_order_of_the_r
     assert (scored["accuracy"], scored["samples"]) == (trained["chip_accuracy"], trained["chip_samples"])
 
 
+def test_rows_of_a_table_that_differ_only_in_scale_are_no_copies():
+    sizes = np.arange(1, 101, dtype=np.float32)
+    table = data.Dataset(sizes[:, None, None] * np.float32([1, 2]), (sizes > 50).astype(str), sizes, columns=("a", "b"))
+    model, parts = workflows.new_model(table), workflows.split(table)
+    workflows.train(model, parts, BRIEFLY)
+    assert (len(parts.test), parts.left_out, len(workflows.select(model, table).data)) == (20, 0, 20)
+
+
 @pytest.mark.parametrize("alter", [lambda x: (x / 16).round(3), lambda x: x + 0.01], ids=["rounded", "lighter"])
 def test_altered_copies_are_scored_and_never_called_held_out(trained, alter):
     np.savez("mixed.npz", x=np.concatenate([X[:100], alter(X[100:])]), y=Y)
