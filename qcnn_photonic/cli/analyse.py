@@ -11,8 +11,6 @@ from .chip_report import ResultFiles
 from .output import Report
 
 _NAMED_IMAGES = 5
-_LARGE_MESH_ERROR = 0.2
-"""This is above any shipped chip's, and below what wholly distinguishable photons make of a good mesh."""
 _CLOUD_FIELDS = ("platform", "url", "journal", "shots_spent", "jobs_spent", "credits_spent", "counted_at")
 """The JSON fields of `submit` that mean nothing in a lab. They are null, so that one script can read both."""
 
@@ -27,14 +25,7 @@ def analyse(
 
     files.check(counts)
     found = export.analyse(folder, counts)
-    assumed = found.hardware.noise.indistinguishability
-    notes = [f"The indistinguishability is not fitted. It was taken to be {assumed:g}, as in the export's config."]
-    if any((fit.mesh_error or 0) > _LARGE_MESH_ERROR for fit in found.comparison.measured.fits):
-        notes.append(
-            "That mesh error is large. A wrong indistinguishability also shows as mesh error and false efficiencies, "
-            "so check the Hong-Ou-Mandel dip (delay and polarisation) as well as the phases."
-        )
-    notes += [f"Left out {image}: {reason}." for image, reason in found.missing[:_NAMED_IMAGES]]
+    notes = [f"Left out {image}: {reason}." for image, reason in found.missing[:_NAMED_IMAGES]]
     if more := len(found.missing[_NAMED_IMAGES:]):
         notes.append(f"Left out {counted(more, 'more image')} with a setting missing. --json lists them.")
     name, lowering = found.hardware.name, found.plan.lowering

@@ -33,7 +33,9 @@ def fitted(fits: Sequence["ChipFit"]) -> list[str]:
         lines.append(
             f"The counts of {counted(fit.settings, 'setting')} {mesh}. They were corrected for output efficiencies of "
             f"{outputs.min():.0%} to {outputs.max():.0%} of the mean, "
-            f"which they give to about ±{fit.efficiency_errors.mean():.1%}."
+            f"which they give to about ±{fit.efficiency_errors.mean():.1%}. The indistinguishability is "
+            f"{fit.indistinguishability:.2f} ± {fit.indistinguishability_error:.2f}, and g2 is {fit.g2:.1%} ± "
+            f"{fit.g2_error:.1%}."
             + (" The chip looks broken, so these results are mostly noise." if fit.broken else "")
         )
     return [*lines, "That fit uses the simulator's prediction, and no labels."] if fits else []

@@ -1,7 +1,7 @@
 """From a chip's raw counts to probabilities with error bars. The counts pass through these modules in order.
 
 1. `readings` holds how often each pair of detectors clicked together, in each setting.
-2. `diagnosis` compares those counts with the closed form, and so fits the chip's `efficiencies` and `mesh_error`.
+2. `diagnosis` compares them with the closed form, and so fits the chip's `efficiencies`, `mesh_error` and `source`.
 3. `tally` divides the counts by those efficiencies, and sums them into each setting's outcomes.
 4. `measurement` holds each image's probabilities, which are a weighted sum over settings, with their covariance.
 5. `joining` puts the tiles of each image together, if the network has tiles.

@@ -1,12 +1,13 @@
-"""What the counts of one calibration say about the chip: each output's efficiency, and the mesh error.
+"""What the counts of one calibration say about the chip: each output's efficiency, the mesh error and the source.
 
 A mesh error moves light into dim outputs, which looks like efficiency, so the two are fitted in turn until they agree.
+If the counts then contradict the source's figures, those are corrected, and the fit is repeated.
 The fit compares the counts with the closed form of each setting's unitary. It never sees a label.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,13 @@ from ..network.gates import push
 from .efficiencies import Efficiencies, normalised
 from .mesh_error import LEVELS, Distance, MeshModel
 from .readings import Cells, Readings, cells_of
+from .source import WIDEST_ERROR, chosen_source, source_step
 
 BROKEN_MESH_ERROR = 0.7
 """A chip whose mesh error is clearly above this gives mostly noise."""
+
+_COLLAPSED = 0.75
+"""A source has collapsed if its indistinguishability has fallen to this share of the usual one."""
 
 _RUINED = 1.1
 """Counts are conclusive if a chip with this mesh error would more often than not be called broken."""
@@ -29,7 +34,7 @@ _RUINED = 1.1
 _MOST_SETTINGS, _MOST_ENTRIES = 512, 2**20
 """The fit takes at most this many settings, those counted longest, and at most this many settings × cells."""
 
-_MOST_ROUNDS = 12
+_MOST_ROUNDS, _MOST_SOURCES = 12, 5
 _MOST_INDEPENDENT = 1e9
 """No setting is worth more independent events than this, which keeps the fit's matrix well conditioned."""
 
@@ -57,6 +62,10 @@ class ChipFit:
         deviations: (modes, modes). The error of their logarithms is the sum of a standard normal times each row.
         mesh_error: The mesh error that fits the counts, or None if they are too few to tell.
         assumed_mesh_error: The mesh error in the error bars. It leans on the config's as far as the counts are few.
+        indistinguishability: The config's, or the fitted one where the counts contradict that.
+        g2: Likewise.
+        indistinguishability_error: The standard error to which the counts give it. It is 0.5 where they say nothing.
+        g2_error: Likewise.
         broken: Whether the mesh error is clearly above 0.7, so that the counts are mostly noise.
         conclusive: Whether the counts are enough to show a broken chip, had it been one.
         brightness: The photon pairs that got through, per unit of the exposure that the back end gave.
@@ -67,6 +76,10 @@ class ChipFit:
     deviations: np.ndarray
     mesh_error: float | None
     assumed_mesh_error: float
+    indistinguishability: float
+    g2: float
+    indistinguishability_error: float = WIDEST_ERROR
+    g2_error: float = WIDEST_ERROR
     broken: bool = False
     conclusive: bool = False
     brightness: float = 1.0
@@ -74,18 +87,40 @@ class ChipFit:
     @classmethod
     def known(cls, noise: Noise, modes: int) -> "ChipFit":
         """Take a simulated chip's config for the truth, with no doubt. No settings were fitted."""
-        return cls(0, noise.efficiencies(modes), np.zeros((0, modes)), None, noise.mesh_error)
+        return cls(
+            0,
+            noise.efficiencies(modes),
+            np.zeros((0, modes)),
+            None,
+            noise.mesh_error,
+            noise.indistinguishability,
+            noise.g2,
+        )
 
     @property
     def efficiency_errors(self) -> np.ndarray:
         """(modes,), the standard errors of `output_efficiencies`."""
         return self.output_efficiencies * np.linalg.norm(self.deviations, axis=0)
 
+    def applied_to(self, noise: Noise) -> Noise:
+        """Return `noise` with this fit's source and mesh error."""
+        source = {"indistinguishability": self.indistinguishability, "g2": self.g2}
+        return noise.model_copy(update=source | {"mesh_error": self.assumed_mesh_error})
+
+    def has_collapsed(self, usual: float) -> bool:
+        """Whether the indistinguishability is a quarter below the `usual` one or worse, and not by chance."""
+        value, error = self.indistinguishability, self.indistinguishability_error
+        return value + error < _COLLAPSED * usual and value + 4 * error < usual
+
     def as_dict(self) -> dict[str, Any]:
         """The fit as plain data."""
         return {
             "settings": self.settings,
             "mesh_error": self.mesh_error,
+            "indistinguishability": self.indistinguishability,
+            "indistinguishability_error": self.indistinguishability_error,
+            "g2": self.g2,
+            "g2_error": self.g2_error,
             "output_efficiencies": self.output_efficiencies.tolist(),
             "efficiency_errors": self.efficiency_errors.tolist(),
         }
@@ -95,7 +130,7 @@ class ChipFit:
 def fit_chip(
     cells: Cells, readings: Readings, columns: Callable[[np.ndarray], Tensor], chip_modes: int, sampled: bool = True
 ) -> ChipFit:
-    """Fit the output efficiencies and the mesh error together, starting from those in `readings.noise`.
+    """Fit the output efficiencies, the mesh error and the source together, starting from those in `readings.noise`.
 
     Args:
         cells: The bins of the counts.
@@ -110,17 +145,24 @@ def fit_chip(
     longest_first = usable[np.argsort(-readings.pairs[usable], kind="stable")]
     rows = longest_first[: min(_MOST_SETTINGS, _MOST_ENTRIES // len(cells))]
     if not len(rows) or len(cells) == 1:  # The fit needs a pattern: two events in a setting, and two cells for them.
-        return ChipFit(len(readings.counts), start, _deviations(fitted), None, noise.mesh_error)
+        return replace(ChipFit.known(noise, modes), settings=len(readings.counts), deviations=_deviations(fitted))
 
-    counts, model = readings.counts[rows] * unit, MeshModel(cells, columns(rows), noise, chip_modes)
-    first_guess, mesh_error = np.exp(photons @ np.log(start)), noise.mesh_error
-    for _ in range(_MOST_ROUNDS):
-        rates, before = model.rates(mesh_error), fitted
-        fitted = fitted.improved(_independent(counts, rates, mesh_error**2 / chip_modes), rates * first_guess, photons)
-        plausible = first_guess * np.exp(photons @ fitted.logs.clip(-_PLAUSIBLE, _PLAUSIBLE))
-        distance = model.distance(counts, plausible, fitted.covariance, mesh_error)
-        mesh_error, earlier = _likeliest(distance, noise.mesh_error), mesh_error
-        if fitted.is_near(before) and math.isclose(mesh_error, earlier, rel_tol=0.02):
+    counts, asked, first_guess = readings.counts[rows] * unit, columns(rows), np.exp(photons @ np.log(start))
+    source, mesh_error = np.array([noise.indistinguishability, noise.g2]), noise.mesh_error
+    for _ in range(_MOST_SOURCES):
+        model = MeshModel(cells, asked, Noise(indistinguishability=source[0], g2=source[1]), chip_modes)
+        for _ in range(_MOST_ROUNDS):
+            rates, before = model.rates(mesh_error), fitted
+            independent = _independent(counts, rates, mesh_error**2 / chip_modes)
+            fitted = fitted.improved(independent, rates * first_guess, photons)
+            plausible = first_guess * np.exp(photons @ fitted.logs.clip(-_PLAUSIBLE, _PLAUSIBLE))
+            distance = model.distance(counts, plausible, fitted.covariance, mesh_error)
+            mesh_error, earlier = _likeliest(distance, noise.mesh_error), mesh_error
+            if fitted.is_near(before) and math.isclose(mesh_error, earlier, rel_tol=0.02):
+                break
+        step, covariance = source_step(model, mesh_error, counts, independent.sum(1), fitted, first_guess)
+        last, (source, errors) = source, chosen_source(noise, source + step, covariance)
+        if (np.abs(source - last) < errors).all():
             break
 
     expected, shot_noise, _ = distance.at(mesh_error)
@@ -136,6 +178,10 @@ def fit_chip(
         deviations=_deviations(fitted),
         mesh_error=distance.mesh_error(distance.observed) if clear else None,
         assumed_mesh_error=mesh_error,
+        indistinguishability=float(source[0]),
+        g2=float(source[1]),
+        indistinguishability_error=float(errors[0]),
+        g2_error=float(errors[1]),
         broken=broken,
         conclusive=broken or distance.at(_RUINED)[0] > threshold,
         brightness=float(brightness),

@@ -52,20 +52,25 @@ class MeshModel:
     """What each mesh error does to some settings' rates at even outputs, from random draws of the closed form."""
 
     def __init__(self, cells: Cells, columns: Tensor, noise: Noise, chip_modes: int) -> None:
-        self.photons = cells.photons
+        self.cells, self.columns, self.noise, self.chip_modes = cells, columns, noise, chip_modes
         exact = cells.rates(columns, noise).clamp(min=0).numpy()
         self._shares = normalised(exact)
         self._metric = 1 / (self._shares + 1 / len(cells))
         draws = min(_MOST_DRAWS, math.ceil(_DRAWS / len(columns)))
         errors = mesh_noise(1.0, chip_modes, draws * len(columns), np.random.default_rng(1)).unflatten(0, (draws, -1))
         # Each draw is also taken negated, which cancels the first order from their mean.
-        errors = torch.cat([errors, -errors])
+        self._errors = torch.cat([errors, -errors])
         self._means, distances = [exact], [np.zeros(len(exact))]
         for level in LEVELS[1:]:
-            rates = cells.rates(perturbed(columns.to(errors), level * errors), noise).clamp(min=0).numpy()
+            rates = self.drawn(level)
             self._means.append(rates.mean(0))
             distances.append(np.vecdot(np.square(normalised(rates) - self._shares).mean(0), self._metric))
         self._distances = np.stack(distances, 1)
+
+    def drawn(self, mesh_error: float) -> np.ndarray:
+        """Return the (draws, settings, cells) rates."""
+        columns = perturbed(self.columns.to(self._errors), mesh_error * self._errors)
+        return self.cells.rates(columns, self.noise).clamp(min=0).numpy()
 
     def rates(self, mesh_error: float) -> np.ndarray:
         """Return the mean (settings, cells) rates. They are nearly linear in the light that the mesh misplaces."""
@@ -98,10 +103,10 @@ class MeshModel:
         blurred = normalised(self.rates(mesh_error))
         chance_pairs = (np.square(g * blurred / efficiency).sum(1) * (blurred @ efficiency) ** 2)[:, None]
         shots = 2 * chance_pairs / (events * (events - 1)) + 4 * expected / events
-        mesh = 2 * expected**2 / np.count_nonzero(self.photons.any(0))
+        mesh = 2 * expected**2 / np.count_nonzero(self.cells.photons.any(0))
         level = max(1, int(np.abs(LEVELS - mesh_error).argmin()))
         weights = normalised(1 / (shots + mesh.mean(0))[:, level])
 
-        absorbed = np.trace(doubt @ scatter(weights[:, None] * g * blurred**2, blurred, self.photons))
+        absorbed = np.trace(doubt @ scatter(weights[:, None] * g * blurred**2, blurred, self.cells.photons))
         noises = (np.sqrt(weights**2 @ each) for each in (shots, mesh))
         return Distance(float(weights @ observed + absorbed), weights @ expected, *noises)

@@ -28,7 +28,10 @@ def checked_counts(
     """
     table, misfit = counts[:, *cells.detectors.numpy()], f"The counts {origin} do not fit the phases that were given"
     fit = fit_chip(cells, Readings(table, seconds, chip.noise), lambda rows: columns[rows], chip.modes)
-    even, counts = expected_rates(cells, columns, chip.noise), np.triu(counts, int(cells.circuit.threshold))
+    even, counts = (
+        expected_rates(cells, columns, fit.applied_to(chip.noise)),
+        np.triu(counts, int(cells.circuit.threshold)),
+    )
     if not counts.any():
         raise SamplingError(f"There is no coincidence in the counts {origin}. Count for longer.")
     if fault := _detector_fault(counts.sum(1) + counts.sum(2), normalised(even @ cells.photons), fit):

@@ -84,7 +84,7 @@ def analyse(folder: str | Path, counts: str | Path) -> Analysis:
     samples = round(readings.counts.sum() / (1 if owners is None else len(data)))
     fewest = FEWEST_SAMPLES * LOWERINGS[lowering].settings(model.program)
     # Where images share their settings, the accuracy's interval comes from virtual chips, which must err like this one.
-    as_fitted = chip.model_copy(update={"noise": chip.noise.model_copy(update={"mesh_error": fit.assumed_mesh_error})})
+    as_fitted = chip.model_copy(update={"noise": fit.applied_to(chip.noise)})
     backend = model.backend = _CountedChip(
         as_fitted, lowering, max(samples, fewest), (columns, weights, owners), readings
     )

@@ -85,10 +85,10 @@ def test_chances_for_each_shot_equal_those_of_lossy_outputs_in_perceval(detector
     assert chances.sum() * transmittance * (2 - transmittance) == pytest.approx(expected.sum(), rel=g2 + 1e-9)
 
 
-def test_the_mesh_error_of_belenos_is_what_was_recorded_for_single_photons():
-    chip, rng = load_hardware("belenos"), np.random.default_rng(0)
+def test_a_mesh_error_of_0_16_moves_single_photons_as_far_as_was_recorded_on_belenos():
+    rng = np.random.default_rng(0)
     columns = torch.from_numpy(np.linalg.qr(rng.normal(size=(500, 24, 2, 2)) @ [1, 1j]).Q).mT
-    wrong = perturbed(columns, mesh_noise(chip.noise.mesh_error, 24, 500, rng))
+    wrong = perturbed(columns, mesh_noise(0.16, 24, 500, rng))
     assert torch.allclose(wrong @ wrong.mH, torch.eye(2, dtype=wrong.dtype))
     assert 0.075 < (wrong.abs().square() - columns.abs().square()).abs().sum(2).mean() / 2 < 0.1
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from counting_chip import UNEVEN, CountingChip, changed
+from counting_chip import BELENOS, UNEVEN, CountingChip, changed
 from networks import images, seeded
 from torch import nn
 
@@ -151,9 +151,9 @@ def test_answers_that_are_mostly_noise_are_not_confident():
     model.layers.Readout.weight.data *= 40
     x = images(model, 200)
     expected = truth(model, x, 0.9)[:, -10:].argmax(1)
-    wrong = {}
+    wrong, chip = {}, changed(BELENOS, mesh_error=0.16)
     for samples in (100, 10**6):
-        model.backend = VirtualChip("belenos", samples=samples, seed=0)
+        model.backend = VirtualChip(chip, samples=samples, seed=0)
         found = model.estimate(x)
         wrong[samples] = found.classes != expected
         assert (wrong[samples] & (found.confidence > 0.95)).sum() <= 1

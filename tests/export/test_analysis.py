@@ -127,17 +127,16 @@ def test_the_fit_starts_from_the_labs_own_efficiencies(digits, tmp_path):
     assert errors[1] < errors[0]
 
 
-def test_the_report_questions_the_indistinguishability_only_if_the_mesh_error_is_large(digits, run, tmp_path):
-    folder, rows = run
-    notes = " ".join(result(f"analyse {folder} {save(tmp_path / 'good.csv', rows)}")["notes"])
-    assert "taken to be 1," in notes
-    assert "Hong-Ou-Mandel" not in notes
-    # This bench's photons interfere fully, and the config says that they hardly do.
+def test_the_report_gives_the_source_that_the_counts_show(digits, tmp_path):
+    """This bench's photons interfere fully, and the config says that they hardly do."""
     wrong = LAB.model_copy(update={"noise": Noise(indistinguishability=0.05)})
-    export(digits[0], digits[1].sample(30), other := tmp_path / "other", wrong, samples=5000)
-    notes = " ".join(result(f"analyse {other} {save(tmp_path / 'bad.csv', Bench.of(other).run(other))}")["notes"])
-    assert "taken to be 0.05," in notes
-    assert "Hong-Ou-Mandel" in notes
+    export(digits[0], digits[1].sample(30), tmp_path, wrong, samples=5000)
+    line = f"analyse {tmp_path} {save(tmp_path / 'counts.csv', Bench.of(tmp_path).run(tmp_path))}"
+    [chip] = result(line)["fits"]
+    assert chip["indistinguishability"] == pytest.approx(1, abs=3 * chip["indistinguishability_error"])
+    assert max(chip["indistinguishability_error"], chip["g2"]) < 0.02
+    assert chip["mesh_error"] < 0.03 * 12**0.5
+    assert f"The indistinguishability is {chip['indistinguishability']:.2f} ±" in " ".join(invoke(line).output.split())
 
 
 def test_a_shortened_table_says_so(run, tmp_path):
@@ -317,7 +316,7 @@ def test_the_commands_pick_and_report_what_submit_does(tmp_path, monkeypatch):
     assert found["held_out"]
     ours, theirs = ([(row["image"], row["label"], *row) for row in each["predictions"]] for each in (found, submitted))
     assert ours == theirs[:5]
-    assert found["notes"][1:] == [f"Left out {theirs[5][0]}: setting 11 has no counts."]
+    assert found["notes"] == [f"Left out {theirs[5][0]}: setting 11 has no counts."]
     assert len(Path("answers.csv").read_text().splitlines()) == 6
     assert Path("chip.svg").exists()
     assert "different files" in refused("analyse run counts.csv --out counts.csv --force")
