@@ -4,6 +4,7 @@ python benchmarks/accuracy.py digits                beside the classical baselin
 python benchmarks/accuracy.py fashion SOURCE        the same for Fashion-MNIST
 python benchmarks/accuracy.py gate                  the paper's gate against MerLin's
 python benchmarks/accuracy.py few SOURCE            in a few settings, on the virtual chips
+python benchmarks/accuracy.py mesh                  the presets on digits, if a config's mesh error is wrong
 """
 
 import argparse
@@ -15,7 +16,7 @@ from typing import NamedTuple
 import torch
 
 from qcnn_photonic import QCNNClassifier, data, workflows
-from qcnn_photonic.backends import Simulator
+from qcnn_photonic.backends import Hardware, Simulator, load_hardware
 from qcnn_photonic.lowerings import LOWERINGS
 from qcnn_photonic.presets import preset
 from qcnn_photonic.studies import baselines
@@ -98,6 +99,33 @@ def few_settings(source: str) -> None:
         row(*network[:3], f"`{network.stages}`", sample_range, percent(ideal), percent(on_chip))
 
 
+def with_mesh_error(chip: str, error: float) -> Hardware:
+    config = load_hardware(chip)
+    return config.model_copy(update={"noise": config.noise.model_copy(update={"mesh_error": error})})
+
+
+def accuracy_on(chip: Hardware, model: QCNNClassifier, test: data.Dataset, seed: int = 0) -> float:
+    model.backend = workflows.chip_backend(model, test, chip, "routed", seed=seed)
+    return workflows.score(model, test).accuracy
+
+
+def mesh_errors() -> None:
+    header("Preset", "Trained at", "Scored at", "Accuracy, %")
+    belenos, ascella = (0.16, 0.33), (0.07, 0.14)
+    cases = [("belenos", error, belenos) for error in belenos]
+    for name, assumed, true in [*cases, ("ascella", 0.07, ascella), ("ascella-tiled", 0.07, ascella)]:
+        chip, scores = name.removesuffix("-tiled"), []
+        for seed in range(DIGITS_SPLITS):
+            parts = workflows.split(data.load("digits", size=preset(name).input_shape), seed)
+            model = workflows.new_model(parts.train, seed=seed, preset=name)
+            model.trained_for = workflows.choose_chip(model, with_mesh_error(chip, assumed))
+            model.backend = workflows.training_backend(model, seed=seed)
+            workflows.train(model, parts, Recipe.choose(model, len(parts.train), seed))
+            scores.append([accuracy_on(with_mesh_error(chip, error), model, parts.test, seed) for error in true])
+        for error, found in zip(true, zip(*scores, strict=True), strict=True):
+            row(f"`{name}`", assumed, error, percent(found))
+
+
 def trained_accuracy(model: QCNNClassifier, parts: workflows.Split, seed: int, **recipe: int) -> float:
     workflows.train(model, parts, Recipe.choose(model, len(parts.train), seed, **recipe))
     return workflows.score(model, parts.test).accuracy
@@ -147,6 +175,7 @@ if __name__ == "__main__":
     tables.add_parser("digits")
     tables.add_parser("fashion").add_argument("source")
     tables.add_parser("gate")
+    tables.add_parser("mesh")
     tables.add_parser("few").add_argument("source")
     options = parser.parse_args()
     torch.set_num_threads(1)  # Another count rounds differently, and training magnifies that.
@@ -157,5 +186,7 @@ if __name__ == "__main__":
             beside_baselines(options.source, BEST_FOR_FASHION, 1)
         case "gate":
             gates()
+        case "mesh":
+            mesh_errors()
         case "few":
             few_settings(options.source)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from accuracy import header, row
+from accuracy import accuracy_on, header, row, with_mesh_error
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -64,13 +64,15 @@ def measure(network: Network, source: str, path: Path) -> Result:
         return result
     model.backend = workflows.chip_backend(model, parts.test)
     plan = model.backend.plan(model, torch.from_numpy(parts.test.sample(PRICED_IMAGES).batch()))
-    return result | {
+    result |= {
         "on_chip": workflows.score(model, parts.test).accuracy,
         "settings": LOWERINGS[model.backend.lowering].settings(model.program),
         "samples": model.backend.samples,
         "jobs": 100 * plan.jobs / plan.images,
         "credits": 100 * plan.credits / plan.images,
     }
+    worse = with_mesh_error(network.chip, 2 * model.backend.hardware.noise.mesh_error)
+    return result | {"twice": accuracy_on(worse, model, parts.test)}
 
 
 def kept(name: str, title: str, source: str, folder: Path) -> Result:
@@ -113,14 +115,15 @@ if __name__ == "__main__":
     options.keep.mkdir(parents=True, exist_ok=True)
     sources = {"MNIST": options.mnist, "Fashion-MNIST": options.fashion}
     results: dict[str, dict[str, Result]] = {title: {} for title in sources}
-    header("Data", "Network", "Ideal, %", "Virtual chip, %", "Samples", "Jobs per 100 images", "Credits per 100 images")
+    scores = "Ideal, %", "Virtual chip, %", "At twice its mesh error, %"
+    header("Data", "Network", *scores, "Samples", "Jobs per 100 images", "Credits per 100 images")
     for name in options.networks:
         for title, source in sources.items():
             found = results[title][name] = kept(name, title, source, options.keep)
-            on_chip = ["", "", "", ""]
+            on_chip = [""] * 5
             if "on_chip" in found:
                 costs = f"{found['samples']:,}", f"{found['jobs']:.1f}", f"{found['credits']:.1f}"
-                on_chip = [f"{100 * found['on_chip']:.2f}", *costs]
+                on_chip = [f"{100 * found['on_chip']:.2f}", f"{100 * found['twice']:.2f}", *costs]
             row(title, name, f"{100 * found['ideal']:.2f}", *on_chip)
     if options.plot:
         options.plot.write_bytes(file_bytes(draw(results), options.plot.suffix[1:]))
