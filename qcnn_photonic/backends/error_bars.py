@@ -13,7 +13,6 @@ from torch import Tensor
 from ..chip.coincidences import mesh_noise
 from ..chip.hardware import Noise
 from ..counts.diagnosis import ChipFit, fit_chip
-from ..counts.joining import JoinedMeasurement
 from ..counts.measurement import Covariance, EfficiencyDoubt, Measurement, shot_noise
 from ..counts.readings import Readings, mean_noise
 from ..counts.tally import Tally, corrected
@@ -76,8 +75,9 @@ class PassResults:
 
     @property
     def noise(self) -> Noise:
-        """The source's figures while the counts were taken."""
-        return mean_noise(self.readings)
+        """The source's figures while the counts were taken, as fitted."""
+        sources = (fit.applied_to(own.noise) for own, fit in zip(self.readings, self.chip_pass.fits, strict=True))
+        return mean_noise([[*each.source().values()] for each in sources], [own.pairs.sum() for own in self.readings])
 
     def shifted(self, readings: Iterable[Readings]) -> Tally:
         """Correct the backward pass's readings. All take one fit, since a gradient is a small difference of them."""
@@ -107,15 +107,15 @@ class PassResults:
         for images, settings, terms, draws in _pieces(chip_pass):
             rows = slice(images.start * state.program.tiles, images.stop * state.program.tiles)
             model = self._modelled(settings, noise, torch.from_numpy(mesh_errors).float(), draws, rng)
-            mesh = Covariance.of(model.deviations)
+            mesh = model.deviations
             if drift.any():
-                mesh += Covariance.of((drift[settings, None] * model.mean)[:, None])
-            found = Measurement(
-                lowering=chip_pass.lowering,
-                probabilities=probabilities[rows].numpy(),
+                mesh = np.concatenate([mesh, (drift[settings, None] * model.mean)[:, None]], 1)
+            yield Measurement(
+                tiles=probabilities[rows].numpy(),
+                shares=None if tile_shares is None else tile_shares[images],
                 terms=terms,
                 shots=shot_noise(self.tally[settings], conditional, sampled),
-                mesh=mesh,
+                mesh=Covariance.of(mesh),
                 bias=self._mixed(model.mean, terms) - self._mixed(model.ideal, terms),
                 doubt=EfficiencyDoubt(deviations, shares[:, settings], model.mean, model.clicks, cells.outcome_photons)
                 if deviations.size
@@ -126,7 +126,6 @@ class PassResults:
                 detector_pairs=cells.detectors.T.numpy().copy() if chip_pass.circuit.passive else None,
                 indistinguishability=noise.indistinguishability,
             )
-            yield found if tile_shares is None else JoinedMeasurement.of(found, tile_shares[images])
 
     def _by_setting(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the raw (settings, cells) counts, and each calibration's (calibrations, settings) share of them."""

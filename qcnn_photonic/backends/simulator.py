@@ -6,7 +6,6 @@ from torch import Tensor, nn
 
 from .._support import limits
 from ..chip.shots import FEWEST_SAMPLES, allocate
-from ..counts.joining import JoinedMeasurement
 from ..counts.measurement import Measurement
 from ..errors import InputError, SamplingError, argument, brief, whole_number
 from ..lowerings.lowered import on_host
@@ -59,8 +58,8 @@ class Simulator(Backend):
         return super().project(state, weight)
 
     def measure(self, state: State) -> Measured:
-        found = Measurement.of_counts(self._draw(state, self._exact(state)), self.samples is not None)
-        found = found if state.shares is None else JoinedMeasurement.of(found, on_host(state.shares))
+        shares = None if state.shares is None else on_host(state.shares)
+        found = Measurement.of_counts(self._draw(state, self._exact(state)), shares, self.samples is not None)
         return Measured(torch.from_numpy(found.probabilities), [found])
 
     @torch.no_grad()

@@ -32,7 +32,7 @@ class VirtualChip(SimulatedChip):
     """Runs the settings that the cloud would, through the same estimator, with all of a chip's modelled errors.
 
     Those are indistinguishability, g2, loss, the detectors, each output's efficiency and the mesh error. As on the
-    cloud, the last two are then fitted from the counts of each call. Only back-propagation takes them as known.
+    cloud, all but the loss are then fitted from the counts of each call. Back-propagation takes them as known.
 
     Args:
         hardware: "ascella", "belenos", "ideal", the path of a config, or a `Hardware`.

@@ -19,6 +19,9 @@ SHIPPED = {
     for path in sorted(folder.glob("hardware_configs/*.toml"))
 }
 
+SOURCE = ("indistinguishability", "g2", "transmittance")
+"""The figures of `Noise` that describe the photons, and that a platform reports for each setting."""
+
 Shots = TypeVar("Shots", float, np.ndarray)
 
 
@@ -56,7 +59,7 @@ class Noise(_Section):
 
     def source(self) -> dict[str, float]:
         """The figures that `perceval.NoiseModel` takes."""
-        return self.model_dump(include={"indistinguishability", "g2", "transmittance"})
+        return {name: getattr(self, name) for name in SOURCE}
 
     def efficiencies(self, modes: int) -> np.ndarray:
         """The output efficiencies for a circuit of that many modes, which is taken to use the chip's first outputs."""

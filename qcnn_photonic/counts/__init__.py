@@ -4,7 +4,6 @@
 2. `diagnosis` compares them with the closed form, and so fits the chip's `efficiencies`, `mesh_error` and `source`.
 3. `tally` divides the counts by those efficiencies, and sums them into each setting's outcomes.
 4. `measurement` holds each image's probabilities, which are a weighted sum over settings, with their covariance.
-5. `joining` puts the tiles of each image together, if the network has tiles.
 
 `slips` first checks that a lab's counts are those of its settings.
 

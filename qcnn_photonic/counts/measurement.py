@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,19 +10,14 @@ import torch
 from .diagnosis import ChipFit
 from .tally import Tally
 
-
-class Errors(Protocol):
-    """What can be asked about the errors of an image's probabilities. `Covariance` documents it."""
-
-    def variances(self, maps: np.ndarray | None = None) -> np.ndarray: ...
-    def matrix(self, maps: np.ndarray) -> np.ndarray: ...
+_MAPS_AT_ONCE = 32
 
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    """The covariance matrix of K outcomes, kept as diag(`diagonal`) plus the symmetric part of `left`ᵀ `right`.
+    """For each setting, the covariance of its K results: diag(`diagonal`) plus the symmetric part of `left`ᵀ `right`.
 
-    The shapes are (K,), (rows, K) and (rows, K). With one more axis in front, it holds one for each setting.
+    The shapes are (settings, K), (settings, rows, K) and (settings, rows, K). Settings err independently.
     """
 
     diagonal: np.ndarray
@@ -32,38 +27,20 @@ class Covariance:
     @classmethod
     def of(cls, deviations: np.ndarray) -> "Covariance":
         """Return the covariance of a sum of independent errors: a standard normal times each row of `deviations`."""
-        return cls(np.zeros(deviations.shape[:-2] + deviations.shape[-1:]), deviations, deviations)
+        return cls(np.zeros((len(deviations), deviations.shape[2])), deviations, deviations)
 
-    def __add__(self, other: "Covariance") -> "Covariance":
-        left, right = np.concatenate([self.left, other.left], -2), np.concatenate([self.right, other.right], -2)
-        return Covariance(self.diagonal + other.diagonal, left, right)
+    def variances(self, settings: slice, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Return the variance of each outcome of x - `shares` Σ x, where x is a weighted sum of the settings."""
+        left, right = (x[settings] - x[settings].sum(2, keepdims=True) * shares for x in (self.left, self.right))
+        own = weights**2 @ self.diagonal[settings]
+        return own * (1 - 2 * shares) + own.sum() * shares**2 + weights**2 @ (left * right).sum(1)
 
-    def mixed(self, settings: slice, weights: np.ndarray) -> "Covariance":
-        """Return the covariance of a weighted sum of independent settings."""
-        squares, shape = weights**2, (-1, self.diagonal.shape[-1])
-        left = self.left[settings] * squares[:, None, None]
-        return Covariance(squares @ self.diagonal[settings], left.reshape(shape), self.right[settings].reshape(shape))
-
-    def divided(self, shares: np.ndarray, total: float) -> "Covariance":
-        """Return the covariance of `shares` = x / `total`, where this is the covariance of x and `total` is Σ x."""
-        left, right = ((rows - rows.sum(1, keepdims=True) * shares) / total for rows in (self.left, self.right))
-        diagonal = self.diagonal / total**2
-        return Covariance(
-            diagonal, np.vstack([left, diagonal.sum() * shares - 2 * diagonal]), np.vstack([right, shares])
-        )
-
-    def variances(self, maps: np.ndarray | None = None) -> np.ndarray:
-        """Return the variance of each outcome, or of each of the (C, K) linear `maps` of the outcomes."""
-        if maps is None:
-            return (self.diagonal + (self.left * self.right).sum(0)).clip(min=0)
-        parts = np.array_split(maps, 1 + len(maps) * len(self.left) // 2**22)
-        rest = np.concatenate([((part @ self.left.T) * (part @ self.right.T)).sum(1) for part in parts])
-        return (maps**2 @ self.diagonal + rest).clip(min=0)
-
-    def matrix(self, maps: np.ndarray) -> np.ndarray:
-        """Return the (C, C) covariance matrix of the (C, K) linear `maps` of the outcomes."""
-        rest = (maps @ self.left.T) @ (self.right @ maps.T)
-        return (maps * self.diagonal) @ maps.T + (rest + rest.T) / 2
+    def matrix(self, settings: slice, slopes: np.ndarray) -> np.ndarray:
+        """Return the (C, C) covariance of sums over the settings' results, with (C, settings, K) `slopes`."""
+        left, right = (x[settings] @ slopes.transpose(1, 2, 0) for x in (self.left, self.right))
+        total = np.tensordot(slopes * self.diagonal[settings], slopes, [(1, 2), (1, 2)])
+        total += np.tensordot(left, right, [(0, 1), (0, 1)])
+        return (total + total.T) / 2
 
 
 def shot_noise(tally: Tally, conditional: bool, sampled: bool) -> Covariance:
@@ -124,23 +101,25 @@ class EfficiencyDoubt:
 class Measurement:
     """The probabilities that a back end found for some images, with their errors.
 
+    Each tile has a row, image after image, and an image without tiles is one tile.
+
     Attributes:
-        lowering: The name of the lowering that ran.
-        probabilities: (images, K).
-        terms: For each image, its settings and their weights.
+        tiles: (rows, K), each tile's probabilities.
+        shares: (images, tiles), each tile's share of its image's probability. None if there are no tiles.
+        terms: For each row, its settings and their weights. Under "probed" all rows share their settings.
         shots: The covariance of each setting's results that is due to shot noise.
         mesh: The covariance of each setting's results that is due to the mesh error, and to a drifting source.
-        bias: (images, K), how far g2 and the mesh error move the probabilities on average.
+        bias: (rows, K), how far g2 and the mesh error move the probabilities on average.
         doubt: The effect of errors in the fitted efficiencies. None if nothing was fitted.
-        totals: (images,), what conditional probabilities were divided by.
+        totals: (rows,), what conditional probabilities were divided by.
         fits: The fit of the chip for each calibration in the run.
         counts: (settings, cells), a chip's raw counts. None without shot noise.
         detector_pairs: (cells, 2), the two outputs of each cell. None if the cells are outcomes.
-        indistinguishability: The chip's when it took the counts. None for the simulator, which has only its own.
+        indistinguishability: The chip's when it took the counts, as fitted. None for the simulator.
     """
 
-    lowering: str
-    probabilities: np.ndarray
+    tiles: np.ndarray
+    shares: np.ndarray | None
     terms: Sequence[tuple[slice, np.ndarray]]
     shots: Covariance
     mesh: Covariance
@@ -153,41 +132,64 @@ class Measurement:
     indistinguishability: float | None = None
 
     @classmethod
-    def of_counts(cls, counts: np.ndarray, sampled: bool) -> "Measurement":
-        """Build the simulator's measurement from (images, K) counts, or from probabilities if not `sampled`."""
+    def of_counts(cls, counts: np.ndarray, shares: np.ndarray | None, sampled: bool) -> "Measurement":
+        """Build the simulator's measurement from (rows, K) counts, or from probabilities if not `sampled`."""
         sums = torch.from_numpy(np.pad(counts.astype(float), ((0, 0), (0, 1))))
-        events = sums.sum(1, keepdim=True)
+        events, zeros = sums.sum(1, keepdim=True), np.zeros(counts.shape)
         shots = shot_noise(Tally(sums, sums, events, events), False, sampled)
-        terms = [(slice(image, image + 1), np.ones(1)) for image in range(len(counts))]
-        zeros = np.zeros(counts.shape)
+        terms = [(slice(row, row + 1), np.ones(1)) for row in range(len(counts))]
         found = counts / events.numpy().clip(min=1) if sampled else counts
-        return cls("simulator", found, terms, shots, Covariance.of(zeros[:, None][:, :0]), zeros)
+        return cls(found, shares, terms, shots, Covariance.of(zeros[:, None][:, :0]), zeros)
 
-    def random_errors(self, image: int) -> tuple[Errors, Errors]:
-        """Return the covariances of one image's probabilities that shot noise and the mesh error cause."""
-        return self.carried(self.shots, image), self.carried(self.mesh, image)
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """(images, tiles · K)."""
+        shares = self.shares
+        return self.tiles if shares is None else (self.tiles * shares.reshape(-1, 1)).reshape(len(shares), -1)
 
-    def carried(self, source: Covariance, image: int) -> Covariance:
-        """Carry the covariances of the settings' results to that of one image's probabilities."""
-        mixed = source.mixed(*self.terms[image])
-        return mixed if self.totals is None else mixed.divided(self.probabilities[image], self.divisor(image))
+    def variances(self, image: int, maps: np.ndarray | None = None) -> np.ndarray:
+        """Return the mean square error against the simulator of each probability, or of (C, tiles · K) linear maps."""
+        common = self.common_errors(image)
+        if maps is None:
+            own = [self.shots.variances(*tile) + self.mesh.variances(*tile) for tile in self._linearised(image)]
+        else:
+            parts = np.split(maps, range(_MAPS_AT_ONCE, len(maps), _MAPS_AT_ONCE))
+            own, common = [self.random_errors(image, part).sum(0).diagonal() for part in parts], common @ maps.T
+        return np.concatenate(own).clip(min=0) + np.square(common).sum(0)
 
-    def divisor(self, image: int) -> float:
-        """Return an image's total. Where next to no light was seen, it may well have been as large as its own noise."""
-        assert self.totals is not None
-        settings, weights = self.terms[image]
-        return max(self.totals[image], np.sqrt((weights**2 @ self.shots.diagonal[settings]).sum())) or 1.0
+    def random_errors(self, image: int, maps: np.ndarray) -> np.ndarray:
+        """Return the (2, C, C) covariances that shot noise and the mesh error give (C, tiles · K) linear maps.
+
+        Tiles may share settings, so the maps are carried back to the settings' results, which err independently.
+        """
+        tiles = self._linearised(image)
+        start, stop = tiles[0][0].start, tiles[-1][0].stop
+        slopes = np.zeros((len(maps), stop - start, self.tiles.shape[1]))
+        for (settings, weights, shares), own in zip(tiles, np.split(maps, len(tiles), axis=1), strict=True):
+            centred = own - (own @ shares)[:, None]
+            slopes[:, settings.start - start : settings.stop - start] += centred[:, None] * weights[:, None]
+        return np.stack([source.matrix(slice(start, stop), slopes) for source in (self.shots, self.mesh)])
 
     def common_errors(self, image: int) -> np.ndarray:
-        """Return the (rows, K) deviations that move all images of a run together: the bias, and the fit's doubt.
+        """Return the (variables, tiles · K) deviations that move all images together: the bias, then the fit's doubt."""
+        tiles, conditional = [], self.totals is not None
+        for row, share in self._rows(image):
+            doubt = [] if self.doubt is None else [self.doubt.mixed(*self.terms[row], conditional)]
+            tiles.append(share * np.vstack([self.bias[row], *doubt]))
+        return np.hstack(tiles)
 
-        A row stands for the same random variable in every image.
-        """
-        if self.doubt is None:
-            return self.bias[image][None]
-        return np.vstack([self.bias[image], self.doubt.mixed(*self.terms[image], conditional=self.totals is not None)])
+    def _rows(self, image: int) -> list[tuple[int, float]]:
+        """Return the row and the share of each of an image's tiles."""
+        shares = [1.0] if self.shares is None else self.shares[image].tolist()
+        return list(enumerate(shares, image * len(shares)))
 
-    def errors(self, image: int) -> Errors:
-        """Return the mean square error of one image's probabilities against the simulator's, biases included."""
-        shots, mesh = self.carried(self.shots, image), self.carried(self.mesh, image)
-        return shots + mesh + Covariance.of(self.common_errors(image))
+    def _linearised(self, image: int) -> list[tuple[slice, np.ndarray, np.ndarray]]:
+        """Return each tile's settings, weights and p, such that it moves by x - p Σ x if their weighted sum does by x."""
+        tiles = []
+        for row, share in self._rows(image):
+            (settings, weights), p = self.terms[row], np.zeros(self.tiles.shape[1])
+            if self.totals is not None:  # Where next to no light was seen, it may have been as much as its own noise.
+                noise = np.sqrt((weights**2 @ self.shots.diagonal[settings]).sum())
+                share, p = share / (max(self.totals[row], noise) or 1.0), self.tiles[row]
+            tiles.append((settings, share * weights, p))
+        return tiles

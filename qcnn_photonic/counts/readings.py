@@ -1,16 +1,16 @@
 """What a chip's detectors counted, for each setting and each pair of detectors."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..chip.circuit import UNUSABLE, Circuit
 from ..chip.coincidences import coincidences
-from ..chip.hardware import Noise
+from ..chip.hardware import SOURCE, Noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +37,10 @@ class Readings:
         return np.arange(len(self.counts)) if self.settings is None else self.settings
 
 
-def mean_noise(readings: Sequence[Readings]) -> Noise:
-    """Average the source's figures over calibrations, by their exposure. Equal figures stay exactly as they are."""
-    sources = [each.noise.source() for each in readings]
-    table = np.array([list(each.values()) for each in sources])
-    mean = np.average(table, 0, [each.pairs.sum() for each in readings]).clip(table.min(0), table.max(0))
-    return Noise.model_validate(dict(zip(sources[0], mean.tolist(), strict=True)))
+def mean_noise(figures: ArrayLike, weights: ArrayLike, mesh_error: float = 0.0) -> Noise:
+    """Average the (rows, 3) `SOURCE` figures. The mean is clipped, so that rounding changes no equal figures."""
+    mean = np.average(figures, 0, weights).clip(np.min(figures, 0), np.max(figures, 0))
+    return Noise(**dict(zip(SOURCE, mean.tolist(), strict=True)), mesh_error=mesh_error)
 
 
 class Cells:

@@ -13,16 +13,18 @@ WIDEST_ERROR, _LEAST_ERROR = 0.5, 0.003
 def chosen_source(given: Noise, estimate: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the (V, g2) to go on with, and their errors. A given figure stands unless the `estimate` contradicts it.
 
-    That takes two standard errors for V. For g2 it takes four, since a real mesh's errors can mimic it: two jobs on
+    That takes three standard errors for V. For g2 it takes four, since a real mesh's errors can mimic it: two jobs on
     Belenos gave 0 and 11%, each ± 3. For the same reason a good source's 1% is tried before the estimate.
+    The two are strongly correlated, so V is taken at the chosen g2, and a g2 that needs V > 1 is contradicted too.
     """
     (v, g2), (v_error, g2_error) = estimate, np.sqrt(covariance.diagonal())
+    slope = covariance[0, 1] / g2_error**2
+    error_if_held = np.sqrt(v_error**2 - (slope * g2_error) ** 2)
     for held in (given.g2, 0.01):
-        if abs(held - g2) <= 4 * g2_error:
-            shared = covariance[0, 1] / g2_error
-            v, g2, v_error = v + shared * (held - g2) / g2_error, held, np.sqrt(v_error**2 - shared**2)
+        if abs(held - g2) <= 4 * g2_error and (v_if_held := v + slope * (held - g2)) <= 1 + 4 * error_if_held:
+            v, g2, v_error = v_if_held, held, error_if_held
             break
-    if abs(min(v, 1) - given.indistinguishability) <= 2 * v_error:
+    if abs(min(v, 1) - given.indistinguishability) <= 3 * v_error:
         v = given.indistinguishability
     return np.clip([v, g2], 0, [1, 0.5]), np.array([v_error, g2_error])
 

@@ -40,11 +40,11 @@ class Estimate:
         classes: (batch,), the positions of the largest logits.
         flip_chance: (batch,), the chance that the simulator would give another class. Above two classes it errs high.
         confidence: (batch,), the softmax of the chosen class, lowered to allow for the errors.
-        fits: The chip's output efficiencies and mesh error as the counts show them, for each calibration in the run.
+        fits: The chip's output efficiencies, mesh error and source as the counts show them, for each calibration.
         counts: (settings, pairs), a chip's raw counts. None without shot noise, or past 16 million numbers.
         detector_pairs: (pairs, 2), the two outputs that clicked for each column of `counts`.
-        indistinguishability: That of the simulator which the errors refer to. On the cloud it is the chip's when the
-            counts were bought, and not today's.
+        indistinguishability: That of the simulator which the errors refer to. It is the chip's when the counts were
+            taken, as fitted, and not today's.
         counted_at: When the oldest of the counts were ordered, if they come from a journal.
     """
 
@@ -94,12 +94,11 @@ def estimate(model: nn.Module, x: Tensor) -> Estimate:
     fits, first, probability_variances, counts = dict[ChipFit, None](), None, [], []
     for request, image, slopes in trace.slopes():
         measurement, row = next(each_row[request])
-        errors = measurement.errors(row)
-        variances[image] += errors.variances(np.concatenate([slopes, slopes - slopes[best[image]]]))
+        variances[image] += measurement.variances(row, np.concatenate([slopes, slopes - slopes[best[image]]]))
         fits |= dict.fromkeys(measurement.fits)
         if request == 0:
             first = first or measurement
-            probability_variances.append(errors.variances())
+            probability_variances.append(measurement.variances(row))
             if row == 0 and measurement.counts is not None:
                 counts.append(measurement.counts)
 

@@ -187,8 +187,8 @@ class _Draws(NamedTuple):
             covariances, each_row = np.zeros((count, 2, *rivals.shape[1:] * 2)), [each.rows() for each in measured]
             for request, image, slopes in trace.slopes(rivals):
                 measurement, row = next(each_row[request])
-                means[image] += slopes @ measurement.bias[row]
-                covariances[image] += [each.matrix(slopes) for each in measurement.random_errors(row)]
+                means[image] += slopes @ measurement.common_errors(row)[0]
+                covariances[image] += measurement.random_errors(row, slopes)
         # The symmetric root, since any other can jump when rounding turns the eigenvectors.
         values, vectors = np.linalg.eigh(covariances)
         normal = np.random.default_rng(0).standard_normal((count, 2, min(2**12, 2**17 // count), rivals.shape[1]))

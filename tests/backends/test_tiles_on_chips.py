@@ -99,8 +99,8 @@ def test_error_bars_match_the_spread_of_repeated_runs(stages, lowering):
     # A rare outcome's error bar rests on a few counts of one run, so it may be off by three of them.
     assert found.probability_errors.numpy() == pytest.approx(spreads[1].numpy(), rel=tolerance, abs=3 / 10**5)
     [measurement] = model.backend.measure(model.final_state(x))
-    errors = measurement.errors(1)
-    assert errors.variances() == pytest.approx(errors.variances(np.eye(model.program.output_size)), rel=1e-9, abs=0)
+    mapped = measurement.variances(1, np.eye(model.program.output_size))
+    assert measurement.variances(1) == pytest.approx(mapped, rel=1e-9, abs=0)
     assert not found.probability_errors[0, : model.program.dense.outcome_count].any()
 
 
