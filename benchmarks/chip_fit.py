@@ -1,4 +1,4 @@
-"""The fit of a chip from its counts: python benchmarks/chip_fit.py [bars|stops|published|speed]"""
+"""The fit of a chip from its counts: python benchmarks/chip_fit.py [bars|source|stops|published|speed]"""
 
 import resource
 import sys
@@ -14,7 +14,7 @@ from backends import CASES, Case, header
 from torch import Tensor
 
 from qcnn_photonic import QCNNClassifier
-from qcnn_photonic.backends import CloudBackend, VirtualChip, load_hardware
+from qcnn_photonic.backends import CloudBackend, Simulator, VirtualChip, load_hardware
 from qcnn_photonic.cloud.emulator import Emulator
 from qcnn_photonic.counts.diagnosis import judge_job
 from qcnn_photonic.counts.readings import cells_of
@@ -57,15 +57,38 @@ def bars() -> None:
         print(f"{case} | {found.fits[0].settings} | {' | '.join(cells)} |", flush=True)
 
 
+def source() -> None:
+    """Chips whose source is not the one that they are told: the fit's worst miss of ten, and the bars' coverage."""
+    cases = {f"Truly {truth}": ({}, truth) for truth in (0.7, 0.8, 1.0)}
+    cases["Told a g2 of 18%"] = {"indistinguishability": 1.0, "g2": 0.18}, 0.9
+    header("Chip", "Data", "Network", "Lowering", "Settings", *cases)
+    for case, images in [(PRESET, 50), (CASES[3], 50), (CASES[0], 1), (CASES[5], 1), (CASES[6], 40)]:
+        (model, test, _), like, cells = trained(case), load_hardware(case.chip), []
+        for wrong, truth in cases.values():
+            misses, sigmas = [], []
+            for seed in range(10):
+                real = changed(random_chip(like.noise.mesh_error, seed, like), indistinguishability=truth)
+                told, x = changed(like, output_efficiencies=None, **wrong), test.roll(seed * images, 0)[:images]
+                model.backend = CountingChip(told, case.lowering, 25_000 if images == 50 else 10**6, seed, real)
+                found = model.estimate(x)
+                model.backend = Simulator(found.indistinguishability)
+                sigmas.append(((found.logits - model(x)) / found.logit_errors).abs())
+                misses.append(abs(found.indistinguishability - truth))
+            cells.append(f"{max(misses):.3f}, {(torch.cat(sigmas) < 2).double().mean():.0%}")
+        print(f"{case} | {found.fits[0].settings} | {' | '.join(cells)} |", flush=True)
+
+
 def stops() -> None:
     """Runs of mixed networks, lengths and samples, cut into jobs that are judged in turn, as on the cloud."""
-    header("Mesh error", "Runs", "Jobs", "Stopped", "Stopped by the second job", "Missed: settings × samples")
-    for name, low, high in [("0 to 0.45", 0, 0.45), ("0.45", 0.45, 0.45), ("1.5", 1.5, 1.5)]:
+    header("Chip", "Runs", "Jobs", "Stopped", "Stopped by the second job", "Missed: settings × samples")
+    chips = [("Mesh error 0 to 0.45", 0, 0.45, 1), ("0.45", 0.45, 0.45, 1), ("1.5", 1.5, 1.5, 1)]
+    for name, low, high, source in [*chips, ("A source at 64% of the config's", 0, 0.45, 0.64)]:
         jobs, stopped, missed = 0, [], []
         for seed in range(200):
             rng, case = np.random.default_rng(seed), CASES[seed % len(CASES)]
             (model, test, _), like = trained(case), load_hardware(case.chip)
             real, size = random_chip(rng.uniform(low, high), seed, like), SETTINGS_PER_JOB[case.chip]
+            real = changed(real, indistinguishability=source * (usual := like.noise.indistinguishability))
             x = test[rng.permutation(len(test))[: 1 if model.program.rank is None else rng.integers(1, 60)]]
             [sweep] = VirtualChip(like, case.lowering).prepare(model.final_state(x)).sweeps()
             samples, noise = round(8 * 10 ** rng.uniform(0, 4)), changed(like, output_efficiencies=None).noise
@@ -76,12 +99,12 @@ def stops() -> None:
                 jobs += 1
                 pooled = (np.concatenate(each[first : job + 1]) for each in parts)
                 fit = judge_job(sweep.circuit, *pooled, noise, like.modes)
-                if fit.broken:
+                if fit.broken or fit.has_collapsed(usual):
                     stopped.append(job)
                     break
-                first = job + 1 if fit.conclusive else first
+                first = job + 1 if fit.conclusive and fit.tells_source(usual) else first
             else:
-                missed += [f"{len(sweep)} × {samples}"] * (low > 0.7)
+                missed += [f"{len(sweep)} × {samples}"] * (low > 0.7 or source < 1)
         early = sum(job < 2 for job in stopped)
         print(f"| {name} | 200 | {jobs} | {len(stopped)} | {early} | {', '.join(missed)} |", flush=True)
 
@@ -89,7 +112,7 @@ def stops() -> None:
 def published() -> None:
     """The Belenos preset's accuracy for 200 digits on the emulator, whatever efficiencies it publishes."""
     header("Published efficiencies", "Accuracy", "Fitted mesh error", "Error of the fitted efficiencies")
-    (model, test, answers), real = trained(PRESET), random_chip(0.16, 0)
+    (model, test, answers), real = trained(PRESET), random_chip(0.33, 0)
     for name in ("right", "wrong", "none"):
         with Emulator(real, seed=0, efficiencies=name) as cloud, tempfile.TemporaryDirectory() as folder:
             model.backend = CloudBackend(
@@ -114,6 +137,6 @@ def speed() -> None:
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (bars, stops, published, speed)}
+    tables = {table.__name__: table for table in (bars, source, stops, published, speed)}
     for name in sys.argv[1:] or ["bars"]:
         tables[name]()

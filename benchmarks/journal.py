@@ -15,10 +15,10 @@ import torch
 from sklearn.datasets import load_digits
 
 from qcnn_photonic import QCNNClassifier
-from qcnn_photonic.chip.cost import Packing
+from qcnn_photonic.chip.cost import Pricing
 from qcnn_photonic.chip.hardware import load_hardware
 from qcnn_photonic.cloud.journal import Journal
-from qcnn_photonic.cloud.records import Results, source_figures
+from qcnn_photonic.cloud.records import Order, Results, source_figures
 from qcnn_photonic.cloud.shortfall import Purchases
 from qcnn_photonic.counts.readings import cells_of
 from qcnn_photonic.lowerings import LOWERINGS, fitted_circuit
@@ -52,8 +52,11 @@ def main() -> None:
     for job_seconds in (300, 10**6):
         with tempfile.TemporaryDirectory() as folder:
             journal, start = Journal(Path(folder, "run.db")), time.perf_counter()
-            (missing,) = Purchases(journal, "key", sweeps).shortfall(BELENOS.noise.transmittance).to_buy
-            orders = missing.jobs(Packing(BELENOS, len(circuit.parameters), job_seconds))
+            (missing,) = Purchases(journal, "key", sweeps).to_buy
+            orders = [
+                Order("key", circuit.parameters, missing.values[rows], samples, shots)
+                for rows, samples, shots in Pricing("routed", circuit, BELENOS, job_seconds).jobs(missing)
+            ]
             with journal.locked():
                 for name, order in ((str(index), order) for index, order in enumerate(orders)):
                     journal.intend(name, order, **about)

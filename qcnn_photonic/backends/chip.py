@@ -213,23 +213,23 @@ class ChipBackend(Backend):
         return replace(sum(others, first), images=len(x))
 
     def _price(self, layer: Trained, state: State, settings: list[int] | None = None) -> Plan:
-        """The cost of one request and any backward pass. From each image's `settings` alone, it errs high."""
+        """The cost of one request and any backward pass. From each image's `settings` alone, it is close."""
         self.serve(layer)
         # No real chip back-propagates, so that gradient is priced as the shift rule, which gives the same.
         on_chip = "shift" if self.gradient == "backprop" else self.gradient
         rule = self._shift_rule(state, on_chip if self._trains(state) else None)
         pricing = self._pricing(self._fit(state).circuit)
         if settings is not None:
-            paid = settings[:1] if self._lowering.shared else settings
-            return pricing.counted(np.array(paid), self.samples, len(rule.shifts))
+            paid = np.array(settings[:1] if self._lowering.shared else settings)
+            return pricing.counted(paid, self.samples, 1) + pricing.counted(paid, self.samples, len(rule.shifts))
         chip_pass = replace(self.prepare(state), rule=rule)
         return pricing.exact([*self._distinct(chip_pass.sweeps()), *self._distinct(chip_pass.sweeps(shifted=True))])
 
     def _distinct(self, sweeps: list[Sweep]) -> list[Sweep]:
         """The settings that are paid for. The cloud buys one that occurs twice only once."""
-        from ..cloud.shortfall import distinct  # Its search tree takes long to import.
+        from ..cloud.shortfall import Wanted  # Its search tree takes long to import.
 
-        return sweeps and distinct(sweeps, self.hardware)
+        return sweeps and Wanted(sweeps, self.hardware.noise.mesh_error).to_buy()
 
     def _pricing(self, circuit: Circuit) -> Pricing:
         return Pricing(self.lowering, circuit, self.hardware, self.job_seconds)

@@ -20,13 +20,13 @@ from ..chip.shots import FEWEST_SAMPLES
 from ..cloud.account import Account
 from ..cloud.budgets import Allowance, budget_left, total_budget
 from ..cloud.connection import Connection
-from ..cloud.dispatch import Dispatcher
+from ..cloud.dispatch import dispatch
 from ..cloud.errors import BudgetError
 from ..cloud.journal import Journal
 from ..cloud.keys import server_name
 from ..cloud.platform import Platform
-from ..cloud.records import Job
-from ..cloud.shortfall import MissingSettings, Purchases, Shortfall
+from ..cloud.records import Job, Order
+from ..cloud.shortfall import Purchases
 from ..counts.diagnosis import ChipFit
 from ..counts.readings import Readings
 from ..errors import InputError, argument, counted, whole_number
@@ -57,7 +57,7 @@ class CloudBackend(ChipBackend):
         hardware: A config that fills in what the platform leaves out. The default is the shipped one of that name.
         job_seconds: The account's time limit for one job.
         wait: If false, a call that would have to wait raises `StillRunning`.
-        accept_broken: Whether to use counts that are close to noise, and go on buying. By default they stop the run.
+        accept_broken: Whether to use the counts of a broken mesh or a collapsed source. By default they stop the run.
 
     Attributes:
         hardware: The platform as it was last read, with the times learned from the journal's jobs.
@@ -130,7 +130,8 @@ class CloudBackend(ChipBackend):
         super().__init__(record.hardware, lowering, whole_number("samples", samples, 1, limits.SAMPLES), gradient)
         self.job_seconds = job_seconds
         self.journal = Journal(journal)
-        self._account, self._allowance = Account(self._connection, record, self.journal), Allowance(self.journal)
+        self._account = Account(self._connection, record, self.journal, job_seconds)
+        self._allowance = Allowance(self.journal)
         self._learn_times()
         first = self.journal.first_seed(seed or 0)
         self.seed = first if seed is None else seed
@@ -245,7 +246,7 @@ class CloudBackend(ChipBackend):
             self.serve(layer)
             chip_pass = self.prepare(state.select(slice(math.ceil(share * state.batch))), self._trains(state))
             passes = [self._purchases(sweeps, chip_pass.draw) for sweeps in _both_ways(chip_pass)]
-            to_buy = [part for each in passes for part in each.shortfall(self.hardware.noise.transmittance).to_buy]
+            to_buy = [sweep for each in passes for sweep in each.to_buy]
             if not plans and not (share := float(np.mean(passes[0].lacking > 0))):
                 return  # The later layers may be held too. Each is checked once its input is known.
             plans += [self._price_of(to_buy)] if to_buy else []
@@ -253,13 +254,7 @@ class CloudBackend(ChipBackend):
             self.check_budgets(sum(plans[1:], plans[0]))
 
     def _learn_times(self) -> None:
-        self.run_config = replace(self.run_config, hardware=self._account.timed_hardware(self.job_seconds))
-
-    def _refresh(self) -> tuple[Platform, Hardware]:
-        """Read the platform again. Return it, and its hardware with the times learned so far."""
-        self._account.platform = Platform(self._connection, self.config)
-        self._learn_times()
-        return self._account.platform, self.hardware
+        self.run_config = replace(self.run_config, hardware=self._account.timed_hardware())
 
     def _key(self, circuit: Circuit, draw: int) -> str:
         return self._account.key(circuit, self.seed, draw)
@@ -270,9 +265,8 @@ class CloudBackend(ChipBackend):
     def _pricing(self, circuit: Circuit) -> Pricing:
         return replace(super()._pricing(circuit), tariff=self.journal.tariff())
 
-    def _price_of(self, to_buy: Sequence[MissingSettings], images: int = 0) -> Plan:
-        sweeps = [Sweep(circuit, order.angles, None, order.samples, together) for circuit, order, together in to_buy]
-        return replace(self._pricing(to_buy[0].circuit).exact(sweeps), images=images)
+    def _price_of(self, to_buy: Sequence[Sweep]) -> Plan:
+        return self._pricing(to_buy[0].circuit).exact(to_buy)
 
     def _forward(self, chip_pass: ChipPass) -> PassResults:
         found = super()._forward(chip_pass)
@@ -298,9 +292,10 @@ class CloudBackend(ChipBackend):
     def _authorize(self, chip_pass: ChipPass) -> None:
         """Quote all that a pass and its backward pass still lack. No job is sent beyond such a quote."""
         self._account.collect_pending()
-        (platform, _), passes = self._refresh(), _both_ways(chip_pass)
-        shortfalls = [self._account.shortfall(self._purchases(sweeps, chip_pass.draw)) for sweeps in passes]
-        if not (to_buy := [part for shortfall in shortfalls for part in shortfall.to_buy]):
+        platform, passes = self._account.refresh(), _both_ways(chip_pass)
+        self._learn_times()
+        to_buy = [part for each in passes for part in self._account.to_buy(self._purchases(each, chip_pass.draw))]
+        if not to_buy:
             return
         # A run that is under way waits for a calibration to end. A new one would be quoted from stale figures.
         if not (platform.calibrating and self._jobs_ended):
@@ -308,7 +303,7 @@ class CloudBackend(ChipBackend):
         for sweep in passes[0]:
             platform.check(sweep)
         wanted = sum(len(sweep) for sweeps in passes for sweep in sweeps)
-        plan = self._price_of(to_buy, round(chip_pass.images * sum(len(part.order) for part in to_buy) / wanted))
+        plan = replace(self._price_of(to_buy), images=round(chip_pass.images * sum(map(len, to_buy)) / wanted))
         if self.approve is not None:
             self.approve(plan)
         elif not self._jobs_ended:
@@ -323,34 +318,35 @@ class CloudBackend(ChipBackend):
     def _read(self, chip_pass: ChipPass, shifted: bool) -> list[Readings]:
         sweeps, draw = chip_pass.sweeps(shifted), chip_pass.draw
         purchases = self._purchases(sweeps, draw)
-        if not purchases.met:
+        if purchases.must_buy or purchases.unusable:
             with self._account.spending():
                 # A later round buys the rest of a job that was cut off, or packs the rest by what was learned.
-                while shortfall := self._account.shortfall(purchases := self._purchases(sweeps, draw)):
-                    self._buy(chip_pass, shortfall)
+                while self._account.to_buy(purchases := self._purchases(sweeps, draw)) or purchases.unusable:
+                    self._buy(chip_pass, purchases)
         self._names_used.update(job.name for job in purchases.jobs)
         if shifted:
             return [purchases.readings(purchases.jobs, self.hardware.noise.mesh_error)]
         self.jobs_used = purchases.jobs
         return fitted_readings(chip_pass, purchases, self.hardware)
 
-    def _buy(self, chip_pass: ChipPass, shortfall: Shortfall) -> None:
+    def _buy(self, chip_pass: ChipPass, purchases: Purchases) -> None:
         """Run one round of jobs. If it would cost more than was agreed, only quote again, and leave it to the next."""
-        if shortfall.to_buy:
-            if not self._allowance.covers(plan := self._price_of(shortfall.to_buy)):
+        circuit, draw = chip_pass.circuit, chip_pass.draw
+        if purchases.to_buy:
+            if not self._allowance.covers(plan := self._price_of(purchases.to_buy)):
                 return self._authorize(chip_pass)
             self.check_budgets(plan)
         orders = [
-            (part.circuit, job) for part in shortfall.to_buy for job in part.jobs(self._pricing(part.circuit).packing)
+            Order(purchases.key, circuit.parameters, sweep.values[rows], samples, shots, sweep.image)
+            for sweep in purchases.to_buy
+            for rows, samples, shots in self._pricing(circuit).jobs(sweep)
         ]
 
         def found_broken() -> bool:
-            return self._account.check_new_jobs(chip_pass.circuit, self.seed, chip_pass.draw) and not self.accept_broken
+            return self._account.check_new_jobs(circuit, self.seed, draw) and not self.accept_broken
 
-        dispatcher = Dispatcher(
-            self.journal, self._connection, self._refresh, self.hardware, found_broken, self.wait, self._report
-        )
-        dispatcher.run(orders, shortfall.running)
+        running = [job.name for job in purchases.unusable]
+        dispatch(self._account, circuit, orders, running, found_broken, self.wait, self._report)
         self._learn_times()
 
     def _report(self, ended: int, jobs_left: int, seconds_left: float) -> None:

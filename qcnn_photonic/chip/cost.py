@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +26,7 @@ _VALUES_PER_JOB = 15_000  # Perceval's time to encode a job grows with the squar
 _VALUES_BESIDE_ANGLES = 4
 _CREDITS_PER_SHOT = 1e-6
 _ROUNDING = 0.005  # Of a reported charge, in credits.
-_MOST_RUNS = 200_000
+_SLACK = 1e-9  # So that rounding never decides whether something fits.
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Budget:
 
     def covers(self, plan: Plan) -> bool:
         """Whether `plan` fits."""
-        return plan.jobs <= self.jobs and plan.shots <= self.shots and plan.credits <= self.credits + 1e-9
+        return plan.jobs <= self.jobs and plan.shots <= self.shots and plan.credits <= self.credits + _SLACK
 
     def __str__(self) -> str:
         limits = [f"{self.credits:,.1f} credits"] if self.credits < math.inf else []
@@ -125,12 +125,6 @@ class Budget:
         while high < most and self.covers(cost(high)):
             low, high = high, min(4 * high, most)
         return low + bisect_left(range(low + 1, high + 1), True, key=lambda count: not self.covers(cost(count)))
-
-
-class Price(NamedTuple):
-    seconds: float
-    jobs: int
-    credits: float
 
 
 def job_credits(largest_shots: Shots) -> Shots:
@@ -165,153 +159,91 @@ class Tariff:
 
 
 @dataclass(frozen=True)
-class Packing:
-    """Fills jobs of `job_seconds` in order, with settings that have `parameters` angles each."""
-
-    hardware: Hardware
-    parameters: int
-    job_seconds: float = JOB_SECONDS
-    photons: int = 2
-
-    def __post_init__(self) -> None:
-        if self._seconds <= self.hardware.seconds_per_setting:
-            least = (self.hardware.seconds_per_job + self.hardware.seconds_per_setting) / _USABLE
-            raise HardwareError(
-                f"A job of one setting needs over {least:.0f} s on {self.hardware.name}, and the limit is "
-                f"{self.job_seconds:g} s. Raise {argument('job_seconds')}."
-            )
-
-    @property
-    def _seconds(self) -> float:
-        """The time that a job has for its settings."""
-        return _USABLE * self.job_seconds - self.hardware.seconds_per_job
-
-    def parts(self, shots: np.ndarray) -> np.ndarray:
-        """For each setting, the equal parts that it must be bought in for each part to fit a job."""
-        most = (self._seconds - self.hardware.seconds_per_setting) * self.hardware.shot_rate(self.photons)
-        return np.maximum(1, np.ceil(shots / most)).astype(np.int64)
-
-    def jobs(self, shots: np.ndarray, together: np.ndarray | None = None) -> list[slice]:
-        """The settings of each job.
-
-        Args:
-            shots: (settings,), each few enough for one job.
-            together: (settings,) labels, each on one run of settings. Those share a job, if one job can hold them.
-        """
-        loads, firsts = self._load(shots), np.arange(len(shots))
-        if together is not None:
-            _, edges, groups = np.unique(together, return_index=True, return_inverse=True)
-            firsts = np.union1d(edges, firsts[np.bincount(groups, loads)[groups] > 1])
-        starts, room = [], 0.0
-        for first, load in zip(firsts.tolist(), np.add.reduceat(loads, firsts).tolist(), strict=True):
-            opened, room = _place(room, 1, load)
-            starts += [first] * opened
-        return [slice(*ends) for ends in pairwise([*starts, len(shots)])]
-
-    def price(self, shots: np.ndarray, together: np.ndarray | None = None) -> Price:
-        """What the settings cost, once each is cut into its `parts` and those are packed by `jobs`."""
-        parts = self.parts(shots)
-        shots = np.repeat(np.ceil(shots / parts), parts)
-        jobs = self.jobs(shots, None if together is None else np.repeat(together, parts))
-        seconds = len(jobs) * self.hardware.seconds_per_job + self.hardware.seconds(shots, self.photons).sum()
-        return Price(float(seconds), len(jobs), float(sum(job_credits(shots[job].max()) for job in jobs)))
-
-    def count(self, settings: np.ndarray, shots: np.ndarray, together: bool, repeats: int = 1) -> Price:
-        """Price runs of settings with equal shots, in a time that does not grow with their length.
-
-        Args:
-            settings: (runs,), the length of each.
-            shots: (runs,), for each of a run's settings.
-            together: Whether a run shares a job, if one job can hold it.
-            repeats: How often all the runs come.
-        """
-        if repeats > 1 and repeats * len(shots) > _MOST_RUNS:
-            # Each repeat then starts a job of its own, which is a small part of so many.
-            once = self.count(settings, shots, together)
-            return Price(once.seconds * repeats, once.jobs * repeats, once.credits * repeats)
-        settings, shots = np.tile(settings, repeats), np.tile(shots, repeats)
-        parts = self.parts(shots)
-        settings, shots = settings * parts.astype(float), np.ceil(shots / parts)
-        opened, room = np.zeros(len(shots)), 0.0
-        for run, (length, load) in enumerate(zip(settings.tolist(), self._load(shots).tolist(), strict=True)):
-            whole = together and length * load <= 1
-            opened[run], room = _place(room, 1, length * load) if whole else _place(room, int(length), load)
-        seconds = opened.sum() * self.hardware.seconds_per_job + settings @ self.hardware.seconds(shots, self.photons)
-        return Price(float(seconds), int(opened.sum()), float(opened @ job_credits(shots)))
-
-    def _load(self, shots: np.ndarray) -> np.ndarray:
-        """The share of a job that each setting fills."""
-        by_time = self.hardware.seconds(shots, self.photons) / self._seconds
-        return np.maximum(by_time, (self.parameters + _VALUES_BESIDE_ANGLES) / _VALUES_PER_JOB)
-
-
-def _place(room: float, count: int, load: float) -> tuple[int, float]:
-    """Add `count` equal loads to a job that has `room` left. Gives the jobs opened, and the room in the last."""
-    slack = 1e-9  # So that rounding never decides whether a load fits.
-    rest = count - int((room + slack) / load)
-    if rest <= 0:
-        return 0, room - count * load
-    per_job = max(1, int((1 + slack) / load))
-    opened = math.ceil(rest / per_job)
-    return opened, max(0.0, 1 - (rest - (opened - 1) * per_job) * load)
-
-
-@dataclass(frozen=True)
 class Pricing:
-    """Prices the settings of one lowering's circuit on one chip. Every `Plan` for a chip is made here."""
+    """Packs the settings of one circuit into jobs of `job_seconds`. Every `Plan` for a chip is made here."""
 
     lowering: str
     circuit: Circuit
     hardware: Hardware
-    job_seconds: float
+    job_seconds: float = JOB_SECONDS
     tariff: Tariff = field(default_factory=Tariff)
 
-    @property
-    def packing(self) -> Packing:
-        return Packing(self.hardware, len(self.circuit.parameters), self.job_seconds, self.circuit.photon_count)
+    def jobs(self, sweep: Sweep) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Fill jobs in order, and give each one's rows of the sweep with their samples and shots.
+
+        A setting that is too long for a job comes in equal parts, rounded up. Settings that belong `together` share a
+        job, if one job can hold them.
+        """
+        assert sweep.samples is not None
+        parts, shots, loads = self._parts(self._shots(sweep.samples))
+        rows = np.repeat(np.arange(len(sweep)), parts)
+        samples, shots, loads = -(-sweep.samples // parts)[rows], shots.astype(np.int64)[rows], loads[rows]
+        firsts, starts, room = np.arange(len(rows)), [], 0.0
+        if sweep.together is not None:
+            _, edges, groups = np.unique(sweep.together[rows], return_index=True, return_inverse=True)
+            firsts = np.union1d(edges, firsts[np.bincount(groups, loads)[groups] > 1])
+        for first, load in zip(firsts.tolist(), np.add.reduceat(loads, firsts).tolist(), strict=True):
+            if load > room + _SLACK:
+                starts.append(first)
+                room = 1.0
+            room -= load
+        return [(rows[a:b], samples[a:b], shots[a:b]) for a, b in pairwise([*starts, len(rows)])]
 
     def exact(self, sweeps: Sequence[Sweep]) -> Plan:
         """The cost of settings whose samples are known. Each sweep has jobs of its own."""
-        plan = self._plan(0, 0, 0, Price(0.0, 0, 0.0))
-        for sweep in sweeps:
-            assert sweep.samples is not None
-            shots = self._shots(sweep.samples)
-            plan += self._plan(len(sweep), sweep.samples.sum(), shots.sum(), self.packing.price(shots, sweep.together))
-        return plan
+        jobs = [shots for sweep in sweeps for _, _, shots in self.jobs(sweep)]
+        return self._plan(
+            settings=sum(map(len, sweeps)),
+            samples=sum(np.sum(sweep.samples) for sweep in sweeps),
+            parts=sum(map(len, jobs)),
+            shots=sum(shots.sum(dtype=float) for shots in jobs),
+            jobs=len(jobs),
+            by_rule=sum(job_credits(shots.max()) for shots in jobs),
+        )
 
-    def counted(self, settings: np.ndarray, samples: int | None, shifts: int) -> Plan:
-        """The cost of a forward and a backward pass, from the number of settings alone.
+    def counted(self, settings: np.ndarray, samples: int | None, repeats: int) -> Plan:
+        """The cost from the number of settings alone, in a time that does not grow with it.
 
-        It takes each image's samples to be divided equally, which needs the most shots but for rounding.
+        It takes each image's samples to be divided equally, which needs the most shots but for rounding, and each
+        image to share its jobs with others like it.
 
         Args:
             settings: (images,), how many each one has.
             samples: Per image. None stands for exact probabilities.
-            shifts: How often the backward pass runs every setting again.
+            repeats: How often every setting is run.
         """
         if samples is not None:
             check_samples(samples, int(settings.max()), self.circuit, self.hardware.noise.transmittance)
         events = samples or 0
-        shots = self._shots(events / settings) + ((events > 0) & (settings > 1))
-
-        def repeated(n: int) -> Plan:
-            price = self._counted_price(settings, shots, n)
-            return self._plan(n * settings.sum(), n * events * len(settings), n * (settings @ shots), price)
-
-        return repeated(1) + repeated(shifts)
-
-    def _counted_price(self, settings: np.ndarray, shots: np.ndarray, repeats: int) -> Price:
-        if not self.circuit.registers:
-            return self.packing.count(settings, shots, True, repeats)
-        # A superposed input cannot change within a job, so each setting and its repeats have jobs of their own.
-        distinct, kinds = np.unique(shots, return_inverse=True)
-        prices = [self.packing.count(np.ones(1, int), each[None], True, repeats) for each in distinct]
-        seconds, jobs, credits = (np.bincount(kinds, settings) @ np.array(prices)).tolist()
-        return Price(seconds, int(jobs), credits)
+        parts, shots, loads = self._parts(self._shots(events / settings) + ((events > 0) & (settings > 1)))
+        in_all, per_job = float(repeats) * settings * parts, (1 + _SLACK) // loads
+        if self.circuit.registers:  # A superposed input cannot change within a job.
+            shares = settings * np.ceil(repeats * parts / per_job)
+        else:  # A job holds whole images if it can.
+            shares = in_all / np.where(per_job < settings * parts, per_job, per_job - per_job % (settings * parts))
+        jobs = math.ceil(shares.sum() - _SLACK)
+        by_rule = jobs and jobs * np.average(job_credits(shots), weights=shares)
+        totals = repeats * settings.sum(), repeats * events * len(settings), in_all.sum(), in_all @ shots
+        return self._plan(*totals, jobs, by_rule)
 
     def _shots(self, samples: np.ndarray) -> np.ndarray:
         return shots_needed(samples, self.circuit, self.hardware.noise.transmittance)
 
-    def _plan(self, settings: int, samples: int, shots: float, price: Price) -> Plan:
-        price = price._replace(credits=self.tariff.credits(price.credits, int(shots), price.jobs))
-        return Plan(self.lowering, self.circuit.modes, int(settings), int(samples), int(shots), *price)
+    def _parts(self, shots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Cut each setting into equal parts that fit a job. Give their number, and one's shots and share of a job."""
+        chip, photons = self.hardware, self.circuit.photon_count
+        if (seconds := _USABLE * self.job_seconds - chip.seconds_per_job) <= chip.seconds_per_setting:
+            raise HardwareError(
+                f"A job of one setting needs over {(chip.seconds_per_job + chip.seconds_per_setting) / _USABLE:.0f} s "
+                f"on {chip.name}, and the limit is {self.job_seconds:g} s. Raise {argument('job_seconds')}."
+            )
+        most = (seconds - chip.seconds_per_setting) * chip.shot_rate(photons)
+        parts = np.ceil(shots / most).clip(min=1).astype(np.int64)
+        shots, values = np.ceil(shots / parts), len(self.circuit.parameters) + _VALUES_BESIDE_ANGLES
+        return parts, shots, np.maximum(chip.seconds(shots, photons) / seconds, values / _VALUES_PER_JOB).clip(max=1)
+
+    def _plan(self, settings: int, samples: int, parts: float, shots: float, jobs: int, by_rule: float) -> Plan:
+        chip, credits = self.hardware, float(self.tariff.credits(by_rule, shots, jobs))
+        counting = shots / chip.shot_rate(self.circuit.photon_count)
+        seconds = float(jobs * chip.seconds_per_job + parts * chip.seconds_per_setting + counting)
+        return Plan(self.lowering, self.circuit.modes, int(settings), int(samples), int(shots), seconds, jobs, credits)

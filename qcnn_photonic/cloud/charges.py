@@ -17,7 +17,7 @@ def usage_before(connection: Connection) -> str | None:
 
 def read_charges(journal: Journal, connection: Connection) -> None:
     """Book the report's rise to the jobs that have ended since it was read. Several share it, as the rule would."""
-    unbilled = list(filter(connection.serves, journal.unbilled()))
+    unbilled = [job for job in journal.jobs() if job.usage and job.job_id and connection.serves(job)]
     if not (ended := [job for job in unbilled if job.state not in RUNNING]):
         return
     before, now, ratio = Usage(*json.loads(str(ended[0].usage))), connection.usage(), None

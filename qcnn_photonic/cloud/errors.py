@@ -32,7 +32,7 @@ class JobError(CloudError):
 
 
 class BrokenChipError(JobError):
-    """A job's counts are close to noise, so nothing more was bought."""
+    """A job's counts are close to noise, or show a collapsed source, so nothing more was bought."""
 
 
 class UncertainSubmission(CloudError):

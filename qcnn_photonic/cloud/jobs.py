@@ -7,8 +7,6 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 
-import numpy as np
-
 from ..chip.circuit import Circuit
 from ..errors import InputError, argument
 from . import charges
@@ -17,7 +15,7 @@ from .errors import BrokenChipError, CloudError, JobError, UncertainSubmission
 from .journal import Journal
 from .keys import server_name
 from .platform import Platform
-from .records import RUNNING, STOPPED, Job, Order, Results
+from .records import RUNNING, STOPPED, Job, Order
 from .replies import Status, decode, is_error_text
 
 _UNFINISHED = ("waiting", "running", "suspended", "cancel_requested")
@@ -45,12 +43,15 @@ def stopped(journal: Journal, job: Job) -> CloudError:
 
 def broken(journal: Journal, job: Job) -> CloudError:
     fit = "lie" if job.mesh_error is None else f"fit a mesh error of {job.mesh_error:.2f}, and so lie"
+    fault = f"{fit} close to noise. A working chip is below 0.7"
+    if job.indistinguishability is not None:
+        fault = f"fit an indistinguishability of {job.indistinguishability:.2f}, so its source has collapsed"
     running = f" {left_running(journal)}" if journal.jobs(*RUNNING) else ""
     return BrokenChipError(
-        f"{job.platform} seems to be broken: the counts of job {job.name} (id {job.job_id}) {fit} close to noise. "
-        "A working chip is below 0.7. Nothing more was bought, and the counts stay in the journal unused. To buy "
-        f"their settings again once the chip works, run {command(journal, f'discard {job.name}')}. To use them and "
-        f"carry on, pass {argument('accept_broken', True)}.{running}"
+        f"{job.platform} seems to be broken: the counts of job {job.name} (id {job.job_id}) {fault}. Nothing more was "
+        "bought, and the counts stay in the journal unused. To buy their settings again once the chip works, run "
+        f"{command(journal, f'discard {job.name}')}. To use them and carry on, pass "
+        f"{argument('accept_broken', True)}.{running}"
     )
 
 
@@ -103,17 +104,19 @@ def _collect(journal: Journal, connection: Connection, name: str, job_id: str) -
         journal.mark(name, "canceling", was=["pending"])
     if word in _UNFINISHED:
         return word
-    job, order = journal.job(name), journal.order(name)
-    message = connection.quote(status.status_message or status.failure_code or "")
-    if word == "error":  # Whatever counts it has are not to be trusted, and it may be billed in full.
-        journal.settle(name, "failed", None, job.shots, message or _reason(connection, job_id), status.duration)
-        return word
-    if word not in ("completed", "canceled"):
+    if word not in ("completed", "canceled", "error"):
         raise ValueError(f"its 'status' is '{connection.quote(status.status)}', which this release does not know")
-    results = _results(connection, job, order, completed=word == "completed")
-    held = np.zeros_like(order.samples)
-    if results is not None:
-        held[results.rows] = results.samples
+    (job, order, results), message = journal.stored(name), status.status_message or status.failure_code or ""
+    if word == "error":  # Whatever counts it has are not to be trusted, and it may be billed in full.
+        with suppress(CloudError):
+            if not message and is_error_text(text := connection.results(job_id, expected=False) or ""):
+                message = text
+        journal.settle(name, "failed", results, job.shots, connection.quote(message), status.duration)
+        return word
+    text, message = connection.results(job_id, expected=word == "completed"), connection.quote(message)
+    if word == "completed" or not is_error_text(text or ""):
+        results = decode(text, order, job.modes, job.read_noise(), word == "completed")
+    held = results.held(order)
     whole = held == order.samples
     if whole.all() or word == "completed":
         state = "done"
@@ -124,7 +127,7 @@ def _collect(journal: Journal, connection: Connection, name: str, job_id: str) -
     else:
         state = "failed"
         message = f"it was cut off before it finished one setting; lower {argument('samples')} ({message})"
-    shots = 0 if results is None else results.shots.sum()
+    shots = results.shots.sum()
     if not held[~whole].any():  # No row reports the shots of the setting that was running, so it counts in full.
         shots += order.shots[~whole][:1].sum()
     if lowered := state == "done" and not whole.all():
@@ -134,26 +137,6 @@ def _collect(journal: Journal, connection: Connection, name: str, job_id: str) -
         rest = command(journal, f"discard {name}")
         warnings.warn(f"Job {name} is used as it is: {message}. To buy the rest, run {rest}.", stacklevel=1)
     return word
-
-
-def _results(connection: Connection, job: Job, order: Order, completed: bool) -> Results | None:
-    text = connection.results(str(job.job_id), expected=completed)
-    if not completed and (text is None or is_error_text(text)):
-        return None
-    if text is None:
-        raise ValueError("the field 'results' stayed null")
-    results = decode(text, order, job.modes, job.read_noise(), completed)
-    if completed and len(results.rows) < len(order):
-        raise ValueError(f"the rows of 'results_list' cover {len(results.rows)} of its {len(order)} settings")
-    return results
-
-
-def _reason(connection: Connection, job_id: str) -> str:
-    """The reason why a job failed, if its results give one."""
-    with suppress(CloudError):
-        if (text := connection.results(job_id, expected=False)) and is_error_text(text):
-            return connection.quote(text)
-    return ""
 
 
 def _out_of_time(status: Status) -> bool:
@@ -204,10 +187,8 @@ def adopt(journal: Journal, name: str, job_id: str, token: str | None = None) ->
 def discard(journal: Journal, name: str, token: str | None = None) -> None:
     """Allow a job's unfinished settings to be bought again. Its finished ones are kept, unless it is broken."""
     with journal.locked():
-        job = journal.job(name)
-        lowered = job.state == "done" and any(
-            (results.samples < journal.order(job.name).samples).any() for _, results in journal.results([job.name])
-        )
+        job, order, results = journal.stored(journal.job(name).name)
+        lowered = job.state == "done" and (results.held(order) < order.samples).any()
         states = [job.state] if job.broken or lowered else ["uncertain", *RUNNING, *STOPPED]
         job = _in_state(journal, name, states)
         if job.state in RUNNING:

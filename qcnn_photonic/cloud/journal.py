@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +13,15 @@ import filelock
 import numpy as np
 
 from ..chip.cost import Tariff
+from ..chip.hardware import SOURCE
 from ..errors import InputError, argument, counted
 from . import schema
 from .errors import JournalError
 from .keys import TOLERANCE
-from .records import PAYLOAD_VERSION, SOURCE, Job, Order, Results, StoredOrder
+from .records import PAYLOAD_VERSION, Job, Order, Results, Stored
 
 _CHARGED = "(job_id IS NOT NULL OR state = 'uncertain')"
 _LIST = "(SELECT value FROM json_each(?))"
-_JOINED = "jobs JOIN settings ON settings.job = name LEFT JOIN results ON results.job = name"
-_ORDER = "key, names, samples, settings.shots AS ceilings, angles, image"
-_HELD = "samples, rows, row_samples"
-_RESULTS = f"{_HELD}, results.shots AS used, patterns, count_bytes, counts, row_noise"
 _EXPORTED = ("job_id", "platform", "url", "sent", "collected", "payload_version", "mesh_error", "broken")
 
 
@@ -35,10 +31,6 @@ def _now() -> str:
 
 def _alike(first: np.ndarray, second: np.ndarray) -> bool:
     return first.shape == second.shape and bool((abs(first - second) <= TOLERANCE).all())
-
-
-def _raised(tariff: Tariff, job: Job) -> Tariff:
-    return tariff.covering(job.charged or 0, job.credits, job.shots)
 
 
 class Journal:
@@ -138,23 +130,19 @@ class Journal:
         return sum(job.shots for job in charged), len(charged)
 
     def credits(self) -> float:
-        """The price of the jobs that are bought, pending or uncertain: the rule's, or their charge if that is more.
+        """The price of the jobs that are bought, pending or uncertain: the rule's, or their charge if that is more."""
+        return self._bill()[0]
 
-        A job whose charge is not known is priced by the tariff that the jobs before it showed.
-        """
+    def tariff(self) -> Tariff:
+        """The lowest tariff that explains every charge so far. It prices a job until its own charge is known."""
+        return self._bill()[1]
+
+    def _bill(self) -> tuple[float, Tariff]:
         total, tariff = 0.0, Tariff()
         for job in self._select(_CHARGED):
             total += tariff.credits(job.credits, job.shots) if job.charged is None else max(job.credits, job.charged)
-            tariff = _raised(tariff, job)
-        return total
-
-    def tariff(self) -> Tariff:
-        """The lowest tariff that explains every charge so far."""
-        return reduce(_raised, self._select("charged > 1"), Tariff())
-
-    def unbilled(self) -> list[Job]:
-        """The jobs whose charge is still to be read from the usage report."""
-        return self._select("usage IS NOT NULL AND job_id IS NOT NULL")
+            tariff = tariff.covering(job.charged or 0, job.credits, job.shots)
+        return total, tariff
 
     def warning(self) -> str | None:
         """A warning for a quote if the journal holds jobs of payload version 1, and else None."""
@@ -166,28 +154,22 @@ class Journal:
             "again."
         )
 
-    def orders(self, key: str) -> list[StoredOrder]:
-        """Every order that was placed under `key`, oldest first."""
-        query = f"SELECT jobs.*, {_ORDER}, {_HELD} FROM {_JOINED} WHERE key = ? ORDER BY settings.rowid"
+    def _stored(self, condition: str, *values: object) -> list[Stored]:
         with self._open() as db:
-            rows = db.execute(query, [key])
-            return [StoredOrder(schema.read_job(row), schema.read_order(row), schema.read_held(row)) for row in rows]
+            rows = db.execute(f"{schema.STORED} WHERE {condition} ORDER BY settings.rowid", values)
+            return [schema.read_stored(row) for row in rows]
+
+    def stored(self, name: str) -> Stored:
+        return self._stored("name = ?", name)[0]
+
+    def under(self, key: str) -> list[Stored]:
+        """Every job that was ordered under `key`, oldest first."""
+        return self._stored("key = ?", key)
 
     def with_counts(self, keys: Sequence[str]) -> list[Job]:
         """The jobs under any of `keys` that have finished a setting, oldest first."""
         under = f"SELECT job FROM settings JOIN results USING (job) WHERE key IN {_LIST}"
         return self._select(f"name IN ({under}) AND payload_version = ?", json.dumps(keys), PAYLOAD_VERSION)
-
-    def order(self, name: str) -> Order:
-        with self._open() as db:
-            return schema.read_order(db.execute(f"SELECT {_ORDER} FROM settings WHERE job = ?", [name]).fetchone())
-
-    def results(self, names: Sequence[str]) -> Iterator[tuple[Job, Results]]:
-        """Each of the named jobs with its results. Each must have finished a setting."""
-        with self._open() as db:
-            for name in names:
-                row = db.execute(f"SELECT jobs.*, {_RESULTS} FROM {_JOINED} WHERE name = ?", [name]).fetchone()
-                yield (job := schema.read_job(row)), schema.read_results(job, row)
 
     def intend(self, name: str, order: Order, **about: Any) -> None:
         """Record a job before it is sent, inside `locked`.
@@ -226,18 +208,14 @@ class Journal:
         change = f"UPDATE jobs SET state = ?, job_id = coalesce(?, job_id) WHERE name = ? AND state IN {_LIST}"
         self._execute(change, state, job_id, name, json.dumps(was))
 
-    def settle(
-        self, name: str, state: str, results: Results | None, shots: int, message: str, duration: float | None
-    ) -> None:
+    def settle(self, name: str, state: str, results: Results, shots: int, message: str, duration: float | None) -> None:
         """Record how a job ended."""
-        finished = 0 if results is None else len(results.rows)
         with self._open() as db:
-            if results is not None and finished:
-                schema.insert_results(db, name, results)
+            schema.insert_results(db, name, results)
             db.execute(
                 "UPDATE jobs SET state = ?, shots = ?, message = ?, collected = ?, settings = ?, duration = ? "
                 "WHERE name = ?",
-                [state, shots, message, _now(), finished, duration, name],
+                [state, shots, message, _now(), len(results.rows), duration, name],
             )
 
     def retrace(self, run: str, step: int, weights: np.ndarray) -> np.ndarray:
@@ -271,18 +249,16 @@ class Journal:
 
     def raw_results(self) -> list[dict[str, Any]]:
         """Every finished setting, with its counts by detection pattern and where they came from."""
-        names = [job.name for job in self._select("name IN (SELECT job FROM results)")]
         settings = []
-        for job, results in self.results(names):
-            order = self.order(job.name)
+        for job, order, results in self._stored("TRUE"):
             about = {"job": job.name} | {field: getattr(job, field) for field in _EXPORTED}
             about |= {"calibration": json.loads(job.calibration), "key": order.key}
             patterns = [f"|{','.join(map(str, pattern))}>" for pattern in results.patterns.tolist()]
-            columns = results.rows, results.shots, results.noise, results.counts
-            for row, shots, noise, counts in zip(*(column.tolist() for column in columns), strict=True):
+            columns = results.rows, results.samples, results.shots, results.noise, results.counts
+            for row, samples, shots, noise, counts in zip(*(column.tolist() for column in columns), strict=True):
                 own = {
                     "parameters": dict(zip(order.names, order.angles[row].tolist(), strict=True)),
-                    "samples": int(order.samples[row]),
+                    "samples": samples,
                     "shots": shots,
                     "noise": dict(zip(SOURCE, noise, strict=True)),
                     "counts": {pattern: count for pattern, count in zip(patterns, counts, strict=True) if count},

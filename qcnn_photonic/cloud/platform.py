@@ -51,7 +51,7 @@ class Platform:
     """
 
     def __init__(self, connection: Connection, config: Hardware | None) -> None:
-        self.name, self._quote = connection.platform, connection.quote
+        self.name, self.config, self._quote = connection.platform, config, connection.quote
         details = connection.details()
         self._status, self._perfs, specs = details.status or "", details.perfs or Perfs(), details.specs or Specs()
         self.calibrating = "calibrat" in self._status.lower()

@@ -1,6 +1,6 @@
 """What the journal holds, as plain data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -18,19 +18,10 @@ STOPPED = ("failed", "canceled")
 PAYLOAD_VERSION = 2
 """The only one that can turn the server's mitigations off. Under version 1 the server may redraw the counts."""
 
-SOURCE = ("indistinguishability", "g2", "transmittance")
-"""The figures of `Noise` that a platform reports for each setting."""
-
 
 def source_figures(noise: Noise, rows: int = 1) -> np.ndarray:
     """The (rows, 3) table in which every row holds the `SOURCE` figures of `noise`."""
-    return np.tile([getattr(noise, name) for name in SOURCE], (rows, 1))
-
-
-def weighted_noise(figures: np.ndarray, weights: np.ndarray, mesh_error: float) -> Noise:
-    """The weighted mean of (rows, 3) `SOURCE` figures. It is clipped, so that rounding changes no equal figures."""
-    mean = np.average(figures, 0, weights).clip(figures.min(0), figures.max(0))
-    return Noise.model_validate(dict(zip(SOURCE, mean.tolist(), strict=True)) | {"mesh_error": mesh_error})
+    return np.tile([*noise.source().values()], (rows, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +42,6 @@ class Order:
 
     def __len__(self) -> int:
         return len(self.angles)
-
-    def __getitem__(self, rows: slice | np.ndarray) -> Self:
-        return replace(self, angles=self.angles[rows], samples=self.samples[rows], shots=self.shots[rows])
 
 
 class Results(NamedTuple):
@@ -83,12 +71,16 @@ class Results(NamedTuple):
         patterns = np.array(list(columns), dtype=np.int64).reshape(len(columns), modes)
         return cls(np.array(rows, dtype=np.int64), used.shots[rows], patterns, counts, noise[rows], used.samples[rows])
 
-    def by_cell(self, cells: "Cells", rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """The (rows, cells) counts of some finished settings. Patterns that are no cell are left out."""
+    def held(self, order: Order) -> np.ndarray:
+        """The `samples` of each setting of the job's `order`, with 0 where it has no counts."""
+        return np.bincount(self.rows, self.samples, len(order)).astype(np.int64)
+
+    def tabulated(self, cells: "Cells", rows: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, ...]:
+        """The (rows, cells) counts, shots and noise of some finished settings. Other patterns are left out."""
         cell, counts = cells.find(self.patterns.astype(int)), self.counts[rows]
         table = np.zeros((len(counts), len(cells)), dtype=np.int64)
         np.add.at(table.T, cell[cell >= 0], counts.T[cell >= 0].astype(np.int64))
-        return table
+        return table, self.shots[rows], self.noise[rows]
 
 
 class Usage(NamedTuple):
@@ -133,20 +125,26 @@ class Job(NamedTuple):
     """The credits that the usage report showed for the job, if it did."""
     fit: str | None = None
     """The first fit of the chip's errors that corrected the job's counts, as JSON."""
+    indistinguishability: float | None = None
+    """The one that fits the job's counts, if they are enough to tell and its mesh is not broken."""
 
     @property
     def credits(self) -> float:
         """The job's price, by the unofficial rule of `job_credits`. One that did not complete is billed its ceiling."""
         return job_credits(min(self.shots, self.largest_shots) if self.state == "done" else self.largest_shots)
 
+    @property
+    def undecided(self) -> bool:
+        """Whether its counts were checked, and were too few to clear the mesh or the source."""
+        return self.broken is False and None in (self.mesh_error, self.indistinguishability)
+
     def read_noise(self) -> Noise:
         return Noise.model_validate_json(self.noise)
 
 
-class StoredOrder(NamedTuple):
-    """A job's order as the journal holds it."""
+class Stored(NamedTuple):
+    """All that the journal holds of one job. Its results have no rows until it has finished a setting."""
 
     job: Job
     order: Order
-    held: np.ndarray
-    """(settings,): the `Results.samples` of each setting, or 0 if it has no counts."""
+    results: Results

@@ -1,23 +1,14 @@
 """What we read of the service's replies. A field that we can do without is None if it is null, missing or odd."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
 import perceval as pcvl
 from perceval.serialization import deserialize
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    Json,
-    RootModel,
-    ValidationError,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
-)
+from pydantic import BaseModel, BeforeValidator, Field, Json, RootModel, ValidationError, WrapValidator
 
 from ..chip.hardware import Noise, indistinguishability_from
 from .keys import TOLERANCE
@@ -28,8 +19,10 @@ T = TypeVar("T")
 DARK = 1e-6
 """The least transmittance that `Noise` takes."""
 
+_TAG = ":PCVL:NoiseModel:"
 
-def _or_none(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+
+def _or_none(value: object, validate: Callable[[object], object]) -> object:
     try:
         return validate(value)
     except ValidationError:
@@ -42,16 +35,12 @@ Count = Annotated[int, Field(strict=True, ge=0, lt=2**62)]
 Percent = Annotated[Number, Field(le=100)]
 
 
-class Reply(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-
-class PerMode(Reply):
+class PerMode(BaseModel):
     t_in: Maybe[list[Maybe[Number]]] = None
     t_out: Maybe[list[Maybe[Annotated[Number, Field(le=1000)]]]] = None
 
 
-class Perfs(Reply):
+class Perfs(BaseModel):
     clock: Maybe[Annotated[Number, Field(ge=1e-6, le=1e6)]] = Field(default=None, alias="Clock (MHz)")
     hom: Maybe[Percent] = Field(default=None, alias="HOM (%)")
     g2: Maybe[Annotated[Number, Field(le=50)]] = Field(default=None, alias="g2 (%)")
@@ -75,7 +64,7 @@ def _source_noise(usual: Noise, hom: float | None, g2: float | None, transmittan
     return usual.model_copy(update=figures)
 
 
-class Constraints(Reply):
+class Constraints(BaseModel):
     min_mode_count: Maybe[Count] = None
     max_mode_count: Maybe[Annotated[Count, Field(ge=2)]] = None
     min_photon_count: Maybe[Count] = None
@@ -84,44 +73,44 @@ class Constraints(Reply):
     accepted_state_kinds: Maybe[list[Maybe[str]]] = None
 
 
-class Specs(Reply):
+class Specs(BaseModel):
     available_commands: Maybe[list[str]] = None
     constraints: Maybe[Constraints] = None
     detector: Maybe[str] = None
     pcvl_version: Maybe[str] = None
 
 
-class Details(Reply):
+class Details(BaseModel):
     status: Maybe[str] = None
     type: Maybe[str] = None
     perfs: Maybe[Perfs] = None
     specs: Maybe[Specs] = None
 
 
-class Queue(Reply):
+class Queue(BaseModel):
     max_jobs_in_queue: Maybe[Count] = None
     num_jobs_in_queue: Maybe[Count] = None
 
 
-class Status(Reply):
+class Status(BaseModel):
     status: str
     status_message: Maybe[str] = None
     failure_code: Maybe[str] = None
     duration: Maybe[Number] = None
 
 
-class Envelope(Reply):
+class Envelope(BaseModel):
     results: Maybe[str] = None
 
 
-class _PlatformUsage(Reply):
+class _PlatformUsage(BaseModel):
     platform_name: str
     nb_jobs: Maybe[Count] = None
     credits: Number | None
     free_credits: Number | None
 
 
-class _TokenUsage(Reply):
+class _TokenUsage(BaseModel):
     usage: list[_PlatformUsage]
 
 
@@ -133,12 +122,12 @@ class UsageReport(RootModel[list[_TokenUsage]]):
         return Usage(credits, sum(row.nb_jobs or 0 for row in rows))
 
 
-class _Iteration(Reply):
+class _Iteration(BaseModel):
     circuit_params: dict[str, Maybe[float]]
     max_shots: Maybe[Count] = None
 
 
-class _NoiseModel(Reply):
+class _NoiseModel(BaseModel):
     """A row's `noise`. Perceval's own reader would take a missing figure for a perfect one."""
 
     hom: Maybe[Annotated[Number, Field(le=1)]] = Field(default=None, alias="indistinguishability")
@@ -147,18 +136,14 @@ class _NoiseModel(Reply):
     transmittance: Maybe[Annotated[Number, Field(le=1)]] = None
 
 
-def _without_tag(text: object) -> str:
-    return str(text).removeprefix(":PCVL:NoiseModel:")
-
-
-class _Row(Reply):
+class _Row(BaseModel):
     results: str
     iteration: _Iteration
     nb_shots_used: Maybe[Count] = None
-    noise: Maybe[Annotated[Json[_NoiseModel], BeforeValidator(_without_tag)]] = None
+    noise: Maybe[Annotated[Json[_NoiseModel], BeforeValidator(lambda text: str(text).removeprefix(_TAG))]] = None
 
 
-class _Sweep(Reply):
+class _Sweep(BaseModel):
     results_list: list[_Row]
 
 
@@ -173,13 +158,15 @@ def is_error_text(results: str) -> bool:
     return not results.lstrip().startswith("{")
 
 
-def decode(text: str, order: Order, modes: int, published: Noise, completed: bool) -> Results:
+def decode(text: str | None, order: Order, modes: int, published: Noise, completed: bool) -> Results:
     """Read the counts in a sweep's results. Raise ValueError unless they belong to settings of `order`.
 
     A job can wait for hours, so a row's own noise replaces the figures that were `published` when it was sent.
     A row has all that was ordered once it reaches its samples or its ceiling. A job that was stopped can end in one
     that reaches neither, and so can any row of a job whose shots the service lowered.
     """
+    if text is None:
+        raise ValueError("the field 'results' stayed null")
     try:
         rows = _Sweep.model_validate(json.loads(text)).results_list
     except ValidationError as error:
@@ -209,6 +196,8 @@ def decode(text: str, order: Order, modes: int, published: Noise, completed: boo
             samples[place] = min(events, samples[place])
         patterns |= {state: tuple(state) for state in counts.keys() - patterns.keys()}
         found[place] = {patterns[state]: count for state, count in counts.items()}
+    if completed and len(found) < len(order):
+        raise ValueError(f"the rows of 'results_list' cover {len(found)} of its {len(order)} settings")
     if any(len(pattern) != modes for pattern in patterns.values()):
         raise ValueError(f"they are not for {modes} modes")
     if sum(shots.tolist()) >= 2**62:

@@ -6,9 +6,10 @@ from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from ..chip.hardware import Noise
-from .records import RUNNING, SOURCE, Job, Order, Results, source_figures
+from ..chip.hardware import SOURCE, Noise
+from .records import RUNNING, Job, Order, Results, Stored, source_figures
 
 FORMAT_VERSION = 4
 APPLICATION_ID = int.from_bytes(b"QCNN")
@@ -46,9 +47,14 @@ _FORMAT_4 = (
     "ALTER TABLE jobs ADD COLUMN usage TEXT",
     "ALTER TABLE jobs ADD COLUMN charged REAL",
     "ALTER TABLE jobs ADD COLUMN fit TEXT",
+    "ALTER TABLE jobs ADD COLUMN indistinguishability REAL",
     "ALTER TABLE results ADD COLUMN row_samples BLOB",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+
+STORED = """SELECT jobs.*, key, names, samples, settings.shots AS ceilings, angles, image,
+    rows, results.shots AS used, patterns, count_bytes, counts, row_noise, row_samples
+    FROM jobs JOIN settings ON settings.job = name LEFT JOIN results ON results.job = name"""
 
 
 def upgrade(db: sqlite3.Connection, version: int) -> None:
@@ -75,22 +81,9 @@ def insert_job(db: sqlite3.Connection, job: Job, order: Order) -> None:
     )
 
 
-def read_order(row: sqlite3.Row) -> Order:
-    samples, shots = np.frombuffer(row["samples"], INTEGERS), np.frombuffer(row["ceilings"], INTEGERS)
-    angles = np.frombuffer(row["angles"], FLOATS).reshape(len(samples), -1)
-    image = None if row["image"] is None else np.frombuffer(row["image"], FLOATS)
-    return Order(row["key"], tuple(json.loads(row["names"])), angles, samples, shots, image)
-
-
-def read_held(row: sqlite3.Row) -> np.ndarray:
-    """The (settings,) samples that a job holds. Before format 4, a setting with counts held all that were ordered."""
-    ordered, places = np.frombuffer(row["samples"], INTEGERS), np.frombuffer(row["rows"] or b"", INTEGERS)
-    held = np.zeros_like(ordered)
-    held[places] = np.frombuffer(row["row_samples"], INTEGERS) if row["row_samples"] else ordered[places]
-    return held
-
-
 def insert_results(db: sqlite3.Connection, name: str, results: Results) -> None:
+    if not len(results.rows):
+        return
     width = np.min_scalar_type(results.counts.max(initial=0)).itemsize
     rows, shots, held = (array.astype(INTEGERS).tobytes() for array in (results.rows, results.shots, results.samples))
     patterns, counts = results.patterns.astype(PHOTONS).tobytes(), results.counts.astype(f"<u{width}").tobytes()
@@ -98,13 +91,21 @@ def insert_results(db: sqlite3.Connection, name: str, results: Results) -> None:
     db.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
 
-def read_results(job: Job, row: sqlite3.Row) -> Results:
-    places, shots = np.frombuffer(row["rows"], INTEGERS), np.frombuffer(row["used"], INTEGERS)
-    patterns = np.frombuffer(row["patterns"], PHOTONS).reshape(-1, job.modes)
-    counts = np.frombuffer(row["counts"], f"<u{row['count_bytes']}").reshape(len(places), len(patterns))
-    own = row["row_noise"]  # Format 2 kept only the figures that were published when the job was sent.
-    noise = np.frombuffer(own, FLOATS) if own else source_figures(job.read_noise(), len(places))
-    return Results(places, shots, patterns, counts, noise.reshape(len(places), len(SOURCE)), read_held(row)[places])
+def read_stored(row: sqlite3.Row) -> Stored:
+    """Read a row of the query `STORED`."""
+
+    def array(column: str, kind: DTypeLike = INTEGERS) -> np.ndarray:
+        return np.frombuffer(row[column] or b"", kind)
+
+    job, samples, rows = read_job(row), array("samples"), array("rows")
+    angles, image = array("angles", FLOATS).reshape(len(samples), -1), row["image"] and array("image", FLOATS)
+    order = Order(row["key"], tuple(json.loads(row["names"])), angles, samples, array("ceilings"), image)
+    patterns = array("patterns", PHOTONS).reshape(-1, job.modes)
+    counts = array("counts", f"<u{row['count_bytes'] or 1}").reshape(len(rows), len(patterns))
+    # Format 2 kept only the figures that were published when the job was sent, and format 3 no partial settings.
+    noise = array("row_noise", FLOATS) if row["row_noise"] else source_figures(job.read_noise(), len(rows))
+    held = array("row_samples") if row["row_samples"] else samples[rows]
+    return Stored(job, order, Results(rows, array("used"), patterns, counts, noise.reshape(-1, len(SOURCE)), held))
 
 
 def _take_format_1(db: sqlite3.Connection) -> list[tuple[dict[str, Any], list[sqlite3.Row]]]:
@@ -137,6 +138,5 @@ def _migrate_job(db: sqlite3.Connection, job: dict[str, Any], settings: list[sql
     job["noise"] = json.dumps({"indistinguishability": job.pop("indistinguishability")})
     job["settings"] = len(order) if job["state"] in ("uncertain", *RUNNING) else len(found)
     insert_job(db, Job(**job, payload_version=None, largest_shots=int(order.shots.max()), duration=None), order)
-    if found:
-        noise = source_figures(Noise.model_validate_json(job["noise"]), len(order))
-        insert_results(db, job["name"], Results.of(found, order, noise, job["modes"]))
+    noise = source_figures(Noise.model_validate_json(job["noise"]), len(order))
+    insert_results(db, job["name"], Results.of(found, order, noise, job["modes"]))

@@ -112,6 +112,10 @@ class ChipFit:
         value, error = self.indistinguishability, self.indistinguishability_error
         return value + error < _COLLAPSED * usual and value + 4 * error < usual
 
+    def tells_source(self, usual: float) -> bool:
+        """Whether the counts show a collapsed source, or are enough to show one."""
+        return self.has_collapsed(usual) or 4 * self.indistinguishability_error < (1 - _COLLAPSED) * usual
+
     def as_dict(self) -> dict[str, Any]:
         """The fit as plain data."""
         return {

@@ -171,7 +171,7 @@ class Measurement:
         return np.stack([source.matrix(slice(start, stop), slopes) for source in (self.shots, self.mesh)])
 
     def common_errors(self, image: int) -> np.ndarray:
-        """Return the (variables, tiles · K) deviations that move all images together: the bias, then the fit's doubt."""
+        """Return the (variables, tiles · K) deviations that move all images together: the bias, then the doubt."""
         tiles, conditional = [], self.totals is not None
         for row, share in self._rows(image):
             doubt = [] if self.doubt is None else [self.doubt.mixed(*self.terms[row], conditional)]
@@ -184,7 +184,7 @@ class Measurement:
         return list(enumerate(shares, image * len(shares)))
 
     def _linearised(self, image: int) -> list[tuple[slice, np.ndarray, np.ndarray]]:
-        """Return each tile's settings, weights and p, such that it moves by x - p Σ x if their weighted sum does by x."""
+        """Return each tile's settings, weights and p. If their weighted sum errs by x, the tile does by x - p Σ x."""
         tiles = []
         for row, share in self._rows(image):
             (settings, weights), p = self.terms[row], np.zeros(self.tiles.shape[1])

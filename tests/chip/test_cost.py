@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -6,11 +8,18 @@ from hypothesis import strategies as st
 from networks import images, seeded
 
 from qcnn_photonic.backends import Hardware, VirtualChip, load_hardware
-from qcnn_photonic.chip.cost import Packing
+from qcnn_photonic.chip.circuit import Sweep
+from qcnn_photonic.chip.cost import Pricing
 from qcnn_photonic.errors import HardwareError
+from qcnn_photonic.lowerings import fitted_circuit
 
 TWO_SETTINGS = "QLoad(2), QConv(2, 2), QMerge(2), QDense(bunching=False)"
 BELENOS = load_hardware("belenos")
+CIRCUIT = fitted_circuit(seeded((4, 4), 2).program, BELENOS, "probed")
+
+
+def sweep(samples, together=None):
+    return Sweep(CIRCUIT, np.zeros((len(samples), 0)), None, np.array(samples), together)
 
 
 def plan(model, x, *options, gradient=False):
@@ -44,27 +53,35 @@ def test_two_hundred_images_of_two_settings_are_23_jobs():
 
 
 @given(
-    groups=st.lists(st.lists(st.integers(1, 4 * 10**7), min_size=1, max_size=6), min_size=1, max_size=20),
+    groups=st.lists(st.lists(st.integers(1, 3 * 10**6), min_size=1, max_size=6), min_size=1, max_size=20),
     together=st.booleans(),
 )
 def test_jobs_hold_every_setting_fit_their_time_and_keep_an_image_whole(groups, together):
-    shots, labels = np.concatenate(groups), np.repeat(np.arange(len(groups)), [len(group) for group in groups])
-    jobs = Packing(BELENOS, 50).jobs(shots, labels if together else None)
-    assert np.concatenate([np.arange(len(shots))[job] for job in jobs]).tolist() == list(range(len(shots)))
-    assert max(8 + BELENOS.seconds(shots[job]).sum() for job in jobs) < 280
-    for job in jobs[1:] if together else ():
-        if labels[job.start] == labels[job.start - 1]:
-            assert BELENOS.seconds(shots[labels == labels[job.start]]).sum() > 269
+    samples, labels = np.concatenate(groups), np.repeat(np.arange(len(groups)), [len(group) for group in groups])
+    jobs = Pricing("probed", CIRCUIT, BELENOS).jobs(sweep(samples, labels if together else None))
+    rows, parts, shots = map(np.concatenate, zip(*jobs, strict=True))
+    spare = np.bincount(rows, parts) - samples
+    assert (np.diff(rows) >= 0).all()
+    assert ((spare >= 0) & (spare < np.bincount(rows))).all()
+    assert max(8 + BELENOS.seconds(own).sum() for _, _, own in jobs) < 280
+    for (before, *_), (after, *_) in pairwise(jobs) if together else ():
+        if labels[after[0]] == labels[before[-1]]:
+            assert BELENOS.seconds(shots[labels[rows] == labels[after[0]]]).sum() > 269
 
 
-@given(
-    runs=st.lists(st.tuples(st.integers(1, 90), st.integers(0, 10**6)), min_size=1, max_size=9), together=st.booleans()
-)
-def test_counting_runs_is_packing_their_settings(runs, together):
-    (settings, shots), packing = np.array(runs).T, Packing(BELENOS, 50)
-    labels = np.repeat(np.arange(len(runs)), settings) if together else None
-    counted, packed = packing.count(settings, shots, together), packing.price(np.repeat(shots, settings), labels)
-    assert (counted.jobs, counted.seconds) == (packed.jobs, pytest.approx(packed.seconds))
+@given(settings=st.integers(1, 90), each=st.integers(8, 10**7), count=st.integers(1, 30))
+def test_counting_like_images_is_packing_their_settings(settings, each, count):
+    pricing = Pricing("probed", CIRCUIT, BELENOS)
+    counted = pricing.counted(np.full(count, settings), each * settings, 1)
+    packed = pricing.exact([sweep([each] * settings * count, np.arange(count).repeat(settings))])
+    assert counted.jobs == packed.jobs
+    assert (counted.seconds, counted.credits) == pytest.approx((packed.seconds, packed.credits), rel=1e-4)
+
+
+def test_counting_unlike_images_is_close_to_packing_them():
+    settings, pricing = np.random.default_rng(0).integers(1, 9, 500), Pricing("probed", CIRCUIT, BELENOS)
+    packed = pricing.exact([sweep((8400 // settings).repeat(settings), np.arange(500).repeat(settings))])
+    assert pricing.counted(settings, 8400, 1).jobs == pytest.approx(packed.jobs, rel=0.05)
 
 
 @pytest.mark.parametrize(("stages", "gradient"), [(None, False), (None, True), (TWO_SETTINGS, True)])
@@ -88,5 +105,10 @@ def test_a_plan_needs_no_settings_built():
 
 def test_a_job_too_short_for_one_setting_is_refused():
     with pytest.raises(HardwareError, match="over 22 s on belenos, and the limit is 10 s"):
-        Packing(BELENOS, 50, 10)
-    assert len(Packing(Hardware(name="instant", modes=4), 96).jobs(np.ones(301))) == 3
+        Pricing("probed", CIRCUIT, BELENOS, 10).jobs(sweep([8]))
+
+
+def test_settings_that_take_no_time_fill_a_job_by_their_size():
+    instant = Pricing("probed", CIRCUIT, Hardware(name="instant", modes=8))
+    most = 15_000 // (len(CIRCUIT.parameters) + 4)
+    assert [len(rows) for rows, *_ in instant.jobs(sweep([8] * (2 * most + 1)))] == [most, most, 1]

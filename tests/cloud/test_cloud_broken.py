@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing, nullcontext
 
 import pytest
-from cloud_support import assert_agrees, data, run
+from cloud_support import assert_agrees, data, recalibrated, run
 from networks import images, seeded
 
 from qcnn_photonic import QConv, QDense, QLoad, QMerge
@@ -82,6 +82,44 @@ def test_the_preset_stops_on_a_broken_belenos(serve):
     with pytest.raises(BrokenChipError):
         model.estimate(images(model, 50))
     assert len(cloud.bodies) == 1
+
+
+def preset_on(cloud, **options):
+    model = seeded((12, 12), 10, [QLoad(2), QDense(bunching=False)])
+    model.backend = cloud.backend(lowering="routed", samples=10_000, credit_budget=200, **options)
+    return model
+
+
+@pytest.mark.parametrize("published", [False, True])
+def test_a_collapsed_source_costs_one_job_whatever_is_published(serve, published):
+    cloud = serve("belenos", faults=["collapsed-source"])
+    if published:
+        cloud.hardware = recalibrated(cloud.hardware, indistinguishability=0.58)
+    model = preset_on(cloud)
+    model.backend.approve = lambda plan: None
+    for _ in range(2):
+        with pytest.raises(BrokenChipError, match=r"indistinguishability of 0\.[56].*collapsed.*jobs discard"):
+            model.estimate(images(model, 20))
+    assert len(cloud.bodies) == 1
+    model.backend.accept_broken = True
+    assert model.estimate(images(model, 20)).indistinguishability == pytest.approx(0.58, abs=0.06)
+
+
+def test_jobs_too_small_to_show_a_collapsed_source_show_it_together(serve):
+    cloud = serve("belenos", faults=["collapsed-source"])
+    model = preset_on(cloud, job_seconds=40)
+    with pytest.raises(BrokenChipError, match="collapsed"):
+        model.estimate(images(model, 20))
+    assert 1 < len(cloud.bodies) <= 9
+
+
+def test_a_published_g2_of_18_percent_is_corrected_and_stays_so(serve):
+    model = preset_on(serve("belenos", faults=["wrong-g2"]))
+    with pytest.warns(UserWarning, match="g2 is 18.2%"):
+        found = model.estimate(images(model, 20))
+    [fit] = found.fits
+    assert (fit.g2, found.indistinguishability) == (0.01, pytest.approx(0.9, abs=3 * fit.indistinguishability_error))
+    assert model.estimate(images(model, 20)).fits[0].as_dict() == fit.as_dict()
 
 
 @pytest.mark.parametrize("broken", [False, True])

@@ -175,13 +175,13 @@ def test_charges_that_follow_the_rule_change_nothing(cloud, queue):
     assert (len(quotes), journal.tariff()) == (1, Tariff())
 
 
-@pytest.mark.parametrize(("after", "counted"), [(report(7.5, 3), None), (report(47.0, 3), 40.0)])
-def test_the_larger_of_the_rule_and_the_charge_counts(cloud, after, counted):
-    cloud.instead["usage"] = [report(7.0, 2), after + report(99.0, 9, "sim:belenos")]
+@pytest.mark.parametrize("rise", [0.5, 40.0])
+def test_the_larger_of_the_rule_and_the_charge_counts(cloud, rise):
+    cloud.instead["usage"] = [report(7.0, 2), report(7.0 + rise, 3) + report(99.0, 9, "sim:belenos")]
     cloud.classify()
     model = cloud.model()
-    assert model.backend.journal.credits() == pytest.approx(counted or charged(cloud))
-    assert model.backend.plan(model, images(model)).credits >= (counted or 0)
+    assert model.backend.journal.credits() == pytest.approx(max(rise, charged(cloud)))
+    assert model.backend.plan(model, images(model)).credits >= max(rise, charged(cloud))
 
 
 @pytest.mark.parametrize(
@@ -203,7 +203,8 @@ def test_without_a_usable_report_the_rule_counts_and_a_warning_says_so(cloud, re
     with pytest.warns(UserWarning, match=r"usage report.*unofficial rule"):
         cloud.classify()
     journal = Journal("run.db")
-    assert (journal.credits(), journal.tariff(), journal.unbilled()) == (pytest.approx(charged(cloud)), Tariff(), [])
+    assert (journal.credits(), journal.tariff()) == (pytest.approx(charged(cloud)), Tariff())
+    assert [(job.usage, job.charged) for job in journal.jobs()] == [(None, None)]
 
 
 def test_the_emulator_names_its_faults(serve):

@@ -9,16 +9,18 @@ import sys
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import flask
 import numpy as np
 import pytest
 import torch
-from cloud_support import assert_agrees, recalibrated
+from cloud_support import PURE, assert_agrees, recalibrated
 from networks import gradients, images
 from typer.testing import CliRunner
 
 from qcnn_photonic.backends import Simulator
+from qcnn_photonic.backends.kept_fits import fitted_readings
 from qcnn_photonic.chip.circuit import Circuit, Reinjection, Sweep
 from qcnn_photonic.cli import app
 from qcnn_photonic.cloud.errors import JournalError, StillRunning
@@ -28,7 +30,7 @@ from qcnn_photonic.cloud.shortfall import Purchases
 from qcnn_photonic.network.gates import Permutation, Phase, Splitter
 from qcnn_photonic.training import Recipe, fit
 
-V1, V2, V3 = (Path(__file__).parents[1] / "fixtures" / f"journal-v{version}.db" for version in (1, 2, 3))
+V1, V2, V3, V4 = (Path(__file__).parents[1] / "fixtures" / f"journal-v{version}.db" for version in (1, 2, 3, 4))
 SCOPE = ("http://127.0.0.1:8765", "qpu:ascella", 7, 0)
 CIRCUIT = Circuit(
     (Splitter(0, "a"), Phase(1, "b"), Permutation(0, (1, 0))), (0, 1), (), (0, 1), False, loaded=((0,), (1,))
@@ -168,7 +170,7 @@ def test_renaming_a_parameter_changes_no_key():
     assert purchase_key(*SCOPE, renamed) == purchase_key(*SCOPE, CIRCUIT)
 
 
-@pytest.mark.parametrize("fixture", [V1, V2, V3], ids=["1", "2", "3"])
+@pytest.mark.parametrize("fixture", [V1, V2, V3, V4], ids=["1", "2", "3", "4"])
 def test_a_stored_journal_opens_whole(tmp_path, fixture):
     path = shutil.copy(fixture, tmp_path)
     Journal(path)
@@ -184,9 +186,15 @@ def test_a_stored_journal_opens_whole(tmp_path, fixture):
         ("id-a", {"a": 0.25, "b": -1.5}, {"|1,1>": 90, "|2,0>": 10}, {"HOM (%)": 87.0}),
         ("id-b", {"a": 0.5, "b": 0.0}, {"|1,1>": 70, "|0,2>": 30}, {"HOM (%)": 87.0}),
     ]
-    assert journal.order("qcnn-a").angles.tolist() == [[0.25, -1.5], [0.5, 0]]
+    assert journal.stored("qcnn-a").order.angles.tolist() == [[0.25, -1.5], [0.5, 0]]
     assert journal.job("qcnn-a").message == "The job exceeded its time limit."
     assert journal.job("qcnn-a").read_noise().indistinguishability == 0.87
+
+
+@pytest.mark.parametrize("fixture", [V2, V3, V4], ids=["2", "3", "4"])
+def test_a_stored_journal_serves_its_paid_counts(tmp_path, fixture):
+    held = Purchases(Journal(shutil.copy(fixture, tmp_path)), purchase_key(*SCOPE, CIRCUIT), [sweep([0.25, -1.5])])
+    assert (held.to_buy, held.unusable, held.readings(held.jobs, 0).counts.tolist()) == ([], [], [[10, 90, 0]])
 
 
 def test_a_format_2_journal_serves_its_counts_of_payload_version_2_and_no_others(tmp_path):
@@ -195,8 +203,8 @@ def test_a_format_2_journal_serves_its_counts_of_payload_version_2_and_no_others
     assert readings.counts.tolist() == [[10, 90, 0]]
     assert readings.pairs == pytest.approx([3600 * 0.05 / 1.95])
     assert (readings.noise.indistinguishability, readings.noise.output_efficiencies) == (0.87, None)
-    shortfall = Purchases(journal, key, [sweep([0.25, -1.5], [0.5, 0], [0.75, 0])]).shortfall(0.05)
-    assert (shortfall.running, shortfall.to_buy[0].order.angles.tolist()) == ({"qcnn-c"}, [[0.5, 0]])
+    held = Purchases(journal, key, [sweep([0.25, -1.5], [0.5, 0], [0.75, 0])])
+    assert ([job.name for job in held.unusable], held.to_buy[0].values.tolist()) == (["qcnn-c"], [[0.5, 0]])
     assert (journal.first_seed(0), journal.retrace("run", 3, np.array([0.5001, -2])).tolist()) == (7, [0.5, -2])
 
 
@@ -209,6 +217,18 @@ def test_a_format_3_journal_keeps_its_verdicts_its_rows_noise_and_its_notes(tmp_
     ]
     assert journal.raw_results()[0]["noise"] == {"indistinguishability": 0.9, "g2": 0.01, "transmittance": 0.04}
     assert [journal.recall("samples", np.array([angle, -1.5])) for angle in (0.2501, 0.26)] == [100, None]
+
+
+def test_a_format_4_journal_keeps_its_charges_its_fits_and_its_partial_settings(tmp_path):
+    journal = Journal(shutil.copy(V4, tmp_path))
+    first, lowered, pending, _ = journal.jobs()
+    assert (first.charged, first.indistinguishability, json.loads(pending.usage)) == (2.01, 0.88, [5.5, 2])
+    assert (journal.tariff().factor, journal.credits()) == pytest.approx((2, 2.01 + 1.0039 + 2 * 2.01))
+    assert (journal.stored(lowered.name).order.samples, journal.raw_results()[1]["samples"]) == ([400], 100)
+    held, chip_pass = Purchases(journal, purchase_key(*SCOPE, CIRCUIT), [sweep([0.25, -1.5])]), SimpleNamespace(fits=[])
+    fitted_readings(chip_pass, held, PURE)
+    [kept] = chip_pass.fits
+    assert (kept.output_efficiencies.tolist(), kept.indistinguishability, kept.g2) == ([0.75, 1.25], 0.88, 0.01)
 
 
 @pytest.mark.parametrize("by", ["a run", "jobs collect"])

@@ -7,7 +7,7 @@ import pytest
 from counting_chip import BELENOS, UNKNOWN, CountingChip, changed, count, random_chip
 from networks import images, seeded
 
-from qcnn_photonic.backends import VirtualChip
+from qcnn_photonic.backends import Simulator, VirtualChip
 from qcnn_photonic.counts.diagnosis import judge_job
 from qcnn_photonic.counts.readings import cells_of
 
@@ -33,7 +33,10 @@ def job_fits(settings, samples, seeds, **source):
 def test_a_wrong_source_is_corrected(lowering, side, stages, told, truth):
     model, real = seeded((side, side), 10, stages), changed(random_chip(0.16, 0), indistinguishability=truth)
     model.backend = CountingChip(changed(UNKNOWN, **told), lowering, 10**7, 0, real)
-    [fit] = model.estimate(images(model, 50)).fits
+    found = model.estimate(x := images(model, 50))
+    [fit], model.backend = found.fits, Simulator(found.indistinguishability)
+    assert found.indistinguishability == fit.indistinguishability
+    assert ((found.probabilities - model.probabilities(x)).abs() < 2 * found.probability_errors).double().mean() > 0.9
     assert (fit.indistinguishability, fit.g2) == (pytest.approx(truth, abs=0.04), pytest.approx(0.01, abs=0.015))
     assert fit.mesh_error == pytest.approx(0.16, rel=0.06)
 

@@ -10,9 +10,9 @@ import numpy as np
 import perceval as pcvl
 
 from ...chip.coincidences import pair_chances
-from ...chip.hardware import Hardware, Noise
+from ...chip.hardware import Hardware
 from ...chip.to_perceval import slos
-from .qpu import JobRequest, raw_hom
+from .qpu import JobRequest
 
 Values = dict[str, float]
 Chances = tuple[list[Any], np.ndarray]
@@ -24,21 +24,18 @@ class Chip:
     """The emulator's QPU for the time of one job.
 
     Attributes:
-        published: The source's figures that each row reports, which need not be the true ones.
         mesh: The seed of this chip's mesh errors. With it, a setting has the same mesh error whenever it is run.
     """
 
     hardware: Hardware
-    published: Noise
     request: JobRequest
     mesh: int
     rng: np.random.Generator
 
     def chances(self) -> Iterator[Chances]:
         """The outcomes of each iteration."""
-        request = self.request
-        settings = [request.defaults["circuit_params"] | it.get("circuit_params", {}) for it in request.iterations]
-        return self._closed_form(settings) if _is_a_pair(request.experiment) else self._perceval(settings)
+        settings = [iteration["circuit_params"] for iteration in self.request.iterations]
+        return self._closed_form(settings) if _is_a_pair(self.request.experiment) else self._perceval(settings)
 
     def _closed_form(self, settings: list[Values]) -> Iterator[Chances]:
         modes = self.request.experiment.circuit_size
@@ -76,7 +73,6 @@ class Chip:
         drawn = self.rng.multinomial(samples, per_shot / per_shot.sum()).tolist() if samples else []
         return {
             "results": pcvl.BSCount({state: count for state, count in zip(states, drawn, strict=False) if count}),
-            "noise": pcvl.NoiseModel(**self.published.source() | {"indistinguishability": raw_hom(self.published)}),
             "global_perf": rate * self._any_click,
             "nb_shots_used": shots,
         }

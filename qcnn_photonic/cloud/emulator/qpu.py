@@ -11,7 +11,7 @@ from perceval.runtime.contraint_checker import ConstraintChecker
 from perceval.runtime.platform_specs import PlatformSpecs, serialize_specs_backward_compatibility
 from perceval.serialization import deserialize
 
-from ...chip.hardware import Hardware, Noise
+from ...chip.hardware import Hardware
 from ...chip.to_perceval import add_detectors
 
 _SWEPT = {"circuit_params", "max_shots", "max_samples"}
@@ -20,9 +20,8 @@ _SWEPT = {"circuit_params", "max_shots", "max_samples"}
 @dataclass(frozen=True)
 class JobRequest:
     experiment: pcvl.Experiment
-    defaults: dict[str, Any]
-    """The values that an iteration takes where it gives none of its own."""
     iterations: list[dict[str, Any]]
+    """Each has its `circuit_params`, `max_shots` and `max_samples`, or the job's where it gave none."""
     is_sweep: bool
 
     @property
@@ -34,7 +33,7 @@ class JobRequest:
     @property
     def ceilings(self) -> list[int]:
         """The most shots that each iteration may take."""
-        return [(self.defaults | iteration)["max_shots"] for iteration in self.iterations]
+        return [iteration["max_shots"] for iteration in self.iterations]
 
 
 def _constraints(hardware: Hardware) -> dict[str, Any]:
@@ -48,23 +47,18 @@ def _constraints(hardware: Hardware) -> dict[str, Any]:
     } | ({"accepted_state_kinds": ["FS", "SV"]} if hardware.superposed_input else {})
 
 
-def raw_hom(noise: Noise) -> float:
-    """The Hong-Ou-Mandel visibility that a platform reports, which g2 lowers too."""
-    return max(0, noise.indistinguishability * (1 - noise.g2) - noise.g2)
-
-
-def platform_details(hardware: Hardware, noise: Noise, efficiencies: np.ndarray | None) -> dict[str, Any]:
+def platform_details(hardware: Hardware, source: dict[str, float], efficiencies: np.ndarray | None) -> dict[str, Any]:
     """The record of a QPU like `hardware` that publishes this source, and these (modes,) efficiencies or none."""
     perfs: dict[str, Any] = {
         "Clock (MHz)": hardware.clock_mhz,
-        "HOM (%)": 100 * raw_hom(noise),
-        "g2 (%)": 100 * noise.g2,
-        "Transmittance (%)": 100 * noise.transmittance,
+        "HOM (%)": 100 * source["indistinguishability"],
+        "g2 (%)": 100 * source["g2"],
+        "Transmittance (%)": 100 * source["transmittance"],
         "Dark counts (detection/s)": [0.0] * hardware.modes,
     }
     if efficiencies is not None:
         perfs["Transmission per mode (%)"] = {
-            "t_in": [100 * noise.transmittance * (mode % 2 == 0) for mode in range(hardware.modes)],
+            "t_in": [100 * source["transmittance"] * (mode % 2 == 0) for mode in range(hardware.modes)],
             "t_out": (100 * efficiencies).tolist(),
         }
     return {"type": "qpu", "perfs": perfs, "specs": _specs(hardware)}
@@ -107,10 +101,11 @@ def read_request(payload: dict[str, Any], hardware: Hardware) -> JobRequest:
 
     parameters = experiment.get_circuit_parameters()
     values = {name: float(parameter) for name, parameter in parameters.items() if parameter.defined}
-    defaults = {"circuit_params": values, "max_shots": payload["max_shots"], "max_samples": payload.get("max_samples")}
-    for iteration in sweep or [{}]:
-        if unmatched := set(parameters) ^ {*values, *iteration.get("circuit_params", ())}:
+    defaults = {"max_shots": payload["max_shots"], "max_samples": payload.get("max_samples")}
+    iterations = [defaults | own | {"circuit_params": values | own.get("circuit_params", {})} for own in sweep or [{}]]
+    for iteration in iterations:
+        if unmatched := set(parameters) ^ set(iteration["circuit_params"]):
             raise ValueError(f"These parameters have no value, or do not exist: {sorted(unmatched)}.")
-        if not (defaults | iteration)["max_shots"] > 0:
+        if not iteration["max_shots"] > 0:
             raise ValueError("max_shots must be positive.")
-    return JobRequest(experiment, defaults, sweep or [{}], bool(sweep))
+    return JobRequest(experiment, iterations, bool(sweep))

@@ -13,14 +13,15 @@ from typing import Any, Self
 
 import flask
 import numpy as np
+from perceval import NoiseModel
 from perceval.serialization import serialize
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from ...chip.cost import JOB_SECONDS, job_credits
-from ...chip.hardware import Hardware, Noise, load_hardware
+from ...chip.hardware import Hardware, load_hardware
 from ...errors import InputError, argument, brief
 from .execution import Chip
-from .qpu import JobRequest, platform_details, raw_hom, read_request
+from .qpu import JobRequest, platform_details, read_request
 
 FAULTS = {"lowered-shots", "partial-row", "maintenance", "slow", "bills-every-shot", "wrong-g2", "collapsed-source"}
 
@@ -47,6 +48,8 @@ class EmulatedJob:
     seconds: float = 0.0
     """The time that the job would have taken on the chip."""
     credits: float = 0.0
+    published: NoiseModel | None = None
+    """The source's figures that its rows report, which need not be the true ones."""
 
 
 class _Quiet(WSGIRequestHandler):
@@ -151,18 +154,15 @@ class Emulator:
         modes = self.hardware.modes
         wrong = np.random.default_rng(self._mesh).lognormal(0, _WRONG_SPREAD, modes)
         published = {"right": self.hardware.noise.efficiencies(modes), "wrong": wrong / wrong.mean(), "none": None}
-        return platform_details(self.hardware, self._published(), published[self.efficiencies]) | {
-            "status": self.status
-        }
+        details = platform_details(self.hardware, self._source(), published[self.efficiencies])
+        return details | {"status": self.status}
 
-    def _published(self) -> Noise:
-        """The source that the platform reports. A wrong g2 comes with the true visibility."""
+    def _source(self) -> dict[str, float]:
+        """The figures that it publishes. Their indistinguishability is the raw HOM visibility, which g2 lowers too."""
         noise = self.hardware.noise
-        if "wrong-g2" not in self.faults:
-            return noise
-        # Beside so large a g2 that visibility implies more than 1, which a copy does not check.
-        implied = (raw_hom(noise) + _WRONG_G2) / (1 - _WRONG_G2)
-        return noise.model_copy(update={"g2": _WRONG_G2, "indistinguishability": implied})
+        hom = max(0, noise.indistinguishability * (1 - noise.g2) - noise.g2)
+        g2 = _WRONG_G2 if "wrong-g2" in self.faults else noise.g2
+        return noise.source() | {"indistinguishability": hom, "g2": g2}
 
     def _usage(self) -> Any:
         ended = [job for job in list(self.jobs.values()) if job.status in _ENDED]
@@ -190,8 +190,8 @@ class Emulator:
         except Exception as error:  # Perceval's readers raise whatever a malformed field leads to.
             return {"error": f"{type(error).__name__}: {error}"[:500]}, 400
         if lowered := "lowered-shots" in self.faults:
-            for iteration, ceiling in zip(job.request.iterations, job.request.ceilings, strict=True):
-                iteration["max_shots"] = max(1, ceiling // 4)
+            for iteration in job.request.iterations:
+                iteration["max_shots"] = max(1, iteration["max_shots"] // 4)
         job_id = str(uuid.uuid4())
         with self._lock:
             if self._availability()["num_jobs_in_queue"]:
@@ -220,12 +220,11 @@ class Emulator:
         hidden = {"mesh_error": _BROKEN_MESH_ERROR} if self.broken else {}
         hidden |= {"indistinguishability": _COLLAPSED_SOURCE} if "collapsed-source" in self.faults else {}
         hardware = self.hardware.model_copy(update={"noise": self.hardware.noise.model_copy(update=hidden)})
-        chip = Chip(hardware, self._published(), job.request, self._mesh, self._rng)
+        chip, job.published = Chip(hardware, job.request, self._mesh, self._rng), NoiseModel(**self._source())
         job.seconds = hardware.seconds_per_job
-        for iteration, chances in zip(job.request.iterations, chip.chances(), strict=True):
+        for asked, chances in zip(job.request.iterations, chip.chances(), strict=True):
             if job.status == "cancel_requested":
                 return "canceled"
-            asked = job.request.defaults | iteration
             row = chip.row(chances, asked["max_samples"], asked["max_shots"])
             left, needed = self.job_seconds - job.seconds, hardware.seconds(row["nb_shots_used"], job.request.photons)
             job.seconds = min(job.seconds + needed, _LONGEST_OVERRUN * self.job_seconds)
@@ -257,10 +256,11 @@ class Emulator:
         job = self._find(job_id)
         text = job.message  # A failed job's results are its error.
         if job.status in ("completed", "canceled") and job.rows:
-            rows = [row | {"iteration": it} for row, it in zip(job.rows, job.request.iterations, strict=False)]
-            results = {"results_list": rows, "messages": []} if job.request.is_sweep else job.rows[0]
+            pairs = zip(job.rows, job.request.iterations, strict=False)
+            rows = [row | {"noise": job.published, "iteration": iteration} for row, iteration in pairs]
+            results = {"results_list": rows, "messages": []} if job.request.is_sweep else rows[0]
             text = json.dumps(serialize(results))
-        return {"results": text, "shots": job.request.defaults["max_shots"]}
+        return {"results": text, "shots": max(job.request.ceilings)}
 
     def _cancel(self, job_id: str) -> dict[str, Any]:
         job = self._find(job_id)
