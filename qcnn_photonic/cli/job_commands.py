@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -15,8 +15,9 @@ from .target import JOURNAL, JournalPath
 
 if TYPE_CHECKING:
     from ..cloud.journal import Journal
+    from ..cloud.records import Job
 
-Name = Annotated[str, typer.Argument(help="The job's name or id, as `jobs list` shows it.")]
+Name = Annotated[str, typer.Argument(help="The job's name, as `jobs list` shows it, or its id.")]
 
 
 def _open(path: Path) -> "Journal":
@@ -25,30 +26,26 @@ def _open(path: Path) -> "Journal":
     return Journal(path, create=False)
 
 
-def _cell(job: dict[str, Any], column: str) -> object:
-    if column == "state" and job["broken"]:
-        return f"{job[column]}, broken"
-    if job[column] is None:
-        return ""
-    return f"{job[column]:.2f}" if column == "mesh_error" else job[column]
-
-
 def list_jobs(journal: JournalPath = JOURNAL) -> Report:
     """Show every job as it was last seen, and what they cost."""
     opened = _open(journal)
-    jobs = [
-        job._asdict() | {"calibration": json.loads(job.calibration), "noise": json.loads(job.noise)}
-        for job in opened.jobs()
-    ]
-    (shots, count), credits = opened.spent(), opened.credits()
-    spent = f"{counted(shots, 'shot')} in {counted(count, 'job')}"
-    columns = ["name", "job_id", "state", "platform", "settings", "shots", "duration", "mesh_error", "sent", "message"]
+    jobs, (shots, count), credits = opened.jobs(), opened.spent(), opened.credits()
+    records = [j._asdict() | {"calibration": json.loads(j.calibration), "noise": json.loads(j.noise)} for j in jobs]
+    lines = [f"{j.name} (id {j.job_id}): {j.message or j.state}" for j in jobs if j.message or j.state == "pending"]
+    spent = f"{counted(shots, 'shot')} in {counted(count, 'job')}, or {credits:,.1f} credits (unofficial)"
     return Report(
-        {"jobs": jobs, "shots_spent": shots, "jobs_spent": count, "credits_spent": credits},
-        [f"Spent or pending: {spent}, or {credits:,.1f} credits (unofficial)."],
-        columns,
-        [[_cell(job, column) for column in columns] for job in jobs],
+        {"jobs": records, "shots_spent": shots, "jobs_spent": count, "credits_spent": credits},
+        [*lines, f"Spent or pending: {spent}."],
+        ["name", "state", "platform", "settings", "seconds", "mesh error", "sent (UTC)"],
+        [_cells(job) for job in jobs],
     )
+
+
+def _cells(job: "Job") -> list[object]:
+    state = f"{job.state}, broken" if job.broken else job.state
+    seconds = "" if job.duration is None else round(job.duration)
+    mesh_error = "" if job.mesh_error is None else f"{job.mesh_error:.2f}"
+    return [job.name, state, job.platform, job.settings, seconds, mesh_error, job.sent[:16].replace("T", " ")]
 
 
 def collect(
@@ -107,7 +104,7 @@ def export(
         rows = ([json.dumps(v) if isinstance(v, dict) else v for v in setting.values()] for setting in settings)
         content = csv_bytes(list(settings[0]) if settings else [], rows)
     else:
-        content = json.dumps({"format_version": 3, "settings": settings}).encode()
+        content = json.dumps({"format_version": 4, "settings": settings}).encode()
     write_files({out: content})
     return Report(
         {"file": str(out), "settings": len(settings)}, [f"Wrote {counted(len(settings), 'setting')} to {out}."]

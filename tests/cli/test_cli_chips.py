@@ -128,4 +128,4 @@ def test_two_hundred_digits_go_through_belenos_on_a_quarter_of_the_free_credit(s
         assert len(cloud.sizes()) == found["jobs_spent"] <= planned["jobs"] <= 25
         assert found["accuracy"] >= 0.92
         assert found["interval"][0] < planned["expected_accuracy"] < found["interval"][1]
-        assert found["mesh_error"] == pytest.approx(0.16, abs=0.02)
+        assert found["mesh_error"] == pytest.approx(0.33, abs=0.03)

@@ -273,11 +273,14 @@ def test_jobs_adopts_lists_and_exports(cloud, where):
     ((job_id, job),) = cloud.jobs.items()
     assert f"jobs adopt {job.name} JOB_ID --journal" in shown
     run(f"jobs --journal own.db adopt {job.name} {job_id}")
+    assert job_id in run("jobs --journal own.db").stdout
     run(f"{SUBMIT} {where} --journal own.db")
     assert "is done" in run(f"jobs discard {job.name} --journal own.db", 1).stderr
 
     shots = sum(row["nb_shots_used"] for row in job.rows)
-    assert all(part in run("jobs --journal own.db").stdout for part in (job.name, job_id, f"{shots:,} shots in 1 job,"))
+    listed = run("jobs --journal own.db").stdout
+    assert (job.name in listed, f"{shots:,} shots in 1 job," in listed) == (True, True)
+    assert max(map(len, listed.splitlines())) <= 100
     run("jobs export --out raw.json --journal own.db")
     settings = json.loads(Path("raw.json").read_text())["settings"]
     assert [row["counts"] for row in settings] == [{str(s): n for s, n in row["results"].items()} for row in job.rows]
