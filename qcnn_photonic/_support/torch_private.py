@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 
 def transformed() -> bool:
     """Whether torch is compiling or tracing, or running under `torch.func` or forward-mode gradients."""
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_dynamo_compiling() or torch.compiler.is_exporting():  # `is_compiling` sees other threads too.
         return True
     try:
         return torch.jit.is_tracing() or torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0

@@ -98,7 +98,10 @@ class ChipPass:
 
     def probabilities(self, results: Tensor) -> Tensor:
         """The (images, outcomes) probabilities. The settings' results are mixed first, and normalised last."""
-        return self.lowered.state.join(self.normalised(self.lowered.mix(results)))
+        state, owners = self.lowered.state, self.lowered.owners
+        # Where every image is one setting, normalising would undo its weight.
+        alone = owners is not None and len(owners) == len(state.images) and bool(owners.diff().all())
+        return state.join(self.normalised(results if alone else self.lowered.mix(results)))
 
     def normalised(self, mixed: Tensor) -> Tensor:
         """Divide each image's or tile's mixed results by their sum, if they are conditional."""

@@ -52,7 +52,8 @@ class PercevalBackend(SimulatedChip):
         columns = torch.from_numpy(np.stack(exact) * _lost_phases(chip_pass, sweep))
         errors = mesh_noise(self.hardware.noise.mesh_error, self.hardware.modes, len(sweep), chip_pass.mesh_rng)
         for wrong in perturbed(columns, errors).mT.numpy():
-            # The light that leaks spans two idle modes at most, which keeps the Fock space small.
+            # The light that leaks spans two idle modes at most, which keeps the Fock space small. The second
+            # decomposition also makes the two columns orthonormal.
             leaked = np.linalg.qr(wrong[circuit.modes :], mode="r")
             unitary = np.linalg.qr(np.vstack([wrong[: circuit.modes], leaked]), mode="complete").Q
             experiment = pcvl.Experiment(len(unitary)).add(0, pcvl.Unitary(pcvl.Matrix(unitary)))

@@ -68,8 +68,6 @@ class Cells:
             detectors, column = detectors[:, counted], column[counted]
         self.column, self.detectors = torch.from_numpy(column), torch.from_numpy(detectors)
         self.multiplicity = torch.from_numpy(circuit.multiplicity[column])
-        self._watched = torch.from_numpy(np.unique(detectors))
-        self._bunched = bool((detectors[0] == detectors[1]).any())
         self._place = np.full((circuit.modes, circuit.modes), UNUSABLE)
         self._place[tuple(detectors)] = np.arange(len(column))
 
@@ -98,10 +96,7 @@ class Cells:
 
     def rates(self, columns: Tensor, noise: Noise) -> Tensor:
         """Return the (..., cells) rates at even outputs, for (..., 2, modes) columns of the circuit or the chip."""
-        if len(self._watched) < columns.shape[-1]:  # The cells are all the pairs of the watched modes.
-            columns = columns.movedim((-2, -1), (0, 1)).index_select(1, self._watched.to(columns.device))
-            columns = columns.movedim((0, 1), (-2, -1))
-        return coincidences(columns, noise, self._bunched)
+        return coincidences(columns, noise, self.detectors)
 
     def efficiency(self, outputs: np.ndarray) -> Tensor:
         """Return the (..., cells) efficiencies: each is the product of two of the (..., modes) `outputs`."""

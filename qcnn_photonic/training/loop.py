@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .._support.compiling import repeated
 from ..errors import InputError
 from ..model.layers import StageLayer
 from . import devices, graphs
@@ -127,7 +128,8 @@ class Loop:
                 generator.manual_seed(int(np.random.SeedSequence([recipe.seed, earlier + step]).generate_state(1)[0]))
             for backend in journals:
                 backend.anchor(self.name, [*stepper.adam, *frozen])
-            losses.append(take_step(next(draws), paces[step]))
+            with repeated(steps):
+                losses.append(take_step(next(draws), paces[step]))
             reporting = (step + 1) % stride == 0 or step + 1 == steps
             saving = self.checkpoint is not None and (paid or self.checkpoint.due())
             if reporting or saving:

@@ -1,7 +1,6 @@
-"""The closed form's written-out derivatives, and its mesh noise."""
+"""The closed form, its derivatives and its mesh noise."""
 
 import numpy as np
-import pytest
 import torch
 from scipy import stats
 
@@ -13,22 +12,26 @@ def random_columns(*shape):
     return torch.randn(*shape, dtype=torch.complex128, generator=torch.Generator().manual_seed(0))
 
 
-@pytest.mark.parametrize("bunched", [False, True])
-def test_first_and_second_derivatives(bunched):
-    errors = mesh_noise(0.3, 4, 2, np.random.default_rng(0))
+def test_first_and_second_derivatives():
+    errors, pairs = mesh_noise(0.3, 4, 2, np.random.default_rng(0)), torch.triu_indices(4, 4)
 
     def rates(columns):
-        return coincidences(perturbed(columns, errors), Noise(indistinguishability=0.8, g2=0.05), bunched)
+        return coincidences(perturbed(columns, errors), Noise(indistinguishability=0.8, g2=0.05), pairs)
 
     columns = random_columns(2, 2, 3).requires_grad_()
     assert torch.autograd.gradcheck(rates, columns, check_batched_grad=True)
     assert torch.autograd.gradgradcheck(rates, columns, fast_mode=True)
 
 
-def test_perturbed_columns_are_those_of_a_qr_decomposition():
-    columns, errors = random_columns(3, 5, 2, 6), mesh_noise(0.3, 6, 5, np.random.default_rng(0))
-    q, r = torch.linalg.qr((columns + errors).mT)
-    assert torch.allclose(perturbed(columns, errors), (q * r.diagonal(0, -2, -1).sgn()[..., None, :]).mT)
+def test_rates_are_those_of_the_permanents_of_orthonormal_columns():
+    columns, (m, n) = random_columns(3, 5, 2, 6), torch.triu_indices(6, 6)
+    a, b = torch.linalg.qr(columns.mT).Q.unbind(-1)
+    straight, crossed = a[..., m] * b[..., n], a[..., n] * b[..., m]
+    alike, apart = (straight + crossed).abs() ** 2, straight.abs() ** 2 + crossed.abs() ** 2
+    doubled = (a[..., m] * a[..., n]).abs() ** 2 + (b[..., m] * b[..., n]).abs() ** 2
+    expected = (apart + 0.8 * 0.95 * (alike - apart) + 0.05 * doubled) / (1 + (m == n))
+    found = coincidences(columns, Noise(indistinguishability=0.8, g2=0.05), torch.stack([m, n]))
+    assert torch.allclose(found, expected, rtol=0, atol=1e-14)
 
 
 def test_mesh_noise_is_gaussian_and_does_not_depend_on_the_blocks():

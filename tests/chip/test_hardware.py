@@ -85,4 +85,4 @@ def test_shipped_chips_take_their_indistinguishability_from_hom_and_g2(name, hom
     assert noise.indistinguishability == round(indistinguishability_from(hom, noise.g2), 2)
     # The two outputs of a balanced splitter, against half the rate that photons which do not interfere give.
     splitter = torch.tensor([[[1, 1], [1, -1]]], dtype=torch.complex128) / 2**0.5
-    assert 1 - coincidences(splitter, noise, False).item() / 0.5 == pytest.approx(hom, abs=0.005)
+    assert 1 - coincidences(splitter, noise, torch.tensor([[0], [1]])).item() / 0.5 == pytest.approx(hom, abs=0.005)
