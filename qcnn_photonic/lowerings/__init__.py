@@ -19,7 +19,7 @@ from .routed import ROUTED
 __all__ = ["LOWERINGS", "ROUNDING", "Lowered", "Lowering", "check_settings", "choose_lowering", "fitted_circuit"]
 
 LOWERINGS: dict[str, Lowering] = {each.name: each for each in (ADAPTIVE, ROUTED, PROBED, FOLDED)}
-"""The lowerings by name. A chip's default is the first with `by_default` that it can run."""
+"""The lowerings by name."""
 
 _PRESET_MODES = {"belenos": 24, "ascella": 12}
 
@@ -33,10 +33,8 @@ def choose_lowering(hardware: Hardware, name: str | None, program: Program | Non
         raise InputError(f"{argument('lowering')} must be one of {', '.join(LOWERINGS)}; got {brief(name)}.")
     loads = name is not None if program is None else program.rank is not None
     possible = [each for each in LOWERINGS.values() if not _lacks(hardware, each, loads)]
-    if name is None and program is not None and program.phases:
-        return FOLDED.name
-    if name is None:
-        return next(each.name for each in possible if each.by_default)
+    if name is None:  # The host computes no stage unasked, but for a QPhase, which nothing else can run.
+        return (FOLDED if program and program.phases else ADAPTIVE if ADAPTIVE in possible else ROUTED).name
     if reason := _lacks(hardware, LOWERINGS[name], loads):
         others = " or ".join(f'"{each.name}"' for each in possible)
         raise HardwareError(f'{hardware.name} cannot run "{name}": {reason}. Use {others}.')
@@ -75,7 +73,8 @@ def fitted_circuit(program: Program, hardware: Hardware, name: str) -> Circuit:
         flags = f" ({argument('stages', stages)} {argument('size', shape)}, in place of any preset)"
         option = flags if len(shape) == 2 else ""
         ways.insert(0, f"these stages on {'×'.join(map(str, shape))} images{option}")
-    smaller = "images" if program.tiling is None else "tiles"
+    smaller = f"smaller {'images' if program.tiling is None else 'tiles'} or fewer empty modes"
+    smaller = "fewer modes, or QDense(bunching=False)" if program.phases else smaller
     presets = [
         f"{argument('preset', each)} ({modes} modes)"
         for each, modes in _PRESET_MODES.items()
@@ -83,7 +82,7 @@ def fitted_circuit(program: Program, hardware: Hardware, name: str) -> Circuit:
     ]
     raise HardwareError(
         f"The {name} circuit needs {circuit.modes} modes, and {hardware.name} has {hardware.modes}.",
-        f"What would fit: {' or '.join(ways) or f'a model with smaller {smaller} or fewer empty modes'}."
+        f"What would fit: {' or '.join(ways) or f'a model with {smaller}'}."
         + (f" Any images fit with {' or '.join(presets)}." if presets else ""),
     )
 

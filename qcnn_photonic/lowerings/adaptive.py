@@ -125,4 +125,4 @@ def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
     return Lowered(circuit, state, weights, owners, superposed=rows[:, :, None] * columns[:, None])
 
 
-ADAPTIVE = Lowering("adaptive", circuit, lower, cost, obstacle, feed_forward=True, by_default=True)
+ADAPTIVE = Lowering("adaptive", circuit, lower, cost, obstacle, feed_forward=True)

@@ -34,8 +34,6 @@ class Lowering:
     """Whether the host computes the stages before the dense one, so their angles are in no circuit."""
     feed_forward: bool = False
     """Whether the chip needs feed-forward."""
-    by_default: bool = False
-    """Whether this lowering may be used without being named, since it puts the whole network on the chip."""
 
     def settings(self, program: Program) -> int:
         """The most settings that one image can need."""

@@ -155,4 +155,4 @@ def _signed_sum(u: Tensor, s: Tensor, v: Tensor, owners: Tensor) -> _Products:
     )
 
 
-ROUTED = Lowering("routed", circuit, lower, cost, obstacle, by_default=True)
+ROUTED = Lowering("routed", circuit, lower, cost, obstacle)

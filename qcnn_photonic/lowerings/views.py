@@ -1,19 +1,20 @@
 """Views of the network as it is defined, as Perceval's objects and as a picture."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 import torch
-from torch import Tensor
 
-from ..chip.circuit import Selection
+from ..chip.circuit import Circuit, Selection
 from ..chip.hardware import load_hardware
+from ..network.gates import Gate, Unitary
 from ..network.program import Phases, Program
 from ..simulator import Engine, State
 from .adaptive import ADAPTIVE, wire_steps
-from .literal import literal_circuit, phase_gates, phase_values
 from .lowered import ROUNDING, on_host
+from .wiring import Wiring
 
 if TYPE_CHECKING:
     import perceval
@@ -26,33 +27,49 @@ def network_svg(engine: Engine, values: Mapping[str, float]) -> str | None:
     """Draw the circuit with feed-forward, with `values` for its angles. Return None if it is too large to show."""
     from ..chip.drawing import draw
 
-    program = engine.program
-    if len(program.dense.gates) > _MOST_SHOWN:
+    if len(engine.program.dense.gates) > _MOST_SHOWN:
         return None
-    if program.phases:
-        circuit = literal_circuit(engine, _phase_angles(program.phases, values))
-    else:
-        circuit = ADAPTIVE.circuit(program, load_hardware("ideal"))
+    circuit = _defined_circuit(engine, values)
     return draw(circuit, values).svg() if len(circuit.components) <= 2 * _MOST_SHOWN else None
 
 
-def _phase_angles(step: Phases, values: Mapping[str, float]) -> Tensor:
-    return torch.tensor([values[name] for name in step.angle_names], dtype=torch.float64)
+def _defined_circuit(engine: Engine, values: Mapping[str, float]) -> Circuit:
+    """The circuit with feed-forward, or a `QPhase` with all its layers, which no chip is deep enough to run."""
+    if (step := engine.program.phases) is None:
+        return ADAPTIVE.circuit(engine.program, load_hardware("ideal"))
+    wiring = Wiring(engine.program, step.shape, threshold=False)
+    top, wiring.loaders = wiring.at(wiring.registers[0][0]), 0
+    wiring.begin(step.name)
+    wiring.components += (gate.placed(top) for gate in _phase_gates(engine, values))
+    return replace(wiring.finish(), photons=tuple(top + mode for mode in step.photons))
 
 
-def network_experiment(state: State, row: int, values: Mapping[str, float]) -> "perceval.Experiment":
+def _phase_gates(engine: Engine, values: Mapping[str, float]) -> list[Gate]:
+    """A `QPhase`'s gates. Each free mesh is the `Unitary` that the `values` of its angles give."""
+    step = engine.phase_photons.step
+    angles = torch.tensor([values[name] for name in step.angle_names], dtype=torch.float64)
+    matrices = engine.phase_photons.meshes(angles)[:-1].tolist()
+    return step.gates(step.meshes or [[Unitary(0, tuple(map(tuple, matrix)))] for matrix in matrices])
+
+
+def network_experiment(state: State, row: int, values: Mapping[str, float], bound: bool) -> "perceval.Experiment":
     """The circuit with feed-forward, and one image or tile of the state as its input. Under QLoad that is a mixture.
 
-    Angles that are not in `values` are left as parameters without a value.
+    Unless they are `bound` to their `values`, the angles are left as parameters without one.
     """
     import perceval
 
     from ..chip.to_perceval import build_experiment, input_state
 
-    if state.program.phases:
-        inputs = phase_values(state.engine, state.angles[0], state.images[row])
-        return build_experiment(literal_circuit(state.engine, state.angles[0]), values={**values, **inputs})
-    circuit = ADAPTIVE.circuit(state.program, load_hardware("ideal"))
+    circuit, values = _defined_circuit(state.engine, values), values if bound else {}
+    if step := state.program.phases:
+        radians = state.engine.phase_photons.phases(state.images[[row]].double(), state.angles[0].double())
+        inputs = {
+            str(gate.angle): each[gate.mode].item()
+            for each, layer in zip(radians, step.layers, strict=True)
+            for gate in layer
+        }
+        return build_experiment(circuit, values={**values, **inputs})
     lowered = ADAPTIVE.lower(state, circuit, ROUNDING)
     experiment, mixture = build_experiment(circuit, values=values), perceval.SVDistribution()
     assert lowered.owners is not None
@@ -78,7 +95,7 @@ def stage_circuit(engine: Engine, depth: int, values: Mapping[str, float]) -> "p
     if depth == len(program.front):
         return _dense_alone(program, values)
     if isinstance(step := program.front[depth], Phases):
-        return assemble(step.shape[0], phase_gates(engine, _phase_angles(step, values)), values).unitary_circuit()
+        return assemble(step.shape[0], _phase_gates(engine, values), values).unitary_circuit()
     wiring, _, _ = wire_steps(program, depth, depth + 1, dense=False)
     experiment = assemble(len(wiring.order), wiring.components, values)
     return experiment if experiment.has_feedforward else experiment.unitary_circuit()

@@ -189,7 +189,7 @@ class QCNNClassifier(Optics):
         return next((name, layer) for name, layer in self.named_modules() if isinstance(layer, StageLayer))
 
     def _checksum(self) -> list[int]:
-        weights = (p.detach().to("cpu", torch.float32) for p in self.parameters() if not p.is_meta)
+        weights = (p.detach().to("cpu", torch.float32) for p in self.parameters() if p.numel() and not p.is_meta)
         return [zlib.crc32(each.numpy().tobytes()) for each in weights]
 
     def fingerprints(self, x: Tensor | np.ndarray) -> np.ndarray:

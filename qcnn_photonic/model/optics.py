@@ -177,7 +177,7 @@ class Optics(nn.Module):
             (_, state), *_ = dry_run(self, model_input(self, pixels.reshape(1, *whole)))
         if not (self.program.phases or state.images[row].any()):
             raise InputError(f"Tile {row} of this image is blank, so no photons carry it. Choose another `tile`.")
-        return views.network_experiment(state, row, self.angles() if values else {})
+        return views.network_experiment(state, row, self.angles(), values)
 
     def to_sympy(self) -> dict[str, "sympy.Matrix"]:
         """Each stage's matrix on one photon's amplitudes, rows first, in the symbols of `angles`."""

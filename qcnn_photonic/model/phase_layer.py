@@ -74,7 +74,7 @@ class PhaseLayer(StageLayer):
         values = x.to(self.centre.device, torch.float64).reshape(len(x), -1, len(self.centre))
         spread, centre = torch.std_mean(values, (0, 1), correction=0)
         self.centre.copy_(centre)
-        self.spread.copy_(spread.where(spread > 0, 1))
+        self.spread.copy_(spread).masked_fill_(self.spread == 0, 1)
         self.reach.copy_(_sizes(self.standardised(values), len(x)).max().clamp(min=1))
         self.faintest.copy_(_sizes(values, len(x)).min() * (self.engine.program.input_shape[0] > 1))
 

@@ -5,9 +5,10 @@ tuple "for each register" has that order. In `Conv`, `Pool` and `Merge`, modes a
 as the stages before left it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, combinations_with_replacement
+from itertools import combinations, combinations_with_replacement, zip_longest
 from math import comb, prod
 from typing import ClassVar, Literal
 
@@ -57,10 +58,17 @@ class Phases:
     """A user's gates before, between and after the layers. Without them, a free unitary comes before each layer."""
     starts: Starts = ()
 
-    def phase_shifters(self, layer: int) -> list[Phase]:
-        """The gates of a layer of phases, and none past the last. A user's keep their names."""
-        reads = enumerate(self.reads[layer] if layer < len(self.reads) else ())
-        return [Phase(m, f"x{read}" if self.meshes else f"x{layer}_{m}") for m, read in reads if read != self.IDLE]
+    @property
+    def layers(self) -> list[list[Phase]]:
+        """The phase shifters of each layer. A user's keep their names."""
+        return [
+            [Phase(m, f"x{read}" if self.meshes else f"x{i}_{m}") for m, read in enumerate(reads) if read != self.IDLE]
+            for i, reads in enumerate(self.reads)
+        ]
+
+    def gates(self, meshes: Sequence[Sequence[Gate]]) -> list[Gate]:
+        """All the stage's gates in order, with these meshes around the layers."""
+        return [gate for mesh, layer in zip_longest(meshes, self.layers, fillvalue=()) for gate in (*mesh, *layer)]
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,7 @@ def stage_matrices(program: Program) -> dict[str, sympy.Matrix]:
             case Phases():
                 if not step.meshes:
                     raise InputError("QPhase's free unitaries have no useful symbolic form. Use `to_perceval`.")
-                layers = ([*mesh, *step.phase_shifters(layer)] for layer, mesh in enumerate(step.meshes))
-                blocks = [_mesh(step.shape[0], [gate for gates in layers for gate in gates])]
+                blocks = [_mesh(step.shape[0], step.gates(step.meshes))]
             case Conv():
                 blocks = [_mesh(size, gates) for size, gates in zip(sizes, step.gates, strict=True)]
             case Pool():

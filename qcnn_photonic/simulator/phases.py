@@ -57,7 +57,7 @@ class PhasePhotons:
     def light(self, values: Tensor, angles: Tensor) -> Tensor:
         """The (M, 2, B) amplitudes with which the two photons leave the stage. Their states are orthogonal."""
         (first, *meshes), phases = self.meshes(angles), self.phases(values, angles)
-        light = first[:, self.step.photons, None]
+        light = torch.stack([first[:, mode, None] for mode in self.step.photons], 1)
         for turns, mesh in zip(torch.complex(phases.cos(), phases.sin())[:, :, None], meshes, strict=True):
             light = light * turns
             light = (mesh @ light.flatten(1)).view_as(light)

@@ -112,7 +112,7 @@ def test_fit_takes_each_columns_centre_and_spread_once(tmp_path):
     fit(model, x, y, Recipe(0, 150, 30, 1), validation=(2 * x, y))
     layer = model.layers.QPhase
     assert (model(x).argmax(1) == y).float().mean() > 0.9
-    assert not model.prepares
+    assert model.common_image is None
     torch.testing.assert_close(layer.spread, x.std((0, 1, 2), correction=0) + torch.tensor([0, 0, 1]))
     fit(model, x[:9] + 1, y[:9], Recipe(0, 2, 9, 2))
     torch.testing.assert_close(layer.centre, x.mean((0, 1, 2)))
