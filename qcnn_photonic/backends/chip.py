@@ -269,8 +269,8 @@ class ChipBackend(Backend):
         for_images = any(each.requires_grad for each in (state.images, *(state.factors or ())))
         if for_images and not self._reaches_images(state.program):
             raise GradientError(
-                f'Under "{self.lowering}", the "{self.gradient}" gradient does not reach a layer\'s input. Use '
-                f"{argument('gradient', 'simulator')}, or freeze all that comes before the layer."
+                f'Under "{self.lowering}", "{self.gradient}" gives no gradient for images, and so none for what comes '
+                f"before the layer. Use {argument('gradient', 'simulator')}, or freeze all of that."
             )
         # Back-propagation is free, so a step with frozen angles is a training step too, with errors of its own.
         return for_images or self.gradient == "backprop" or any(each.requires_grad for each in state.angles)

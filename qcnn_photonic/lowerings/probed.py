@@ -20,6 +20,9 @@ from .lowered import Lowered, check_settings
 from .lowering import Lowering
 from .wiring import Wiring
 
+_AT_ONCE = 2**18
+"""The entries of density matrices that are held at once. So few stay in the processor's cache."""
+
 
 def circuit(program: Program, hardware: Hardware) -> Circuit:
     wiring = Wiring(program, program.shape_after(len(program.front)), hardware.detectors == "threshold")
@@ -40,13 +43,22 @@ def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
     needed = (rows.imag.any(1)[:, None] == columns.imag.any(1)) | (not real)
     i, j = needed.nonzero(as_tuple=True)
 
-    rho = state.to("cpu", torch.float64).density_matrix().reshape(-1, h, w, h, w)
-    rho = rho.transpose(2, 3).reshape(-1, h * h, w * w)
-    weights = (row_dual.T @ rho.to(row_dual.dtype) @ column_dual).real
-    if real:
-        # Beside a real probe, real gates respond to a complex one as to its real part, a sum of real probes.
-        weights = weights + row_real.T @ (weights * ~needed) @ column_real
-    return Lowered(circuit, state, weights[:, i, j], None, (rows[i], columns[j]))
+    def weights_of(part: State) -> Tensor:
+        rho = part.density_matrix().reshape(-1, h, w, h, w).permute(1, 3, 0, 2, 4).reshape(h * h, -1, w * w)
+        weights = _between(row_dual, rho.to(row_dual.dtype), column_dual).real
+        if real:
+            # Beside a real probe, real gates respond to a complex one as to its real part, a sum of real probes.
+            weights = weights + _between(row_real, weights * ~needed[:, None], column_real)
+        return weights[i, :, j].T
+
+    whole, step = state.to("cpu", torch.float64), max(1, _AT_ONCE // (state.program.tiles * (h * w) ** 2))
+    weights = torch.cat([weights_of(whole.select(slice(first, first + step))) for first in range(0, state.batch, step)])
+    return Lowered(circuit, state, weights, None, (rows[i], columns[j]))
+
+
+def _between(left: Tensor, matrices: Tensor, right: Tensor) -> Tensor:
+    """leftᵀ M right, for the matrices M along the middle axis. In that layout it takes two plain products."""
+    return (left.T @ matrices.flatten(1)).view_as(matrices) @ right
 
 
 @lru_cache(maxsize=4)

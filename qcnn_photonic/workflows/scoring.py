@@ -69,15 +69,15 @@ class Score:
         scores = Scores.of(matrix)
         accuracy = scores.accuracy
         below, above = (math.hypot(end - accuracy, Z95 * spread) for end in wilson_interval(accuracy, len(data)))
-        # The mean matrix is rounded along each row, so that the rows keep their numbers of images.
-        mean = np.diff(np.rint(matrix.cumsum(1) * (len(data) / matrix.sum())).astype(int), prepend=0)
+        if chips > 1:  # The mean matrix is rounded along each row, so that the rows keep their numbers of images.
+            matrix = np.diff(np.rint(matrix.cumsum(1) * (len(data) / matrix.sum())).astype(int), prepend=0)
         return cls(
             *scores,
             interval=(max(0.0, accuracy - below), min(1.0, accuracy + above)),
             images=len(data),
             lowering=model.backend.lowering,
             class_names=model.class_names,
-            confusion_matrix=mean,
+            confusion_matrix=matrix,
             chips=chips,
             fitted_elsewhere=None if model.fitted_to is None or on_its_own_counts(model) else model.fitted_to.chip,
             fitted_draw=on_its_own_counts(model) and not model.backend.costly,
