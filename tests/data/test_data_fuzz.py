@@ -49,7 +49,7 @@ def assert_usable_or_refused(name, content, **options):
     assert data.images.dtype == np.float32
     assert data.images.ndim == 3
     assert np.isfinite(data.images).all()
-    assert data.images.any(axis=(1, 2)).all()
+    assert data.columns or data.images.any(axis=(1, 2)).all()  # Only a table has rows of zeros.
     assert len(data.origins) == len(data) > 0
     assert data.labels is None or len(data.labels) == len(data)
 
