@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 WIDTH = 100
 _NARROWEST_COLUMN = 5
+ROWS = 8
+"""A result shows this many of its inputs."""
 
 
 def wrapped(text: str) -> str:

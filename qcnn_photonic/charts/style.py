@@ -38,7 +38,7 @@ styled = matplotlib.rc_context(_STYLE)
 """Decorates each function that draws or saves a chart."""
 
 
-class _Chart(Figure):
+class Chart(Figure):
     """A figure that shows itself in a notebook, as matplotlib's own do only once pyplot has drawn something."""
 
     @styled
@@ -47,9 +47,9 @@ class _Chart(Figure):
         return file.getvalue()
 
 
-def new_figure(width: float, height: float) -> Figure:
+def new_figure(width: float, height: float) -> Chart:
     """An empty figure of that size, in inches."""
-    return _Chart(figsize=(width, height), layout="constrained")
+    return Chart(figsize=(width, height), layout="constrained")
 
 
 @styled
@@ -61,6 +61,6 @@ def file_bytes(figure: Figure, form: str) -> bytes:
 
 def is_our_chart(path: Path) -> bool:
     """Whether `file_bytes` made this file, so that it may be replaced."""
-    content = path.read_bytes()
+    content = path.read_bytes() if path.is_file() else b""
     marks = f"tEXtSoftware\0{_MAKER}", f"/Creator ({_MAKER})", f"<dc:title>{_MAKER}</dc:title>"
     return any(mark.encode() in content for mark in marks)

@@ -15,7 +15,7 @@ from .labels import label_text, listed, natural_key
 from .pixels import check_room, prepare
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """Images of one size, with their labels and where each came from. `load` makes one.
 
@@ -58,6 +58,9 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.images)
+
+    def __repr__(self) -> str:
+        return f"<Dataset: {self.summary()[0].removeprefix('Read ').rstrip('.')}>"
 
     def __getitem__(self, index: int) -> np.ndarray | tuple[np.ndarray, int]:
         """Give one (channels, H, W) image and its class index, or the image alone if there are no labels."""

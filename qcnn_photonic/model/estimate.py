@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .._support.display import ROWS, Shown, View
 from ..backends.base import Backend, Measured
 from ..backends.requests import Request, admit, check_range, model_input, photonic_layers
 from ..counts.diagnosis import ChipFit
@@ -20,8 +21,8 @@ _KEPT_COUNTS = 2**24
 """The most raw counts that an Estimate keeps. That is over a week of a real chip's time."""
 
 
-@dataclass(frozen=True, eq=False)
-class Estimate:
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate(Shown):
     """Predictions from one run of a back end.
 
     An error is the root mean square distance from the simulator's value that shot noise and the chip's modelled
@@ -67,6 +68,15 @@ class Estimate:
         """The mesh error that fits the counts, averaged over `fits` by their settings. None if too few can tell."""
         found = [(fit.mesh_error, fit.settings) for fit in self.fits if fit.mesh_error is not None]
         return sum(error * settings for error, settings in found) / sum(n for _, n in found) if found else None
+
+    def _view(self) -> View:
+        logits, errors = (each.reshape(len(each), -1) for each in (self.logits, self.logit_errors))
+        largest = [f"{logits[i, k]:.4g} ± {errors[i, k]:.2g}" for i, k in enumerate(self.classes[:ROWS])]
+        columns = {"input": range(len(largest)), "output" if logits.shape[1] == 1 else "largest logit": largest}
+        if logits.shape[1] > 1:
+            columns |= {name: getattr(self, name)[:ROWS].tolist() for name in ("classes", "confidence", "flip_chance")}
+        remark = f"{len(largest)} of {len(logits):,} inputs ({self.lowering}), with one standard error."
+        return View(list(columns), list(zip(*columns.values(), strict=True)), [remark])
 
 
 @torch.no_grad()

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .._support.display import progress_bar
 from .._support.threads import useful_threads
 from ..backends.requests import admitting, evaluating
 from ..data.identity import coarse_fingerprints, projections
@@ -40,7 +41,7 @@ def fit(
     weights: Any = None,
     freeze: str | None = None,
     checkpoint: str | PathLike[str] | None = None,
-    progress: Callable[[int], object] | None = None,
+    progress: Callable[[int], object] | bool | None = None,
     callback: Callable[[History], object] | None = None,
 ) -> History:
     """Train `model` in place, on its back end and its device.
@@ -64,7 +65,7 @@ def fit(
         checkpoint: A file that is written every two seconds, and after each step that costs settings. The same call
             carries on from it, with this model or a new one that starts alike, and ends as it would have without
             the interruption.
-        progress: Called before each step with the number of steps done, those of the race included.
+        progress: True shows a bar. A function is called before each step with the steps done, the race's included.
         callback: Called with the history so far, about 20 times in the run. The model is up to date then.
 
     Returns:
@@ -80,7 +81,7 @@ def fit(
         raise InputTypeError(f"Expected the name of a file as `checkpoint`; got {brief(checkpoint)}.")
     if keep_best and validation is None:
         raise InputError(f"`keep_best` judges by validation data. Pass {argument('validation')} too.")
-    for role, function in (("progress", progress), ("callback", callback)):
+    for role, function in (("progress", None if isinstance(progress, bool) else progress), ("callback", callback)):
         if function is not None and not callable(function):
             raise InputTypeError(f"Expected a function as `{role}`; got {brief(function)}.")
     x = as_tensor("inputs", x)
@@ -103,7 +104,11 @@ def fit(
                 prints = [model.fingerprints(part.x) for part in filter(None, [examples, judge])]
                 model.seen = np.unique(np.concatenate(prints if model.seen is None else [model.seen, *prints]))
             importance = None if judge is None else _importance(examples, judge)
-            history = Loop(name, model, recipe, examples, held_out, importance, saves, progress, callback).train()
+            steps = recipe.race_steps + recipe.steps
+            with progress_bar("Training", steps, disable=progress is not True) as advance:
+                each_step = progress if callable(progress) else advance
+                history = Loop(name, model, recipe, examples, held_out, importance, saves, each_step, callback).train()
+                advance(steps)
             if held_out is not None and isinstance(held_out.targets, Classes):
                 rows = held_out.sample(len(held_out))
                 history.temperature = temperature(held_out.outputs(model, rows), held_out.targets.labels[rows])

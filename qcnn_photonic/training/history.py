@@ -22,7 +22,7 @@ class Validation(NamedTuple):
 
 @dataclass
 class History:
-    """The course of a training run.
+    """The course of a training run. A notebook shows its learning curves.
 
     Attributes:
         race: For each step of the race, the loss of every restart on its batch.
@@ -41,3 +41,13 @@ class History:
     kept: int = -1
     temperature: float = 1.0
     measured: Tensor | None = field(default=None, compare=False, repr=False)
+
+    def __repr__(self) -> str:
+        loss = f", to a loss of {self.final[-1]:.3g}" if self.final else ""
+        score = f" and a validation score of {self.validation[self.kept].accuracy:.3f}" if self.validation else ""
+        return f"<History of {len(self.race) + len(self.final):,} steps{loss}{score}>"
+
+    def _repr_png_(self) -> bytes:
+        from ..charts.learning import learning_curves
+
+        return learning_curves(self.race, self.final, self.validation)._repr_png_()

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._support.display import ROWS, Shown, View
 from ..backends import Simulator
 from ..backends.requests import model_input, pieces, running_on
 from ..data import Dataset
@@ -17,9 +18,11 @@ from ..model.trace import Trace
 from .images import fair_targets
 from .scoring import Score
 
+_SHOWN = ("image", "label", "class", "confidence", "flip_chance", "simulator_class")
 
-@dataclass(frozen=True, eq=False)
-class Comparison:
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Shown):
     """One run on a chip, and the simulator's answers at that chip's indistinguishability.
 
     Attributes:
@@ -75,6 +78,19 @@ class Comparison:
         }
         rows = zip(*(column.tolist() for column in columns.values()), strict=True)
         return [dict(zip(columns, row, strict=True)) for row in rows]
+
+    def view(self, rows: int | None = ROWS) -> View:
+        """A table of that many images, or of all with None, as a notebook and the `submit` command show it."""
+        records = self.records()[:rows]
+        header = [name for name in _SHOWN if name in records[0]]
+        agreement = (
+            f"The simulator agrees on {self.agreeing:,} of {len(self.data):,}. "
+            f"The mean distance from its probabilities is {self.distances.mean():.3f} in total variation."
+        )
+        meaning = "flip_chance is the chance that the chip's errors and shot noise have changed a class."
+        return View(header, [[record[name] for name in header] for record in records], [meaning, agreement])
+
+    _view = view
 
     def as_dict(self) -> dict[str, Any]:
         """The summary as plain data."""

@@ -6,7 +6,7 @@ so images are called held out only if they are the test part of the data that th
 
 import base64
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -62,7 +62,7 @@ class Split:
 
     train: Dataset
     test: Dataset
-    memo: dict[str, Any]
+    memo: dict[str, Any] = field(repr=False)
     unseen: bool
     validation: Dataset | None = None
     left_out: int = 0

@@ -1,7 +1,7 @@
 """A model's accuracy, and the figures that keep it from misleading."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import numpy as np
@@ -47,7 +47,7 @@ class Score:
     images: int
     lowering: str
     class_names: list[str]
-    confusion_matrix: np.ndarray
+    confusion_matrix: np.ndarray = field(repr=False)
     chips: int = 1
     fitted_elsewhere: str | None = None
     fitted_draw: bool = False
@@ -86,7 +86,7 @@ class Score:
     def as_dict(self) -> dict[str, Any]:
         """The figures as plain data. Past 1,000 classes the confusion matrix is None."""
         matrix = self.confusion_matrix.tolist() if len(self.class_names) <= _MOST_TABLED_CLASSES else None
-        return {field.name: getattr(self, field.name) for field in fields(self)} | {"confusion_matrix": matrix}
+        return {each.name: getattr(self, each.name) for each in fields(self)} | {"confusion_matrix": matrix}
 
 
 def score(model: QCNNClassifier, data: Dataset) -> Score:
