@@ -1,3 +1,10 @@
+from . import backends as backends
+from . import data as data
+from . import export as export
+from . import presets as presets
+from . import studies as studies
+from . import training as training
+from . import workflows as workflows
 from .errors import QCNNError as QCNNError
 from .estimator import QCNNEstimator as QCNNEstimator
 from .model import Estimate as Estimate

@@ -1,4 +1,4 @@
-"""The `qcnn-photonic` command. Commands import torch and Perceval when they run, so that --help is quick."""
+"""The `qcnn-photonic` command. Commands reach the library through its lazy top level, so that --help is quick."""
 
 import atexit
 import gc
@@ -6,14 +6,14 @@ import io
 import json
 import os
 import sys
+from typing import Annotated
 
 import typer
 
 from . import analyse, export, info, job_commands, plan, reproduce, score, studies, submit, train
-from .command import command
+from .command import GroupedHelp, command
 
 app = typer.Typer(
-    help="Train photonic quantum convolutional networks, export their circuits, and run them on Quandela QPUs.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -33,11 +33,22 @@ for function in (
     studies.study,
     reproduce.reproduce,
 ):
-    app.command()(command(function))
+    app.command(cls=GroupedHelp)(command(function))
 app.add_typer(job_commands.app, name="jobs")
 
 
+@app.callback(invoke_without_command=True)
+def _about(version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False) -> None:
+    """Train photonic networks, export their circuits, and run them on Quandela QPUs. Start with `train digits`."""
+    if version:
+        from importlib import metadata
+
+        print(f"qcnn-photonic {metadata.version('qcnn-photonic')}")
+        raise typer.Exit
+
+
 def main() -> None:
+    os.environ["MPLBACKEND"] = "agg"  # Charts only go to files, and the one that Jupyter sets may not be installed.
     # Idle threads would otherwise spin, and slow every other process. The libraries read these when imported.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+import qcnn_photonic as qp
+
 from ..errors import counted
 from . import messages
 from .chip_report import ResultFiles
@@ -20,11 +22,9 @@ def analyse(
     counts: Annotated[Path, typer.Argument(metavar="COUNTS", help="The CSV file that its README.md describes.")],
     files: ResultFiles,
 ) -> Report:
-    """Classify an export's images from your own chip's counts, and compare the chip with the simulator."""
-    from .. import export
-
+    """Classify an export's images from your own chip's counts. Compares the chip with the simulator."""
     files.check(counts)
-    found = export.analyse(folder, counts)
+    found = qp.export.analyse(folder, counts)
     notes = [f"Left out {image}: {reason}." for image, reason in found.missing[:_NAMED_IMAGES]]
     if more := len(found.missing[_NAMED_IMAGES:]):
         notes.append(f"Left out {counted(more, 'more image')} with a setting missing. --json lists them.")

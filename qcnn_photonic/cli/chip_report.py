@@ -11,14 +11,12 @@ from ..errors import InputError, counted
 from . import messages
 from .inputs import Force, check_different, check_output
 from .output import Report
-from .score import CsvPath, csv_of, table_of
+from .score import CsvPath, csv_of
 
 if TYPE_CHECKING:
     from ..workflows import Comparison, Selection
 
 _ROWS_BESIDE_FILE = 10
-_SHOWN = ("image", "label", "class", "logit", "logit_error", "flip_chance", "simulator_class")
-"""The columns that fit a terminal. The CSV file and --json have the others too."""
 _COLUMNS = "image,label,class,confidence,logit,logit_error,flip_chance,simulator_class,simulator_logit,distance"
 """The header of the CSV file. Images without labels have no `label`."""
 
@@ -28,10 +26,7 @@ class ResultFiles:
     """The options that say where to write a chip's answers."""
 
     out: CsvPath = None
-    figure: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Draw measured against simulated probabilities: a .png, .pdf or .svg file."),
-    ] = None
+    figure: Annotated[Path | None, typer.Option(metavar="FILE", help="Plot the chip against the simulator.")] = None
     force: Force = False
 
     def check(self, counts: Path) -> None:
@@ -63,19 +58,21 @@ class ResultFiles:
             files[figure] = found.figure(title, figure.suffix[1:].lower())
         write_files(files)
         notes = messages.caveats(selection) + notes + ([] if found.score is None else messages.score_notes(found.score))
-        shown = records if out is None else records[:_ROWS_BESIDE_FILE]
+        header, shown, remarks = found.view(None if out is None else _ROWS_BESIDE_FILE)
         part = f" The table above shows the first {len(shown)}." if len(shown) < len(records) else ""
         return Report(
             {"status": "done"} | found.as_dict() | selection.as_dict() | run | {"notes": notes, "predictions": records},
             [
+                *remarks,
                 f"Classified {messages.images(selection)}, on {place}.",
-                *_findings(found),
+                *_accuracy(found),
+                *messages.fitted(found.measured.fits),
                 *notes,
-                "flip_chance is the chance that the chip's errors and shot noise have changed a class.",
-                *([] if out is None else [f"Wrote {counted(len(records), 'row')} to {out}.{part}"]),
-                *([] if figure is None else [f"Wrote {figure}."]),
+                f"Wrote {counted(len(records), 'row')} to {out}.{part}" if out else "",
+                f"Wrote {figure}." if figure else "",
             ],
-            *_table(shown),
+            header,
+            shown,
         )
 
 
@@ -89,30 +86,9 @@ def _is_ours(path: Path) -> bool:
         return file.readline(1000).strip() in (_COLUMNS, _COLUMNS.replace("label,", "")) or is_our_chart(path)
 
 
-def _table(records: list[dict[str, Any]]) -> tuple[list[str], list[list[object]]]:
-    """The header and the rows for a terminal, within 100 columns. A long name keeps its end, which tells it apart."""
-    header = [name for name in _SHOWN if name in records[0]]
-    rows = table_of(records, header)
-    for row in rows:
-        for place, cell in enumerate(row):
-            longest = 14 if header[place] == "image" else 10
-            row[place] = cell if len(str(cell)) <= longest else f"…{str(cell)[1 - longest :]}"
-    return header, rows
-
-
-def _findings(found: "Comparison") -> list[str]:
-    lines = []
+def _accuracy(found: "Comparison") -> list[str]:
     if found.score is not None and found.simulated_score is not None:
-        lines += [
-            f"Accuracy {messages.accuracy(found.score)}, against the simulator's {found.simulated_score.accuracy:.2%}.",
-            messages.balance(found.score),
-        ]
-    elif found.data.labels is not None:
-        lines.append(
-            "There is no accuracy: that takes images that the model was not trained on, each of one of its classes."
-        )
-    lines.append(
-        f"The simulator agrees on {found.agreeing:,} of {len(found.data):,}. "
-        f"The mean distance from its probabilities is {found.distances.mean():.3f} in total variation."
-    )
-    return lines + messages.fitted(found.measured.fits)
+        beside = f"against the simulator's {found.simulated_score.accuracy:.2%}"
+        return [f"Accuracy {messages.accuracy(found.score)}, {beside}.", messages.balance(found.score)]
+    reason = "There is no accuracy: that takes images that the model was not trained on, each of one of its classes."
+    return [] if found.data.labels is None else [reason]

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, NoReturn, get_args
 
 import typer
+from typer.core import TyperCommand
 from typer.models import ArgumentInfo
 
 from ..cloud.errors import StillRunning
@@ -21,6 +22,24 @@ _JSON = Annotated[bool, typer.Option("--json", help="Print one JSON object, and 
 _TORCH_OUT_OF_MEMORY = re.compile("can't allocate memory|not enough memory|out of memory|bad_alloc")
 # Advice to build another model holds for every command, though only `train` can follow it.
 _MODEL_OPTIONS = ("preset", "stages", "size")
+_HEADINGS = {
+    "Reading the data": "shape label classes colour",
+    "Training": "init batch restarts validation class_weight freeze common_light",
+    "On a chip": "lowering samples gradient",
+    "On Quandela Cloud": "platform url credit_budget shot_budget job_budget job_seconds journal yes wait accept_broken",
+}
+
+
+class GroupedHelp(TyperCommand):
+    """Lists the options that a beginner needs first, and the others under their `_HEADINGS`."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        records = {option.name: option.get_help_record(ctx) for option in self.get_params(ctx)}
+        groups = {title: [records.pop(n) for n in names.split() if n in records] for title, names in _HEADINGS.items()}
+        for title, group in ({"Main arguments": list(records.values())} | groups).items():
+            if group:
+                with formatter.section(title):
+                    formatter.write_dl(group)
 
 
 def _spell(options: set[str], name: str, value: object) -> str | None:
@@ -41,10 +60,6 @@ def _fail(message: str, kind: str, as_json: bool) -> NoReturn:
     raise typer.Exit(130 if interrupted else 1) from None
 
 
-def _is_positional(parameter: inspect.Parameter) -> bool:
-    return any(isinstance(part, ArgumentInfo) for part in get_args(parameter.annotation))
-
-
 def command(function: Callable[..., Report]) -> Callable[..., None]:
     """Prepare a function for typer. A parameter whose type is a dataclass becomes one option for each field."""
     own = inspect.signature(function).parameters
@@ -52,10 +67,11 @@ def command(function: Callable[..., Report]) -> Callable[..., None]:
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
     flat = [p for name, p in own.items() if name not in groups] + [p for m in members.values() for p in m.values()]
     flat.append(inspect.Parameter("as_json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_JSON))
+    flags = {p.name for p in flat if not any(isinstance(part, ArgumentInfo) for part in get_args(p.annotation))}
 
     @functools.wraps(function)
     def run(as_json: bool, **options: Any) -> None:
-        spelling = as_flag.set(functools.partial(_spell, {p.name for p in flat if not _is_positional(p)}))
+        spelling = as_flag.set(functools.partial(_spell, flags))
         try:
             grouped = {
                 name: group(**{key: options.pop(key) for key in members[name]}) for name, group in groups.items()

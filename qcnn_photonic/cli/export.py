@@ -1,21 +1,17 @@
 """The `export` command."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
+import qcnn_photonic as qp
+
 from ..errors import InputError, counted
 from . import messages
-from .inputs import SOURCES, Force, ModelPath, Reading, load_model
+from .inputs import SOURCES, Force, Limit, ModelPath, Reading, load_model
 from .output import Report
 from .target import HardwareName, Lowering, Samples
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from ..data import Dataset
-    from ..workflows import Selection
 
 _NAMED_IMAGES = 10
 
@@ -25,13 +21,8 @@ def export(
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where to write.")],
     reading: Reading,
     data: Annotated[str | None, typer.Option(help=f"Where the images are: {SOURCES}")] = None,
-    index: Annotated[
-        list[int] | None,
-        typer.Option(min=0, help="Which image, from 0. Repeat it for more. By default only the first is exported."),
-    ] = None,
-    limit: Annotated[
-        int | None, typer.Option(min=1, help="Export this many of the images that `evaluate` would score.")
-    ] = None,
+    index: Annotated[list[int] | None, typer.Option(min=0, help="Which image. Repeatable. The default is 0.")] = None,
+    limit: Limit = None,
     hardware: HardwareName = None,
     lowering: Lowering = None,
     samples: Samples = None,
@@ -40,22 +31,21 @@ def export(
     bare: Annotated[bool, typer.Option("--bare", help="Leave out the drawing's title and legend.")] = False,
     force: Force = False,
 ) -> Report:
-    """Write the circuit, its angles and settings, a drawing, and a script that needs only Perceval.
+    """Write the circuit, its settings and a drawing.
 
+    A script beside them needs only Perceval. --limit picks from the images that `evaluate` would score.
     The default chip is the model's. With none, or with --hardware ideal, it is the network with feed-forward.
     For a passive chip it also writes the phases of a rectangular mesh, and `analyse` takes your counts back.
     """
-    from .. import export as exporter
-
     model = load_model(path)
-    x: Tensor | Dataset | Selection
-    notes = []
+    x: Any
+    note = ""
     if index and limit:
         raise InputError("--index and --limit both pick images. Give only one of them.")
     if data is None:
         if index or limit:
             raise InputError(f"--{'index' if index else 'limit'} picks images from a data set. Name it with --data.")
-        x = exporter.example_image(model.input_shape, model.channels)
+        x = qp.export.example_image(model.input_shape, model.channels)
         images = ["a built-in example (choose one with --data and --index)"]
     elif limit:
         x = reading.to_classify(data, model, limit)
@@ -67,10 +57,8 @@ def export(
         x = found.subset(index or [0])
         images = x.origins.tolist()
         if not index and len(found) > 1:
-            notes.append(
-                f"That is only the first of {len(found):,} images. For more, pass --limit N or repeat --index."
-            )
-    about = exporter.export(
+            note = f"That is only the first of {len(found):,} images. For more, pass --limit N or repeat --index."
+    about = qp.export.export(
         model, x, out, hardware, lowering, samples, force=force, pdf=pdf, symbols=symbols, bare=bare
     )
     facts = {key: about[key] for key in ("lowering", "modes", "settings", "samples", "classes", "logits")}
@@ -83,12 +71,9 @@ def export(
         lines += [f"Image: {image}. The model's class for it: {name}." for image, name in pairs]
     else:
         lines.append(f"They are for {len(images):,} images, whose classes are in export.json.")
-    lines += [*notes, f"Wrote {', '.join(files)} in {out}."]
+    lines += [note, f"Wrote {', '.join(files)} in {out}."]
     if "phases.csv" in files:
-        lines.append(
-            f"To run it on your own chip at {messages.samples(about['samples'], about['lowering'])}, "
-            f"follow {out / 'README.md'}."
-        )
-    return Report(
-        facts | {"folder": str(out), "files": files, "images": images, "built_in_example": data is None}, lines
-    )
+        samples_asked = messages.samples(about["samples"], about["lowering"])
+        lines.append(f"To run it on your own chip at {samples_asked}, follow {out / 'README.md'}.")
+    facts |= {"folder": str(out), "files": files, "images": images, "built_in_example": data is None}
+    return Report(facts, lines)

@@ -2,18 +2,17 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+
+import qcnn_photonic as qp
 
 from ..errors import InputError, counted
 from . import messages
 from .inputs import Preset, Stages, load_model, parse_sides
 from .output import Report
 from .target import HardwareName
-
-if TYPE_CHECKING:
-    from ..model import QCNNClassifier
 
 _USUAL_CLASSES = 10
 
@@ -24,18 +23,13 @@ def info(
     stages: Stages = None,
     colour: Annotated[bool, typer.Option("--colour", help="The images have three channels.")] = False,
     preset: Preset = None,
-    num_classes: Annotated[
-        int | None, typer.Option(help="The readout's size. The default is 10, or 2 with --preset.")
-    ] = None,
+    num_classes: Annotated[int | None, typer.Option(help="The default is 10, or 2 with --preset.")] = None,
     hardware: HardwareName = None,
 ) -> Report:
-    """Show a network's photons and parameters, and its modes, depth, gates and settings under each lowering.
+    """Show what a network takes under each lowering.
 
     Name a saved model, a --preset, or a --size with any --stages.
     """
-    from ..model import QCNNClassifier
-    from ..presets import preset as ready_made
-
     if [path, preset, size].count(None) != 2:
         raise InputError("Expected one of MODEL, --preset NAME and --size N.")
     if (size is None and (stages is not None or colour)) or (path is not None and num_classes is not None):
@@ -43,18 +37,17 @@ def info(
     if path is not None:
         model = load_model(path)
     elif preset is not None:
-        model = ready_made(preset, 2 if num_classes is None else num_classes)
+        model = qp.presets.preset(preset, 2 if num_classes is None else num_classes)
     else:
         classes = _USUAL_CLASSES if num_classes is None else num_classes
-        model = QCNNClassifier(parse_sides("--size", str(size)), classes, stages, channels=3 if colour else 1)
+        model = qp.QCNNClassifier(parse_sides("--size", str(size)), classes, stages, channels=3 if colour else 1)
     return _describe(model, hardware)
 
 
-def _describe(model: "QCNNClassifier", hardware: str | None) -> Report:
+def _describe(model: "qp.QCNNClassifier", hardware: str | None) -> Report:
     from ..data.labels import listed
-    from ..workflows import choose_chip, misfit
 
-    chip = choose_chip(model, hardware).hardware if hardware is not None or model.trained_for else None
+    chip = qp.workflows.choose_chip(model, hardware).hardware if hardware is not None or model.trained_for else None
     resources = model.resources(chip)
     result = asdict(resources)
     header = ["lowering", "photons", "modes", "depth", "gates", "settings"]
@@ -62,7 +55,7 @@ def _describe(model: "QCNNClassifier", hardware: str | None) -> Report:
     if chip is not None:
         header.append(f"fits {chip.name}")
         for row, (name, own) in zip(rows, result["lowerings"].items(), strict=True):
-            own["fits"] = misfit(model, chip, name) is None
+            own["fits"] = qp.workflows.misfit(model, chip, name) is None
             row.append("yes" if own["fits"] else "no")
     lines = [
         "Settings are the most that one image can need. Under probed they serve any number of images.",

@@ -5,9 +5,11 @@ import re
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+import qcnn_photonic as qp
 
 from .._support.files import refuse_overwrite
 from ..errors import InputError
@@ -15,7 +17,6 @@ from .output import say
 
 if TYPE_CHECKING:
     from ..data import Dataset
-    from ..data.pixels import Size
     from ..model import QCNNClassifier
     from ..workflows import Selection
 
@@ -31,18 +32,12 @@ Preset = Annotated[
         help="ascella-phases (one setting per input), ascella-tiled, belenos, ascella, paper-4x4 or paper-8x8."
     ),
 ]
-ClassWeight = Annotated[
-    str | None, typer.Option(metavar="balanced", help="Give every class the same weight, however few its images.")
-]
+ClassWeight = Annotated[str | None, typer.Option(metavar="balanced", help="Give every class the same weight.")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="Where to simulate: cpu, cuda or cuda:N.")]
 
 
 def load_model(path: Path, device: str = "cpu") -> "QCNNClassifier":
-    from ..model import QCNNClassifier
-    from ..training import pick_device
-
-    where = pick_device(device)
-    return QCNNClassifier.load(path).to(where)
+    return qp.QCNNClassifier.load(path).to(qp.training.pick_device(device))
 
 
 def is_model(path: Path) -> bool:
@@ -83,9 +78,7 @@ def parse_sides(option: str, text: str, most: int = 2) -> tuple[int, ...]:
 @dataclass
 class Reading:
     size: Annotated[str | None, typer.Option(metavar="N", help="Resample the images to N×N, or to HxW.")] = None
-    shape: Annotated[
-        str | None, typer.Option(metavar="HxW", help="The shape of images stored as flat rows: 28x28, or 32x32x3.")
-    ] = None
+    shape: Annotated[str | None, typer.Option(metavar="HxW", help="Of flat rows, as 28x28 or 32x32x3.")] = None
     label: Annotated[str | None, typer.Option(metavar="COLUMN", help="A CSV file's label column.")] = None
     classes: Annotated[str | None, typer.Option(metavar="A,B", help="Use only these classes, as in 0,2,4.")] = None
     colour: Annotated[bool, typer.Option("--colour", help="Keep the images' colour. A model remembers it.")] = False
@@ -97,7 +90,7 @@ class Reading:
         from ..data.sources import Request, read
         from ..workflows.reading import load_for
 
-        size = cast("Size | None", None if self.size is None else parse_sides("--size", self.size))
+        size: Any = None if self.size is None else parse_sides("--size", self.size)
         shape = None if self.shape is None else parse_sides("--shape", self.shape, 3)
         if model is None:
             data = read(source, Request(self.label, size, shape, labelled, self.colour, **wishes))
@@ -119,12 +112,10 @@ class Reading:
 
     def to_classify(self, source: str, model: "QCNNClassifier", limit: int | None = None) -> "Selection":
         """The images for a chip. Of labelled data, those that a test score may count, if there are any."""
-        from ..workflows import Selection, select
-
         data, classes = self.whole(source, model, labelled=False), self.class_names
-        if data.labels is not None and len((selection := select(model, data, limit, classes)).data):
+        if data.labels is not None and len((selection := qp.workflows.select(model, data, limit, classes)).data):
             return selection
-        return Selection.of(model, (data if classes is None else data.only(classes)).sample(limit))
+        return qp.workflows.Selection.of(model, (data if classes is None else data.only(classes)).sample(limit))
 
     def refuse(self, needed: str) -> None:
         """Where there are no images to read, none of these options may be given."""

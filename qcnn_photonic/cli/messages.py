@@ -1,16 +1,12 @@
 """Sentences that several commands print."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import qcnn_photonic as qp
 
 from ..errors import counted
-
-if TYPE_CHECKING:
-    from ..backends import Backend, ChipFit, CloudBackend
-    from ..model import QCNNClassifier
-    from ..workflows import Outlook, Score, Selection
 
 CONTINUES = (
     "This continues from the result of a run that this journal has paid for, so it buys further steps and repeats "
@@ -22,7 +18,7 @@ NOT_HELD_OUT = (
 )
 
 
-def fitted(fits: Sequence["ChipFit"]) -> list[str]:
+def fitted(fits: Sequence["qp.backends.ChipFit"]) -> list[str]:
     """Say what the counts of each calibration showed of the chip, and that the fit leans on the simulator."""
     lines = []
     for fit in fits:
@@ -41,18 +37,12 @@ def fitted(fits: Sequence["ChipFit"]) -> list[str]:
     return [*lines, "That fit uses the simulator's prediction, and no labels."] if fits else []
 
 
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"
-
-
-def images(selection: "Selection", count: int | None = None) -> str:
+def images(selection: "qp.workflows.Selection", count: int | None = None) -> str:
     origin = ", held out from its training data" if selection.held_out else ""
     return counted(count or len(selection.data), "image") + origin
 
 
-def caveats(selection: "Selection") -> list[str]:
+def caveats(selection: "qp.workflows.Selection") -> list[str]:
     """What a reader of a score should know about its images."""
     notes = []
     if selection.left_out:
@@ -63,29 +53,31 @@ def caveats(selection: "Selection") -> list[str]:
     return notes if selection.held_out or selection.data.labels is None else [*notes, NOT_HELD_OUT]
 
 
-def accuracy(score: "Score") -> str:
+def accuracy(score: "qp.workflows.Score") -> str:
     low, high = score.interval
     return f"{score.accuracy:.2%} (95% interval {low:.1%} to {high:.1%})"
 
 
-def score_notes(score: "Score") -> list[str]:
+def score_notes(score: "qp.workflows.Score") -> list[str]:
     """Sentences on what a score is the score of, where that is not plain."""
     notes = []
     if score.chips > 1:
         notes.append(f"That is the mean of {score.chips} virtual chips. One run can lie anywhere in the interval.")
     if score.fitted_draw:
         notes.append("That is the one virtual draw that the readout was fitted to. Other draws may score far lower.")
-    return notes + ([] if score.fitted_elsewhere is None else [other_counts(score.fitted_elsewhere)])
+    if chip := score.fitted_elsewhere:
+        notes.append(f"The readout was fitted to counts from {chip}. These answers are from others, and may be worse.")
+    return notes
 
 
-def other_counts(chip: str) -> str:
-    return f"The readout was fitted to counts from {chip}. These answers are not from those counts, and may be worse."
-
-
-def balance(score: "Score") -> str:
+def balance(score: "qp.workflows.Score") -> str:
+    """Say what keeps an accuracy from misleading, which is nothing where the classes are of about one size."""
     from ..data.labels import listed
 
-    absent = [name for name, row in zip(score.class_names, score.confusion_matrix, strict=True) if not row.any()]
+    sizes = score.confusion_matrix.sum(1)
+    if sizes.max() <= 1.5 * sizes.min():
+        return ""
+    absent = [name for name, size in zip(score.class_names, sizes, strict=True) if not size]
     return (
         f"Balanced accuracy {score.balanced_accuracy:.2%}. "
         f"The majority class is {score.majority_share:.2%} of these images."
@@ -100,7 +92,7 @@ def samples(count: int, lowering: str) -> str:
     return f"{counted(count, 'sample')} {'in all' if shared else 'per image'}"
 
 
-def place(backend: "Backend", platform: str | None = None) -> str:
+def place(backend: "qp.backends.Backend", platform: str | None = None) -> str:
     """Where a model ran. A local stand-in is never called the chip."""
     if backend.hardware is None:
         noise = backend.indistinguishability
@@ -112,7 +104,7 @@ def place(backend: "Backend", platform: str | None = None) -> str:
     return f"{name} ({', '.join(details)})" if details else name
 
 
-def outlook(found: "Outlook", lowering: str) -> str:
+def outlook(found: "qp.workflows.Outlook", lowering: str) -> str:
     if found.expected_agreement is None:
         return f"It takes {samples(found.samples, lowering)}. With so many settings, the result cannot be foreseen."
     expected = "" if found.expected_accuracy is None else f", and an accuracy of {found.expected_accuracy:.1%}"
@@ -129,24 +121,23 @@ def journal(path: Path, shots: int, jobs: int, credits: float) -> str:
     return f"The journal {path} is new: its budgets start from zero, and it knows nothing that another has bought."
 
 
-def spending(backend: "CloudBackend") -> str:
+def spending(backend: "qp.backends.CloudBackend") -> str:
     return journal(backend.journal.path, *backend.journal.spent(), backend.journal.credits())
 
 
-def counts(backend: "CloudBackend") -> list[str]:
+def counts(backend: "qp.backends.CloudBackend") -> list[str]:
     """What a reader of a platform's result should know about its counts: their age, and any from a broken chip."""
     if not (jobs := backend.all_jobs_used()):
         return []
     oldest = datetime.fromisoformat(jobs[0].sent)
-    hours = (datetime.now(UTC) - oldest) // timedelta(hours=1)
-    age = "under an hour" if hours < 1 else counted(hours, "hour") if hours < 48 else counted(hours // 24, "day")
-    lines = [f"The oldest counts were ordered {age} ago, on {oldest:%Y-%m-%d at %H:%M} UTC."]
+    age = f", {counted(days, 'day')} ago" if (days := (datetime.now(UTC) - oldest).days) else ""
+    lines = [f"The oldest counts were ordered on {oldest:%Y-%m-%d at %H:%M} UTC{age}."]
     if broken := sum(bool(job.broken) for job in jobs):
         lines.append(f"Warning: this uses the counts of {counted(broken, 'job')} from a broken chip, as was asked.")
     return lines
 
 
-def trained_for(model: "QCNNClassifier") -> dict[str, str] | None:
+def trained_for(model: "qp.QCNNClassifier") -> dict[str, str] | None:
     """The model's chip and lowering, as --json gives them."""
     chip = model.trained_for
     return None if chip is None else {"hardware": chip.hardware.name, "lowering": chip.lowering}

@@ -11,8 +11,8 @@ from .._support.display import View, progress_bar, wrapped
 
 
 def say(*remarks: str) -> None:
-    """Print remarks on stderr."""
-    for remark in remarks:
+    """Print on stderr all remarks that are not empty."""
+    for remark in filter(None, remarks):
         print(wrapped(remark), file=sys.stderr, flush=True)
 
 
@@ -24,7 +24,7 @@ def progress(description: str, total: int | None = None, live: bool = True) -> A
 
 @dataclass
 class Report:
-    """A command's result: `data` is printed under --json, and the table and the lines otherwise."""
+    """A command's result: `data` is printed under --json, and otherwise the table and all lines that are not empty."""
 
     data: dict[str, Any]
     lines: Sequence[str]
@@ -34,5 +34,6 @@ class Report:
     """The work that the command goes on to do once this report is shown."""
 
     def show(self, as_json: bool) -> None:
-        print(json.dumps(self.data) if as_json else View(self.header, self.rows, self.lines).text(), flush=True)
+        view = View(self.header, self.rows, [line for line in self.lines if line])
+        print(json.dumps(self.data) if as_json else view.text(), flush=True)
         self.then()

@@ -4,9 +4,11 @@ import math
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+
+import qcnn_photonic as qp
 
 from ..errors import InputError, brief, counted
 from . import messages
@@ -15,31 +17,21 @@ from .output import Report
 from .purchase import advice
 from .target import Place
 
-if TYPE_CHECKING:
-    from ..model import QCNNClassifier
-    from ..workflows import Budget, Quote, Selection
-
 
 def plan(
     path: ModelPath,
     reading: Reading,
     place: Place,
-    source: Annotated[
-        str | None, typer.Argument(metavar="[DATA]", help=f"{SOURCES} Left out, images of full rank.")
-    ] = None,
-    limit: Annotated[
-        int | None,
-        typer.Option(min=1, max=10**12, help="Price this many images. The default is all of DATA, or one without it."),
-    ] = None,
+    source: Annotated[str | None, typer.Argument(metavar="[DATA]", help=SOURCES)] = None,
+    limit: Annotated[int | None, typer.Option(min=1, max=10**12, help="Price this many images.")] = None,
     gradient: Annotated[str | None, typer.Option(help="Price a training step: shift, spsa or simulator.")] = None,
 ) -> Report:
-    """Show what a run on a chip would cost and give, and how many images the budgets would buy. Nothing runs.
+    """Show what a run on a chip would cost and give. Nothing runs.
 
-    What the journal has bought so far counts against the budgets.
+    What the journal has bought so far counts against the budgets. Without DATA it prices one image of full rank.
     """
-    from .. import workflows
-    from ..backends import resolve
     from ..backends.config import CHIP_GRADIENTS
+    from ..chip.cost import FREE_CREDITS
     from ..cloud.budgets import budget_left, total_budget
     from ..cloud.journal import Journal
     from ..workflows.chips import local_chip
@@ -62,7 +54,7 @@ def plan(
         journal = Journal(place.journal if place.journal.exists() else Path(folder, "unused.db"))
         budget, (shots, jobs), credits = budget_left(total, journal), journal.spent(), journal.credits()
         if place.platform is None:
-            config = resolve(model, place.hardware, place.lowering, place.samples, gradient)
+            config = qp.backends.resolve(model, place.hardware, place.lowering, place.samples, gradient)
             backend = local_chip(replace(config, samples=choose_samples(model, images, config)), 0)
             backend.job_seconds = place.job_seconds
         else:
@@ -71,7 +63,7 @@ def plan(
             config = cloud.usual_config
             warnings = [warning for warning in (cloud.calibration_warning(), journal.warning()) if warning]
         model.backend = backend
-        quote = workflows.quote(
+        quote = qp.workflows.quote(
             model,
             None if selection is None else selection.data,
             budget,
@@ -80,9 +72,21 @@ def plan(
             samples_for=config.hardware if place.samples is None and gradient is None else None,
         )
 
-    lines = _describe(quote, model, selection, budget, trains=gradient is not None)
-    if selection is None and gradient is None and place.samples is None:
-        lines.append("Give DATA, and the samples are chosen for its images.")
+    assert quote.samples is not None
+    priced = quote.plan.images
+    if selection is None:
+        inputs = f"{counted(priced, 'image')} of full rank. Give DATA to price and choose the samples for its own"
+    else:
+        inputs = counted(priced, "image") if gradient else messages.images(selection, priced)
+    task = "one training step on" if gradient else "classifying"
+    lines = [f"{quote.plan}.", f"That is on {backend.hardware.name}, for {task} {inputs}."]
+    if quote.outlook is None or selection is None:
+        lines.append(f"It takes {messages.samples(quote.samples, backend.lowering)}.")
+    else:
+        lines += [messages.outlook(quote.outlook, backend.lowering), *messages.caveats(selection)]
+    lines += advice(quote, model, budget, None if selection is None else len(selection.data))
+    if budget.credits == math.inf and quote.plan.credits > FREE_CREDITS:
+        lines.append(f"It does not fit the free plan's {FREE_CREDITS} credits. --credit-budget shows what would.")
     lines.append(messages.journal(place.journal.resolve(), shots, jobs, credits))
     return Report(
         {"expected_agreement": None, "expected_accuracy": None}
@@ -100,30 +104,3 @@ def plan(
         },
         [*lines, *(f"Warning: {warning}" for warning in warnings)],
     )
-
-
-def _describe(
-    quote: "Quote", model: "QCNNClassifier", selection: "Selection | None", budget: "Budget", trains: bool
-) -> list[str]:
-    from ..chip.cost import FREE_CREDITS
-
-    backend, count = model.backend, quote.plan.images
-    assert backend.hardware is not None
-    assert quote.samples is not None
-    if selection is None:
-        images = f"{counted(count, 'image')} of full rank"
-    else:
-        images = counted(count, "image") if trains else messages.images(selection, count)
-    task = "one training step on" if trains else "classifying"
-    lines = [f"{quote.plan}.", f"That is for {task} {images}, on {backend.hardware.name}."]
-    if quote.outlook is None or selection is None:
-        lines.append(f"It takes {messages.samples(quote.samples, backend.lowering)}.")
-    else:
-        lines += [messages.outlook(quote.outlook, backend.lowering), *messages.caveats(selection)]
-    lines += advice(quote, model, budget, None if selection is None else len(selection.data))
-    if budget.credits == math.inf and quote.plan.credits > FREE_CREDITS:
-        lines.append(
-            f"It does not fit the free plan's {FREE_CREDITS} credits per month. --credit-budget {FREE_CREDITS} shows "
-            "what would."
-        )
-    return lines

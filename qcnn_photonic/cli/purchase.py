@@ -3,20 +3,19 @@
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from datetime import timedelta
+
+import qcnn_photonic as qp
 
 from ..errors import InputError, counted
 from . import messages
 from .output import say
 
-if TYPE_CHECKING:
-    from ..backends import CloudBackend, Plan
-    from ..model import QCNNClassifier
-    from ..workflows import Budget, Outlook, Quote
 
-
-def advice(quote: "Quote", model: "QCNNClassifier", budget: "Budget", available: int | None) -> list[str]:
+def advice(
+    quote: "qp.workflows.Quote", model: "qp.QCNNClassifier", budget: "qp.workflows.Budget", available: int | None
+) -> list[str]:
     """Say whether a run fits the budget, how many images would, and what would be cheaper."""
     from ..workflows.advice import cheaper_ways
 
@@ -42,18 +41,17 @@ def advice(quote: "Quote", model: "QCNNClassifier", budget: "Budget", available:
 class Purchase:
     """Stands between a back end and its first purchase, and then reports its jobs."""
 
-    backend: "CloudBackend"
+    backend: "qp.backends.CloudBackend"
     yes: bool
-    outlook: "Callable[[], Outlook] | None" = None
-    cost_from: "Callable[[int], Plan] | None" = None
+    outlook: Callable[[], str]
+    """Gives a sentence for the first quote."""
+    cost_from: "Callable[[int], qp.backends.Plan] | None" = None
     """In training, the cost of the steps from a given one on."""
-    notes: list[str] = field(default_factory=list)
-    """Sentences for the first quote."""
-    rehearsal: Callable[[], str] | None = None
-    """Gives a sentence for the first quote, once the budgets are known to cover the run."""
+    rehearsal: Callable[[], str] = str
+    """Gives another, once the budgets are known to cover the run."""
     advice: Callable[[], list[str]] = list
     """Gives sentences for a run that the budgets do not cover."""
-    _whole_run: "Plan | None" = None
+    _whole_run: "qp.backends.Plan | None" = None
     _jobs_before: int = 0
     _shown: tuple[int, int] | None = None
 
@@ -63,7 +61,7 @@ class Purchase:
         self._allowance, self._quoted = Allowance(self.backend.journal), False
         self.backend.approve, self.backend.progress = self._approve, self._report
 
-    def _approve(self, plan: "Plan") -> None:
+    def _approve(self, plan: "qp.backends.Plan") -> None:
         """Quote and ask, unless the last quote still covers `plan`."""
         if self._allowance.covers(plan):
             return
@@ -72,14 +70,14 @@ class Purchase:
             plan = self._whole_run = plan + self.cost_from(backend.step + 1)
         if self._quoted:
             say("The rest costs more than was quoted, since a job was cut off or the chip has changed.")
-        say(f"To buy from {backend.hardware.name}: {plan}.")
-        say(messages.spending(backend))
+        say(f"To buy from {backend.hardware.name}: {plan}.", messages.spending(backend))
         if not self._quoted:
-            self._introduce()
-        if not (self._quoted or backend.budget.covers(plan)):
-            say("\n".join(self.advice()))
+            say(*(f"Warning: {each}" for each in (backend.calibration_warning(), backend.journal.warning()) if each))
+            say(self.outlook())
+            if not backend.budget.covers(plan):
+                say(*self.advice())
         backend.check_budgets(plan)
-        if self.rehearsal is not None and not self._quoted:
+        if not self._quoted:
             say(self.rehearsal())
         if not self.yes:
             say("Spend this? Type y or n.")
@@ -88,15 +86,6 @@ class Purchase:
         self._allowance.grant(plan)
         self._quoted, self._jobs_before = True, self._shown[0] if self._shown else 0
 
-    def _introduce(self) -> None:
-        backend = self.backend
-        for warning in filter(None, (backend.calibration_warning(), backend.journal.warning())):
-            say(f"Warning: {warning}")
-        if self.outlook is not None:
-            say(messages.outlook(self.outlook(), backend.lowering))
-        for note in self.notes:
-            say(note)
-
     def _report(self, done: int, left: int, seconds: float) -> None:
         """Show the progress of the whole run. The back end knows only of its current pass, and training has many."""
         if self._whole_run is not None and self._jobs_before + self._whole_run.jobs - done > left:
@@ -104,5 +93,5 @@ class Purchase:
             seconds = self._whole_run.seconds * left / self._whole_run.jobs
         if self._shown != (done, left):
             self._shown = done, left
-            rest = f"{left:,} left, about {messages.duration(seconds)} on the chip" if left else "none left"
+            rest = f"{left:,} left, about {timedelta(seconds=round(seconds))} on the chip" if left else "none left"
             say(f"{counted(done, 'job')} done, {rest}.")

@@ -7,10 +7,8 @@ import typer
 from .output import Report, progress
 
 
-def reproduce(
-    seeds: Annotated[int, typer.Option(min=1, max=1000, help="Runs for each figure.")] = 5,
-) -> Report:
-    """Run the paper's three experiments with its circuits, beside the published figures."""
+def reproduce(seeds: Annotated[int, typer.Option(min=1, max=1000, help="Runs for each figure.")] = 5) -> Report:
+    """Repeat the paper's three experiments, beside its figures."""
     from .. import reproduction
 
     with progress("Training", 2 * seeds * len(reproduction.EXPERIMENTS)) as advance:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import qcnn_photonic as qp
+
 from .._support.files import csv_bytes, write_files
 from ..errors import InputError, counted
 from . import messages
@@ -16,8 +18,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 CsvPath = Annotated[Path | None, typer.Option(metavar="CSV", help="Write the table to this file.")]
-_MOST_SHOWN_CLASSES = 30
-_MOST_SHOWN_PROBABILITIES = 10
+_MOST_SHOWN_CLASSES, _MOST_SHOWN_PROBABILITIES = 12, 4
+"""What fits a terminal. --json has all."""
 
 
 def evaluate(
@@ -28,10 +30,8 @@ def evaluate(
     With --hardware, give what that chip would: a virtual chip with its errors runs the lowering and the samples
     that --platform would.
     """
-    from .. import workflows
-
     model = load_model(path, device)
-    selection = workflows.select(model, reading.whole(source, model), limit, reading.class_names)
+    selection = qp.workflows.select(model, reading.whole(source, model), limit, reading.class_names)
     if not len(selection.data):
         raise InputError(
             f"The model was trained on all {counted(selection.left_out, 'image')} that it could be scored on in "
@@ -41,13 +41,13 @@ def evaluate(
     cloud = None if target.platform is None else target.cloud(model, selection.data)
     backend = model.backend = cloud or target.backend(model, selection.data)
     say("Evaluating...")
-    score = workflows.score(model, selection.data)
+    score = qp.workflows.score(model, selection.data)
 
     notes = messages.caveats(selection) + messages.score_notes(score)
     fits = () if cloud is None else cloud.fits
     notes += messages.fitted(fits) + ([] if cloud is None else messages.counts(cloud))
     trained_for = model.trained_for
-    misfit = workflows.misfit(model, target.hardware) if target.names_chip and backend.hardware is None else None
+    misfit = qp.workflows.misfit(model, target.hardware) if target.names_chip and backend.hardware is None else None
     if misfit:
         notes.append(f"The model does not fit the chip, so this is the simulator's score. {misfit}")
     elif trained_for is not None and not target.names_chip:
@@ -55,11 +55,7 @@ def evaluate(
             f"The model was trained for {trained_for.hardware.name} ({trained_for.lowering}). "
             "This score has none of that chip's errors: --hardware gives the score with them."
         )
-    rows = (
-        [[name, *row] for name, row in zip(model.class_names, score.confusion_matrix, strict=True)]
-        if model.num_classes <= _MOST_SHOWN_CLASSES
-        else []
-    )
+    rows = [[name, *row] for name, row in zip(model.class_names, score.confusion_matrix, strict=True)]
     return Report(
         score.as_dict()
         | selection.as_dict()
@@ -80,13 +76,8 @@ def evaluate(
             *notes,
         ],
         ["true \\ predicted", *model.class_names],
-        rows,
+        rows if model.num_classes <= _MOST_SHOWN_CLASSES else [],
     )
-
-
-def table_of(records: list[dict[str, Any]], columns: list[str]) -> list[list[object]]:
-    """The records as a terminal shows them."""
-    return [[f"{r[name]:.3f}" if isinstance(r[name], float) else r[name] for name in columns] for r in records]
 
 
 def csv_of(records: list[dict[str, Any]], columns: list[str]) -> bytes:
@@ -111,12 +102,10 @@ def predict(
     force: Force = False,
     device: Device = "cpu",
 ) -> Report:
-    """Give each image's class on the simulator, and every class's probability.
+    """Give each image's class, on the simulator.
 
-    A model with a single output, as for regression, has no classes, so that output's value is given instead.
+    --out and --json have every class's probability. A model with a single output gives its value instead.
     """
-    from ..training import logits
-
     if out is not None:
         check_output(out, replace=force)
     model, records = load_model(path, device), []
@@ -125,7 +114,7 @@ def predict(
             say(f"Skipped {source}.")
             continue
         data = reading.load(source, model, labelled=False)
-        answers = _answers(model.class_names, logits(model, data.batch()), model.temperature)
+        answers = _answers(model.class_names, qp.training.logits(model, data.batch()), model.temperature)
         records += [{"image": origin} | answer for origin, answer in zip(data.origins.tolist(), answers, strict=True)]
     result = {"predictions": records, "lowering": model.backend.lowering}
     columns = ["image", "value"] if model.num_classes == 1 else ["image", "class", "confidence"]
@@ -134,6 +123,6 @@ def predict(
         columns += [f"p({name})" for name in model.class_names]
     summary = f"Classified {counted(len(records), 'image')} on the simulator."
     if out is None:
-        return Report(result, [summary], columns, table_of(rows, columns))
+        return Report(result, [summary], columns, [[row[name] for name in columns] for row in rows])
     write_files({out: csv_of(rows, columns)})
     return Report(result, [summary, f"Wrote {out}."])

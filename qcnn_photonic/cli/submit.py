@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+import qcnn_photonic as qp
+
 from ..errors import InputError
 from . import messages
 from .chip_report import ResultFiles
@@ -18,14 +20,12 @@ from .target import Target
 def submit(
     path: ModelPath, source: Source, reading: Reading, target: Target, files: ResultFiles, limit: Limit = None
 ) -> Report:
-    """Classify images on Quandela Cloud, and compare the chip with the simulator. Shows the cost and asks first.
+    """Classify images on Quandela Cloud. Shows the cost, asks, and compares the chip with the simulator.
 
     Needs --platform and --credit-budget, and a token in PCVL_CLOUD_TOKEN. Giving the same command again
     collects its jobs, and buys nothing twice.
     """
     import torch
-
-    from ..workflows import compare
 
     if target.server is None:
         raise InputError("submit needs --platform NAME, such as qpu:belenos, and --credit-budget N.")
@@ -34,7 +34,7 @@ def submit(
     selection = reading.to_classify(source, model, limit)
     backend = model.backend = target.cloud(model, selection.data)
     plan = backend.plan(model, torch.from_numpy(selection.data.batch()))
-    found = compare(model, selection.data)
+    found = qp.workflows.compare(model, selection.data)
     shots, jobs = backend.journal.spent()
     run = {
         "platform": target.platform,
@@ -53,19 +53,15 @@ def submit(
 
 
 def emulate(
-    hardware: Annotated[str, typer.Option(metavar="NAME", help="ideal, ascella, belenos, or a TOML file.")] = "ascella",
+    hardware: Annotated[str, typer.Option(metavar="CHIP", help="ascella, belenos, ideal, or a TOML file.")] = "ascella",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8765,
-    efficiencies: Annotated[
-        str, typer.Option(help="The output efficiencies to publish: right, wrong or none.")
-    ] = "right",
+    efficiencies: Annotated[str, typer.Option(help="Those to publish: right, wrong or none.")] = "right",
     broken: Annotated[bool, typer.Option("--broken", help="Return counts that are close to noise.")] = False,
-    fault: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Misbehave, as with lowered-shots or slow. Repeatable.")
-    ] = None,
+    fault: Annotated[list[str] | None, typer.Option(help="Misbehave, as with slow. Repeatable.")] = None,
     job_seconds: Annotated[int, typer.Option(min=1, help="The time limit for one job.")] = 300,
     seed: Annotated[int | None, typer.Option(min=0, help="Makes the chip's noise repeatable.")] = None,
 ) -> Report:
-    """Serve a stand-in for Quandela Cloud on this machine until Ctrl-C, to rehearse for free."""
+    """Serve a stand-in for Quandela Cloud, to rehearse for free."""
     from ..cloud.emulator import Emulator
 
     stack = ExitStack()

@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import qcnn_photonic as qp
+
 from ..errors import InputError
+from . import messages
 from .purchase import Purchase, advice
 
 if TYPE_CHECKING:
@@ -16,21 +18,13 @@ if TYPE_CHECKING:
     from ..data import Dataset
     from ..model import QCNNClassifier
 
-HardwareName = Annotated[
-    str | None, typer.Option(metavar="NAME", help="A chip: ascella, belenos, ideal, or a TOML file.")
-]
+HardwareName = Annotated[str | None, typer.Option(metavar="CHIP", help="ascella, belenos, ideal, or a TOML file.")]
 Lowering = Annotated[
     str | None,
-    typer.Option(
-        metavar="NAME",
-        help="How the network is put on the chip: routed (all of it), probed or folded (its dense stage only), or "
-        "adaptive (with feed-forward). The default is the model's, or else the chip's.",
-    ),
+    typer.Option(help="routed (the whole network), probed or folded (its dense stage), or adaptive (feed-forward)."),
 ]
-Samples = Annotated[int | None, typer.Option(help="Two-photon events per image (probed: in all).")]
-JournalPath = Annotated[
-    Path, typer.Option(help="The file that records every job bought, so that none is bought twice.")
-]
+Samples = Annotated[int | None, typer.Option(help="Two-photon events per image (probed: in all). Chosen for you.")]
+JournalPath = Annotated[Path, typer.Option(help="The file that records every job, so that none is bought twice.")]
 JOURNAL = Path("qcnn-journal.db")
 
 
@@ -40,31 +34,12 @@ class Place:
 
     hardware: HardwareName = None
     lowering: Lowering = None
-    samples: Annotated[
-        int | None,
-        typer.Option(
-            help="Two-photon events per image (probed: in all). To classify on a chip, the default is enough "
-            "that shot noise costs under one point of accuracy."
-        ),
-    ] = None
-    platform: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A platform of Quandela Cloud, such as qpu:belenos.")
-    ] = None
+    samples: Samples = None
+    platform: Annotated[str | None, typer.Option(metavar="NAME", help="Such as qpu:belenos.")] = None
     url: Annotated[str | None, typer.Option(help="The cloud's URL, or the emulator's.")] = None
-    credit_budget: Annotated[
-        float | None,
-        typer.Option(metavar="N", help="The most credits that the journal may ever spend. The free plan has 200."),
-    ] = None
-    shot_budget: Annotated[
-        float | None,
-        typer.Option(
-            metavar="N", min=0, max=1e18, help="The most shots (pulses with any click) that the journal may buy."
-        ),
-    ] = None
-    job_budget: Annotated[
-        int | None,
-        typer.Option(min=0, help="The most jobs that the journal may ever buy: 10, or any with --credit-budget."),
-    ] = None
+    credit_budget: Annotated[float | None, typer.Option(help="The most that the journal may ever spend.")] = None
+    shot_budget: Annotated[float | None, typer.Option(min=0, max=1e18, help="The most shots that it may buy.")] = None
+    job_budget: Annotated[int | None, typer.Option(min=0, help="By default 10, or any with --credit-budget.")] = None
     job_seconds: Annotated[int, typer.Option(min=1, max=10**7, help="The account's time limit for one job.")] = 300
     journal: JournalPath = JOURNAL
 
@@ -90,11 +65,10 @@ class Place:
 
         Only a run that takes all of `data` `at_once` looks for those settings in the journal.
         """
-        from ..backends import CloudBackend
         from ..workflows.forecast import choose_samples
 
         assert self.platform is not None
-        backend = CloudBackend(
+        backend = qp.backends.CloudBackend(
             self.platform,
             samples=1 if self.samples is None else self.samples,
             journal=self.journal,
@@ -117,15 +91,10 @@ class Place:
 class Target(Place):
     """The options that decide the cost, and those of a run that goes ahead."""
 
-    seed: Annotated[
-        int | None,
-        typer.Option(help="Makes the run repeatable. On a platform, a new one buys fresh samples."),
-    ] = None
+    seed: Annotated[int | None, typer.Option(help="Makes a run repeatable. A new one buys new counts.")] = None
     yes: Annotated[bool, typer.Option("--yes", help="Spend without asking.")] = False
     wait: Annotated[bool, typer.Option(help="With --no-wait, return once jobs are sent. Run again to collect.")] = True
-    accept_broken: Annotated[
-        bool, typer.Option("--accept-broken", help="Use a platform's counts even if they are close to noise.")
-    ] = False
+    accept_broken: Annotated[bool, typer.Option("--accept-broken", help="Use counts that are close to noise.")] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -152,23 +121,22 @@ class Target(Place):
 
     def backend(self, model: "QCNNClassifier", data: "Dataset") -> "Backend":
         """The local back end that is to classify `data`."""
-        from ..backends import Simulator
-        from ..workflows import chip_backend
-
         if self.names_chip:
-            return chip_backend(model, data, self.hardware, self.lowering, self.samples, self.seed or 0)
-        return Simulator(samples=self.samples, seed=self.seed or 0)
+            return qp.workflows.chip_backend(model, data, self.hardware, self.lowering, self.samples, self.seed or 0)
+        return qp.backends.Simulator(samples=self.samples, seed=self.seed or 0)
 
     def cloud(self, model: "QCNNClassifier", data: "Dataset") -> "CloudBackend":
         """The platform's back end that is to classify `data`. It shows its quote, and asks, before it spends."""
-        from ..workflows import foresee, quote
-
         backend = self.connect(model, data)
-        today = partial(foresee, model, data, backend.hardware, backend.lowering, backend.samples)
         usual = backend.usual_config.hardware if self.samples is None else None
 
-        def advise() -> list[str]:
-            return advice(quote(model, data, backend.budget, samples_for=usual), model, backend.budget, len(data))
+        def outlook() -> str:
+            found = qp.workflows.foresee(model, data, backend.hardware, backend.lowering, backend.samples)
+            return messages.outlook(found, backend.lowering)
 
-        Purchase(backend, self.yes, outlook=today, advice=advise).attach()
+        def advise() -> list[str]:
+            quote = qp.workflows.quote(model, data, backend.budget, samples_for=usual)
+            return advice(quote, model, backend.budget, len(data))
+
+        Purchase(backend, self.yes, outlook, advice=advise).attach()
         return backend

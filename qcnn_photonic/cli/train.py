@@ -1,6 +1,8 @@
 """`train`."""
 
 import copy
+import itertools
+import os
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,26 +11,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import qcnn_photonic as qp
+
 from .._support import limits
 from ..errors import InputError, whole_number
 from ..network.stages import QPhase, parse_stages
-from . import messages, train_report
-from .inputs import (
-    ClassWeight,
-    Device,
-    Force,
-    Preset,
-    Reading,
-    Source,
-    Stages,
-    check_different,
-    check_output,
-    is_model,
-    load_model,
-)
+from . import inputs, messages, train_report
+from .inputs import ClassWeight, Device, Force, Preset, Reading, Source, Stages
 from .output import Report, progress
 from .purchase import Purchase
 from .target import Target
+from .train_report import aside, pictures
 
 if TYPE_CHECKING:
     from ..backends import CloudBackend
@@ -43,11 +36,7 @@ class Start:
     preset: Preset = None
     init: Annotated[Path | None, typer.Option(metavar="MODEL", help="Continue from a saved model.")] = None
     common_light: Annotated[
-        float | None,
-        typer.Option(
-            metavar="SHARE",
-            help="Dim what the images have in common to this share of the light. The default is 0.75, and 1 is off.",
-        ),
+        float | None, typer.Option(help="Dim what the images share to this part of the light: 0.75, or 1 for off.")
     ] = None
 
     def begin(self, source: str, reading: Reading, seed: int) -> tuple["QCNNClassifier", "Dataset"]:
@@ -58,7 +47,7 @@ class Start:
         if sum(option is not None for option in (self.stages, self.preset, self.init)) > 1:
             raise InputError("--stages, --preset and --init each give the whole model. Pass only one.")
         if self.init is not None:
-            model = load_model(self.init)
+            model = inputs.load_model(self.init)
             data = reading.whole(source, model)
             if reading.class_names is not None:
                 cut_to_classes(model, data.only(reading.class_names))
@@ -79,31 +68,16 @@ class Start:
 
 def train(
     source: Source,
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="The .safetensors file to write.")],
     start: Start,
     reading: Reading,
     target: Target,
-    steps: Annotated[
-        int | None, typer.Option(help="The default grows with the data. To train angles on a platform, it is required.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="MODEL", help="By default a new file, named after DATA.")] = None,
+    steps: Annotated[int | None, typer.Option(help="The default grows with the data.")] = None,
     batch: Annotated[int | None, typer.Option(help="Images in each step.")] = None,
-    restarts: Annotated[
-        int | None, typer.Option(help="Train briefly from this many random starting points, and go on with the best.")
-    ] = None,
-    gradient: Annotated[
-        str | None,
-        typer.Option(help="On a chip: shift, spsa or simulator. A virtual chip also has backprop, its default."),
-    ] = None,
-    validation: Annotated[
-        float,
-        typer.Option(
-            metavar="SHARE", min=0, max=0.9, help="Set this share of the training images aside, to keep the best model."
-        ),
-    ] = 0,
-    freeze: Annotated[
-        str | None,
-        typer.Option(metavar="PART", help="angles or readout. With frozen angles, a chip runs each setting once."),
-    ] = None,
+    restarts: Annotated[int | None, typer.Option(help="Try this many random starts, and go on with the best.")] = None,
+    gradient: Annotated[str | None, typer.Option(help="shift, spsa, simulator, or on a virtual chip backprop.")] = None,
+    validation: Annotated[float, typer.Option(min=0, max=0.9, help="The share set aside to keep the best model.")] = 0,
+    freeze: Annotated[str | None, typer.Option(help="readout, or angles: a chip then runs each setting once.")] = None,
     class_weight: ClassWeight = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Use a fair sample of this many training images.")] = None,
     device: Device = "cpu",
@@ -115,29 +89,28 @@ def train(
     else on the simulator. An interrupted run carries on when the same command is given again.
     """
     from ..charts.style import is_our_chart
-    from ..training import frozen, pick_device
-    from ..workflows import split
     from ..workflows.training_run import TrainingRun
 
     if target.platform is not None and steps is None and freeze != "angles":
         raise InputError("Training on a platform needs --steps N, so that its cost can be quoted, or --freeze angles.")
-    seed, where = whole_number("--seed", target.seed or 0, 0, limits.SEED), pick_device(device)
-    check_different(out, target.journal)
-    check_output(out, replace=force or is_model(out))
-    for picture in train_report.pictures(out, "curves") + train_report.pictures(out, "confusion"):
-        check_output(picture, replace=force or (picture.is_file() and is_our_chart(picture)))
+    seed, where = whole_number("--seed", target.seed or 0, 0, limits.SEED), qp.training.pick_device(device)
+    named, out = out is not None, out or _unused_name(source)
+    inputs.check_different(out, target.journal)
+    inputs.check_output(out, replace=force or inputs.is_model(out))
+    for picture in pictures(out):
+        inputs.check_output(picture, replace=force or is_our_chart(picture))
     model, data = start.begin(source, reading, seed)
-    parts = split(data, seed, model, any_scale=target.platform is not None)
-    unchanged, aside = copy.deepcopy(model), out.with_suffix(f".tuned{out.suffix}")
+    parts = qp.workflows.split(data, seed, model, any_scale=target.platform is not None)
+    unchanged = copy.deepcopy(model)
     cloud = _aim(model.to(where), target, gradient, seed, parts.train.sample(limit) if start.init else None, freeze)
     # On a platform the journal is the checkpoint: it replays every step that was paid for.
     checkpoint = None if cloud else out.with_name(f"{out.name}.checkpoint")
-    with frozen(model, freeze):
+    with qp.training.frozen(model, freeze):
         run = TrainingRun.of(
             model, parts, seed, validation, limit, class_weight, steps=steps, batch=batch, restarts=restarts
         )
         if run.guarded:
-            check_output(aside, replace=force or is_model(aside))
+            inputs.check_output(aside(out), replace=force or inputs.is_model(aside(out)))
         train_report.announce(run, target)
         known = {"read": data.report()} | ({"cost": run.cost().as_dict()} if model.backend.costly else {})
         if cloud is not None:
@@ -145,30 +118,40 @@ def train(
         out.parent.mkdir(parents=True, exist_ok=True)
         with progress("Training", run.recipe.race_steps + run.recipe.steps, live=cloud is None) as advance:
             history, tuned = run.carry_out(checkpoint=checkpoint, progress=advance)
+    out = out if named else _unused_name(source)  # Another run may have taken the name meanwhile.
     kept = unchanged if tuned and tuned.worse else model
-    model.save(out if kept is model else aside)
+    model.save(out if kept is model else aside(out))
     if cloud is not None:
         cloud.note_trained(model)
     if kept is not model:
         kept.save(out)
     if checkpoint is not None:
         checkpoint.unlink(missing_ok=True)
-    return train_report.report(run, history, tuned, kept, (out, aside), known, messages.counts(cloud) if cloud else [])
+    return train_report.report(run, history, tuned, kept, source, out, known, messages.counts(cloud) if cloud else [])
+
+
+def _unused_name(source: str) -> Path:
+    """digits.safetensors, or else digits-2.safetensors and so on: the first whose files are all new."""
+    stem = Path(source).resolve().name.partition(".")[0].lstrip("-") or "model"
+    names = (Path(f"{stem}{f'-{number}' * (number > 1)}.safetensors") for number in itertools.count(1))
+    return next(name for name in names if not any(map(os.path.lexists, [name, aside(name), *pictures(name)])))
 
 
 def _quote_first(cloud: "CloudBackend", run: "TrainingRun", yes: bool) -> None:
     """Have the platform's back end quote the whole run, with its rehearsal, and ask before its first job."""
     from ..training.freezing import measures_once
-    from ..workflows import rehearse
 
     with TemporaryDirectory() as folder:  # A model that cannot be saved must not be paid for.
         run.model.save(Path(folder, "model"))
-    rehearsal = partial(rehearse, copy.deepcopy(run.model), run.parts, run.recipe, class_weight=run.class_weight)
+    rehearsal = partial(
+        qp.workflows.rehearse, copy.deepcopy(run.model), run.parts, run.recipe, class_weight=run.class_weight
+    )
+    continues = cloud.has_trained(run.model)
     Purchase(
         cloud,
         yes,
+        outlook=lambda: messages.CONTINUES if continues else "",
         cost_from=None if measures_once(run.model) else run.cost,
-        notes=[messages.CONTINUES] if cloud.has_trained(run.model) else [],
         rehearsal=lambda: f"Rehearsed on the virtual chip: expect {train_report.compared(rehearsal())}.",
     ).attach()
 
@@ -180,16 +163,13 @@ def _aim(
 
     A model that is trained already can tell what samples it needs for its `data`.
     """
-    from .. import workflows
-    from ..model import TrainedFor
-
     if target.platform is not None:
         cloud = model.backend = target.connect(model, data, gradient, at_once=freeze == "angles")
-        model.trained_for = TrainedFor(cloud.usual_config.hardware, cloud.lowering)
+        model.trained_for = qp.TrainedFor(cloud.usual_config.hardware, cloud.lowering)
         return cloud
     if target.names_chip:
-        model.trained_for = workflows.choose_chip(model, target.hardware, target.lowering)
+        model.trained_for = qp.workflows.choose_chip(model, target.hardware, target.lowering)
     if gradient is not None and model.trained_for is None:
         raise InputError("--gradient is for a chip. Pass --hardware, --lowering or --platform too.")
-    model.backend = workflows.training_backend(model, target.samples, gradient, seed)
+    model.backend = qp.workflows.training_backend(model, target.samples, gradient, seed)
     return None

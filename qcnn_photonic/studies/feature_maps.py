@@ -27,7 +27,8 @@ def features(model: QCNNClassifier, data: Dataset, *, images: int = 4, seed: int
         Rows of `image`, `label`, `stage`, `row`, `column` and `probability`. Before the dense stage, that is the
         chance of finding the row and the column photon there, given that no light was dumped. After it, it is the
         chance that the lowest mode with a photon is `row` and the highest is `column`. The maps of an image's tiles
-        stand side by side, each times its tile's share. The stage "input" is `model.prepared`.
+        stand side by side, each times its tile's share. The stage "input" is `model.prepared`. A `QPhase`
+        has no registers, and so no map, and its "input" is the squares of the standardised values above their lowest.
     """
     images, rng = whole_number("images", images, 1, 64), np.random.default_rng(seed)
     data = own_classes(model, data)
@@ -37,8 +38,12 @@ def features(model: QCNNClassifier, data: Dataset, *, images: int = 4, seed: int
     x, dense = torch.from_numpy(drawn.batch()).to(device_of(model)), model.program.dense
     with torch.no_grad(), running_on(model, Simulator()):
         outcomes = model.probabilities(x).cpu().double().numpy().reshape(-1, dense.outcome_count)
-        maps = {"input": model.prepared(x).double().square().sum(1)}
-        for depth, step in enumerate(model.program.front, 1):
+        inputs = model.prepared(x).double()
+        if model.program.phases:
+            inputs = model.layers.QPhase.standardised(inputs)
+            inputs = inputs - inputs.amin((1, 2, 3), keepdim=True) + 1e-9
+        maps = {"input": inputs.square().sum(1)}
+        for depth, step in enumerate(() if model.program.phases else model.program.front, 1):
             state = model.layers[:depth](x)
             chances = state.probabilities()
             chances = chances.reshape(*chances.shape[:3], -1).sum(3)

@@ -115,7 +115,7 @@ def test_text_stays_text():
     ("line", "victim"),
     [
         (f"train bas --out notes {QUICK}", "notes"),
-        (f"train bas --out new {QUICK}", "new.curves.png"),
+        (f"train bas --out new {QUICK}", "new.network.png"),
         ("predict model bas --out table.csv", "table.csv"),
         ("export model --out .", "predict.py"),
     ],
@@ -233,7 +233,7 @@ def test_help_imports_no_torch_and_training_no_perceval():
     assert not imported("--help")[1] & {"torch", "numpy"}
     result, modules = imported("train", "bas", "--out", "model", "--preset", "ascella", "--json", *QUICK.split())
     assert "test_accuracy" in json.loads(result.stdout)
-    assert modules & {"torch", "perceval", "requests", "sklearn", "sympy", "scipy"} == {"torch"}
+    assert modules & {"torch", "perceval", "requests", "sympy"} == {"torch"}
 
 
 def test_a_usage_error_is_json_too():

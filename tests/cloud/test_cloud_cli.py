@@ -50,7 +50,7 @@ def test_submit_shows_the_cost_and_spends_nothing_without_a_yes(cloud, where, an
 def test_submit_asks_once_and_a_rerun_neither_asks_nor_spends(cloud, where):
     first, again = run(f"{SUBMIT} {where}", answer="y\n"), run(f"{SUBMIT} {where}")
     assert ("Spend this?" in first.stderr, "Spend this?" in again.stderr) == (True, False)
-    assert "logit_error" in first.stdout
+    assert "confidence" in first.stdout
     assert (again.stdout, cloud.sizes()) == (first.stdout, [10])
 
 
@@ -74,15 +74,17 @@ def test_a_bad_calibration_is_told_first_and_changes_no_default(cloud, where):
     assert cloud.sizes() == [10]
 
 
-def test_submit_fits_a_terminal_and_its_figure_says_that_it_is_emulated(cloud, where):
+def test_submit_fits_a_terminal_and_its_figure_says_that_it_is_emulated(cloud, where, monkeypatch):
+    monkeypatch.setattr("qcnn_photonic._support.display.WIDTH", 100)
     model, names = QCNNClassifier.load("model.safetensors"), np.array(["a" * 40, "b" * 40])
     model.class_names = names.tolist()
     model.save("model.safetensors")
     np.savez("a-long-name-for-data.npz", x=np.load("data.npz")["x"], y=names[np.arange(40) % 2])
     shown = run(f"submit model.safetensors a-long-name-for-data.npz {where} --yes --figure figure.svg").stdout
-    table = [line for line in shown.splitlines() if "…" in line]
-    assert len(table) == 40
+    table = shown.partition("\n\n")[0].splitlines()
     assert max(map(len, table)) <= 100
+    first_column = "".join(line[: table[0].index("label")].strip() for line in table[1:])
+    assert first_column.count("a-long-name-for-data.npz") == 40  # A name may go on over further lines.
     figure = Path("figure.svg").read_text()
     assert "Emulated qpu:ascella, not hardware" in figure
     assert cloud.url not in figure
@@ -90,7 +92,7 @@ def test_submit_fits_a_terminal_and_its_figure_says_that_it_is_emulated(cloud, w
 
 def test_submit_compares_the_chip_with_the_simulator(cloud, where):
     shown = run(f"{SUBMIT} {where} --yes --out table.csv --figure figure.pdf").stdout
-    assert all(part in shown for part in ("logit_error", "Accuracy", "The simulator agrees on", "mesh_error ="))
+    assert all(part in shown for part in ("confidence", "Accuracy", "The simulator agrees on", "mesh_error ="))
     assert Path("figure.pdf").read_bytes().startswith(b"%PDF")
     table = list(csv.DictReader(Path("table.csv").read_text().splitlines()))
     assert [row["label"] for row in table] == ["0", "1"] * 20

@@ -201,7 +201,7 @@ def test_faint_images_are_told_apart_where_the_counts_would_show_it(serve, lower
 
 
 def test_a_result_says_how_old_its_counts_are(cloud, where):
-    assert "under an hour ago" in run(f"{SUBMIT} {where} --yes").stdout
+    assert f"ordered on {datetime.now(UTC):%Y-}" in run(f"{SUBMIT} {where} --yes").stdout
     sent = datetime.now(UTC).replace(microsecond=0) - timedelta(days=9, hours=1)
     change_jobs(f"sent = '{sent.isoformat()}'")
     for line in (SUBMIT, "evaluate model.safetensors data.npz"):
