@@ -3,11 +3,13 @@
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import nn
 
 from qcnn_photonic import QCNNClassifier
+from qcnn_photonic._support.compiling import repeated
 from qcnn_photonic.studies.baselines import small_cnn
 from qcnn_photonic.training import Recipe, fit
 
@@ -16,47 +18,67 @@ torch.set_num_threads(2)
 _WARM_STEPS = 5
 
 
-def step_timer(model: nn.Module, side: int, batch: int, gradients: bool = True) -> Callable[[], float]:
-    """Seconds for one forward and backward pass, with new images and changed weights each time.
-
-    Without `gradients` it is the forward pass alone, and the weights stay.
-    """
+def step_timer(model: nn.Module, side: int, batch: int) -> Callable[[], float]:
+    """Seconds for one forward and backward pass, with new images and changed weights each time."""
     parameters = list(model.parameters())
 
     def timed() -> float:
-        x, y = torch.rand(batch, 1, side, side, dtype=parameters[0].dtype), torch.randint(10, (batch,))
-        if gradients:
-            for parameter in parameters:
-                parameter.grad = None
-                parameter.data.add_(1e-4)
-        with torch.set_grad_enabled(gradients):
-            start = time.perf_counter()
-            logits = model(x)
-            if gradients:
-                nn.functional.cross_entropy(logits, y).backward()
-            return time.perf_counter() - start
+        x, y = torch.rand(batch, 1, side, side), torch.randint(10, (batch,))
+        for parameter in parameters:
+            parameter.grad = None
+            parameter.data.add_(1e-4)
+        start = time.perf_counter()
+        nn.functional.cross_entropy(model(x), y).backward()
+        return time.perf_counter() - start
 
     return timed
 
 
-def training_steps(model: QCNNClassifier, batch: int, seconds: float = 0.4, turns: int = 3) -> list[float]:
+def _examples(model: QCNNClassifier, batch: int) -> tuple[torch.Tensor, torch.Tensor]:
+    device, count = next(model.parameters()).device, batch * max(2, 1536 // batch)
+    x = torch.rand(count, model.channels, *model.input_shape, device=device)
+    return x, torch.randint(model.num_classes, (count,), device=device)
+
+
+def _run_timer(train: Callable[[int, Callable[[int], None]], None], seconds: float) -> Callable[[], float]:
+    """Seconds for each step of a run of about `seconds`. The first few record or compile it, and are not timed."""
+
+    def now() -> float:
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    def per_step(steps: int) -> float:
+        times: list[float] = []
+        marks = _WARM_STEPS, _WARM_STEPS + steps
+        train(marks[1] + 1, lambda done: times.append(now()) if done in marks else None)
+        return (times[1] - times[0]) / steps
+
+    return partial(per_step, max(5, int(seconds / per_step(5))))
+
+
+def fit_timer(model: QCNNClassifier, batch: int, seconds: float = 0.4) -> Callable[[], float]:
+    """Seconds for a whole step of `fit`, as it runs in a training of 10,000 steps."""
+    x, y = _examples(model, batch)
+
+    def train(steps: int, progress: Callable[[int], None]) -> None:
+        with repeated(10_000 // steps or 1):
+            fit(model, x, y, Recipe(0, steps, batch, 1), progress=progress)
+
+    return _run_timer(train, seconds)
+
+
+def training_steps(model: QCNNClassifier, batch: int, seconds: float = 0.4, turns: int = 5) -> list[float]:
     """Seconds for a whole step of `fit`, and for one of the small CNN with fused Adam, on the model's device.
 
-    They take turns of about `seconds` each. The first few steps of a turn are not timed, since a GPU captures its
-    graph in them. The CNN is spared shuffling and noise.
+    They take turns of about `seconds` each. The CNN is spared shuffling and noise.
     """
-    device, side = next(model.parameters()).device, model.input_shape[0]
-    count = batch * max(2, 1536 // batch)
-    x = torch.rand(count, model.channels, side, side, device=device)
-    y = torch.randint(model.num_classes, (count,), device=device)
-    cnn = small_cnn(side, model.num_classes, x.shape[1]).to(device)
+    x, y = _examples(model, batch)
+    cnn = small_cnn(model.input_shape[0], model.num_classes, model.channels).to(x.device)
     adam = torch.optim.Adam(cnn.parameters(), fused=True)
     batches = list(zip(x.split(batch), y.split(batch), strict=True))
 
-    def ours(steps: int, progress: Callable[[int], None]) -> None:
-        fit(model, x, y, Recipe(0, steps, batch, 1), progress=progress)
-
-    def theirs(steps: int, progress: Callable[[int], None]) -> None:
+    def train(steps: int, progress: Callable[[int], None]) -> None:
         for step in range(steps):
             progress(step)
             images, labels = batches[step % len(batches)]
@@ -64,18 +86,8 @@ def training_steps(model: QCNNClassifier, batch: int, seconds: float = 0.4, turn
             nn.functional.cross_entropy(cnn(images), labels).backward()
             adam.step()
 
-    def now() -> float:
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-        return time.perf_counter()
-
-    def per_step(train: Callable[[int, Callable[[int], None]], None], steps: int) -> float:
-        start: list[float] = []
-        train(_WARM_STEPS + steps, lambda done: start.append(now()) if done == _WARM_STEPS else None)
-        return (now() - start[0]) / steps
-
-    lengths = {train: max(5, int(seconds / per_step(train, 5))) for train in (ours, theirs)}
-    times = [[per_step(train, steps) for train, steps in lengths.items()] for _ in range(turns)]
+    timers = fit_timer(model, batch, seconds), _run_timer(train, seconds)
+    times = [[timer() for timer in timers] for _ in range(turns)]
     return [statistics.median(own) for own in zip(*times, strict=True)]
 
 
