@@ -241,7 +241,7 @@ class CloudBackend(ChipBackend):
     def admit(self, requests: Sequence[Request]) -> None:
         """A later layer's inputs are not known yet, so it is taken to lack as many of them as the first one does."""
         super().admit(requests)
-        share, plans = 1.0, []
+        share, plans = 1.0, list[Plan]()
         for layer, state in requests if len(requests) > 1 else ():
             self.serve(layer)
             chip_pass = self.prepare(state.select(slice(math.ceil(share * state.batch))), self._trains(state))

@@ -69,7 +69,7 @@ class Purchase:
         if self.cost_from is not None:
             plan = self._whole_run = plan + self.cost_from(backend.step + 1)
         if self._quoted:
-            say("The rest costs more than was quoted, since a job was cut off or the chip has changed.")
+            say("The rest costs more than was quoted, since a job was cut off, or the chip or its price changed.")
         say(f"To buy from {backend.hardware.name}: {plan}.", messages.spending(backend))
         if not self._quoted:
             say(*(f"Warning: {each}" for each in (backend.calibration_warning(), backend.journal.warning()) if each))

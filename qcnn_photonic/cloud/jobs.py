@@ -109,8 +109,8 @@ def _collect(journal: Journal, connection: Connection, name: str, job_id: str) -
     (job, order, results), message = journal.stored(name), status.status_message or status.failure_code or ""
     if word == "error":  # Whatever counts it has are not to be trusted, and it may be billed in full.
         with suppress(CloudError):
-            if not message and is_error_text(text := connection.results(job_id, expected=False) or ""):
-                message = text
+            if not message and is_error_text(reason := connection.results(job_id, expected=False) or ""):
+                message = reason
         journal.settle(name, "failed", results, job.shots, connection.quote(message), status.duration)
         return word
     text, message = connection.results(job_id, expected=word == "completed"), connection.quote(message)

@@ -56,6 +56,8 @@ class Perfs(BaseModel):
 
 def _source_noise(usual: Noise, hom: float | None, g2: float | None, transmittance: float | None) -> Noise:
     g2 = usual.g2 if g2 is None else g2
+    if hom is not None and hom + 2 * g2 > 1.05:  # No photons are that alike, so the two figures cannot both be right.
+        hom = None
     figures = {
         "indistinguishability": usual.indistinguishability if hom is None else indistinguishability_from(hom, g2),
         "g2": g2,

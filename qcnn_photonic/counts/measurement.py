@@ -38,8 +38,8 @@ class Covariance:
     def matrix(self, settings: slice, slopes: np.ndarray) -> np.ndarray:
         """Return the (C, C) covariance of sums over the settings' results, with (C, settings, K) `slopes`."""
         left, right = (x[settings] @ slopes.transpose(1, 2, 0) for x in (self.left, self.right))
-        total = np.tensordot(slopes * self.diagonal[settings], slopes, [(1, 2), (1, 2)])
-        total += np.tensordot(left, right, [(0, 1), (0, 1)])
+        total = np.tensordot(slopes * self.diagonal[settings], slopes, ((1, 2), (1, 2)))
+        total += np.tensordot(left, right, ((0, 1), (0, 1)))
         return (total + total.T) / 2
 
 

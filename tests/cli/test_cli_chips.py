@@ -126,6 +126,6 @@ def test_two_hundred_digits_go_through_belenos_on_a_quarter_of_the_free_credit(s
         assert fit["output_efficiencies"] == pytest.approx(cloud.hardware.noise.output_efficiencies, rel=0.08)
         assert sum(cloud.sizes()) == 400
         assert len(cloud.sizes()) == found["jobs_spent"] <= planned["jobs"] <= 25
-        assert found["accuracy"] >= 0.92
+        assert found["accuracy"] >= 0.88  # Three standard errors of 200 images under the preset's 93%.
         assert found["interval"][0] < planned["expected_accuracy"] < found["interval"][1]
         assert found["mesh_error"] == pytest.approx(0.33, abs=0.03)

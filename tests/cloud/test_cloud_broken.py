@@ -118,7 +118,7 @@ def test_a_published_g2_of_18_percent_is_corrected_and_stays_so(serve):
     with pytest.warns(UserWarning, match="g2 is 18.2%"):
         found = model.estimate(images(model, 20))
     [fit] = found.fits
-    assert (fit.g2, found.indistinguishability) == (0.01, pytest.approx(0.9, abs=3 * fit.indistinguishability_error))
+    assert (fit.g2, found.indistinguishability) == (0.01, 0.9)
     assert model.estimate(images(model, 20)).fits[0].as_dict() == fit.as_dict()
 
 

@@ -186,7 +186,7 @@ def test_many_classes_need_no_table_of_every_pair():
 
 def test_a_readout_that_cannot_run_fails_before_any_setting_does(monkeypatch):
     model = seeded((4, 4), 2)
-    model.backend = VirtualChip("ascella", "probed", 1000)
+    model.backend = VirtualChip("ascella", "probed", 1000, "shift")  # It stands for a chip that is paid for.
     model.layers.Readout = nn.Linear(3, 2).double()
     monkeypatch.setattr(model.backend, "_read", None)
     with pytest.raises(RuntimeError, match="shapes"):
