@@ -77,7 +77,8 @@ class PassResults:
     def noise(self) -> Noise:
         """The source's figures while the counts were taken, as fitted."""
         sources = (fit.applied_to(own.noise) for own, fit in zip(self.readings, self.chip_pass.fits, strict=True))
-        return mean_noise([[*each.source().values()] for each in sources], [own.pairs.sum() for own in self.readings])
+        figures = np.array([[*each.source().values()] for each in sources])
+        return mean_noise(figures, np.array([own.pairs.sum() for own in self.readings]))
 
     def shifted(self, readings: Iterable[Readings]) -> Tally:
         """Correct the backward pass's readings. All take one fit, since a gradient is a small difference of them."""

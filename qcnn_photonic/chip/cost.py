@@ -194,7 +194,7 @@ class Pricing:
         jobs = [shots for sweep in sweeps for _, _, shots in self.jobs(sweep)]
         return self._plan(
             settings=sum(map(len, sweeps)),
-            samples=sum(np.sum(sweep.samples) for sweep in sweeps),
+            samples=sum(np.asarray(sweep.samples).sum() for sweep in sweeps),
             parts=sum(map(len, jobs)),
             shots=sum(shots.sum(dtype=float) for shots in jobs),
             jobs=len(jobs),

@@ -31,15 +31,21 @@ class Covariance:
 
     def variances(self, settings: slice, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """Return the variance of each outcome of x - `shares` Σ x, where x is a weighted sum of the settings."""
-        left, right = (x[settings] - x[settings].sum(2, keepdims=True) * shares for x in (self.left, self.right))
-        own = weights**2 @ self.diagonal[settings]
-        return own * (1 - 2 * shares) + own.sum() * shares**2 + weights**2 @ (left * right).sum(1)
+        own, with_total = (weights**2 @ each[settings] for each in self._moments)
+        return own - 2 * shares * with_total + shares**2 * with_total.sum()
+
+    @cached_property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """(settings, K) each: the variance of a result, and its covariance with the sum of its setting's results."""
+        left, right = self.left, self.right
+        with_total = (np.einsum("srk,sr->sk", left, right.sum(2)) + np.einsum("srk,sr->sk", right, left.sum(2))) / 2
+        return self.diagonal + np.einsum("srk,srk->sk", left, right), self.diagonal + with_total
 
     def matrix(self, settings: slice, slopes: np.ndarray) -> np.ndarray:
-        """Return the (C, C) covariance of sums over the settings' results, with (C, settings, K) `slopes`."""
-        left, right = (x[settings] @ slopes.transpose(1, 2, 0) for x in (self.left, self.right))
-        total = np.tensordot(slopes * self.diagonal[settings], slopes, ((1, 2), (1, 2)))
-        total += np.tensordot(left, right, ((0, 1), (0, 1)))
+        """Return the (C, C) covariance of sums over the settings' results, with (settings, K, C) `slopes`."""
+        flat = slopes.reshape(-1, count := slopes.shape[2])
+        left, right = ((rows[settings] @ slopes).reshape(-1, count) for rows in (self.left, self.right))
+        total = (flat.T * self.diagonal[settings].ravel()) @ flat + left.T @ right
         return (total + total.T) / 2
 
 
@@ -164,10 +170,10 @@ class Measurement:
         """
         tiles = self._linearised(image)
         start, stop = tiles[0][0].start, tiles[-1][0].stop
-        slopes = np.zeros((len(maps), stop - start, self.tiles.shape[1]))
+        slopes = np.zeros((stop - start, self.tiles.shape[1], len(maps)))
         for (settings, weights, shares), own in zip(tiles, np.split(maps, len(tiles), axis=1), strict=True):
-            centred = own - (own @ shares)[:, None]
-            slopes[:, settings.start - start : settings.stop - start] += centred[:, None] * weights[:, None]
+            centred = np.ascontiguousarray(own.T) - own @ shares
+            slopes[settings.start - start : settings.stop - start] += np.multiply.outer(weights, centred)
         return np.stack([source.matrix(slice(start, stop), slopes) for source in (self.shots, self.mesh)])
 
     def common_errors(self, image: int) -> np.ndarray:

@@ -5,7 +5,6 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..chip.circuit import UNUSABLE, Circuit
@@ -37,9 +36,9 @@ class Readings:
         return np.arange(len(self.counts)) if self.settings is None else self.settings
 
 
-def mean_noise(figures: ArrayLike, weights: ArrayLike, mesh_error: float = 0.0) -> Noise:
+def mean_noise(figures: np.ndarray, weights: np.ndarray, mesh_error: float = 0.0) -> Noise:
     """Average the (rows, 3) `SOURCE` figures. The mean is clipped, so that rounding changes no equal figures."""
-    mean = np.average(figures, 0, weights).clip(np.min(figures, 0), np.max(figures, 0))
+    mean = np.average(figures, 0, weights).clip(figures.min(0), figures.max(0))
     return Noise(**dict(zip(SOURCE, mean.tolist(), strict=True)), mesh_error=mesh_error)
 
 

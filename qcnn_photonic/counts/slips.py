@@ -78,7 +78,7 @@ def _detector_fault(clicks: np.ndarray, light: np.ndarray, fit: ChipFit) -> str 
     _, best = linear_sum_assignment(scales**2, maximize=True)
     given, matched = (np.square(seen - scales[modes, order] * wanted[:, order]) for order in (modes, best))
     # Modes with like light match either way, and a mode outside the circuit has no light to be known by.
-    moved = modes[(given.sum(0) > 2 * matched.sum(0) + 1e-9) & light.any(0)[best]].tolist()
+    moved = modes[(given.sum(0) > 2 * matched.sum(0) + 1e-9) & (light.sum(0) > 0)[best]].tolist()
     if moved and _is_clear((given - matched).sum(1)) and (not fit.broken or given.sum() > 2 * matched.sum()):
         if len(pair := sorted({*moved, *best[moved]})) == 2:
             return f"detectors {pair[0]} and {pair[1]} are swapped"
