@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from . import analyse, export, info, job_commands, plan, reproduce, score, studies, submit, train
+from . import chip_report, export, info, job_commands, plan, reproduce, score, studies, submit, train
 from .command import GroupedHelp, command
 
 app = typer.Typer(
@@ -25,7 +25,7 @@ for function in (
     score.predict,
     info.info,
     export.export,
-    analyse.analyse,
+    chip_report.analyse,
     plan.plan,
     submit.submit,
     submit.emulate,

@@ -1,10 +1,12 @@
-"""The report of a chip's answers, which `submit` and `analyse` share."""
+"""The report of a chip's answers, from `submit` or from a lab's counts, and the `analyse` command for the latter."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+import qcnn_photonic as qp
 
 from .._support.files import write_files
 from ..errors import InputError, counted
@@ -16,7 +18,9 @@ from .score import CsvPath, csv_of
 if TYPE_CHECKING:
     from ..workflows import Comparison, Selection
 
-_ROWS_BESIDE_FILE = 10
+_ROWS_BESIDE_FILE, _NAMED_IMAGES = 10, 5
+_CLOUD_FIELDS = ("platform", "url", "journal", "shots_spent", "jobs_spent", "credits_spent", "counted_at")
+"""The JSON fields of `submit` that mean nothing in a lab. They are null, so that one script can read both."""
 _COLUMNS = "image,label,class,confidence,logit,logit_error,flip_chance,simulator_class,simulator_logit,distance"
 """The header of the CSV file. Images without labels have no `label`."""
 
@@ -74,6 +78,27 @@ class ResultFiles:
             header,
             shown,
         )
+
+
+def analyse(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="What `export` wrote for your chip.")],
+    counts: Annotated[Path, typer.Argument(metavar="COUNTS", help="The CSV file that its README.md describes.")],
+    files: ResultFiles,
+) -> Report:
+    """Classify an export's images from your own chip's counts. Compares the chip with the simulator."""
+    files.check(counts)
+    found = qp.export.analyse(folder, counts)
+    notes = [f"Left out {image}: {reason}." for image, reason in found.missing[:_NAMED_IMAGES]]
+    if more := len(found.missing[_NAMED_IMAGES:]):
+        notes.append(f"Left out {counted(more, 'more image')} with a setting missing. --json lists them.")
+    name, lowering = found.hardware.name, found.plan.lowering
+    run = dict.fromkeys(_CLOUD_FIELDS) | {
+        "samples": found.samples,
+        "plan": found.plan.as_dict(),
+        "missing": [{"image": image, "reason": reason} for image, reason in found.missing],
+    }
+    place = f"{name} ({lowering}, {messages.samples(found.samples, lowering)})"
+    return files.report(found.comparison, found.selection, name, place, notes, run)
 
 
 def _is_ours(path: Path) -> bool:

@@ -73,10 +73,9 @@ def command(function: Callable[..., Report]) -> Callable[..., None]:
     def run(as_json: bool, **options: Any) -> None:
         spelling = as_flag.set(functools.partial(_spell, flags))
         try:
-            grouped = {
-                name: group(**{key: options.pop(key) for key in members[name]}) for name, group in groups.items()
-            }
-            function(**options, **grouped).show(as_json)
+            for name, group in groups.items():
+                options[name] = group(**{key: options.pop(key) for key in members[name]})
+            function(**options).show(as_json)
         except StillRunning as waiting:
             Report({"status": "pending", "message": str(waiting)}, [str(waiting)]).show(as_json)
         except BrokenPipeError:

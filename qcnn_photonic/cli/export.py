@@ -63,17 +63,10 @@ def export(
     )
     facts = {key: about[key] for key in ("lowering", "modes", "settings", "samples", "classes", "logits")}
     files = [*about["files"], "export.json"]
-    lines = [
-        f"Exported the {about['lowering']} circuit: {about['modes']} modes, {counted(about['settings'], 'setting')}."
-    ]
-    if len(images) <= _NAMED_IMAGES:
-        pairs = zip(images, about["classes"], strict=True)
-        lines += [f"Image: {image}. The model's class for it: {name}." for image, name in pairs]
-    else:
-        lines.append(f"They are for {len(images):,} images, whose classes are in export.json.")
-    lines += [note, f"Wrote {', '.join(files)} in {out}."]
+    size = f"{about['modes']} modes, and {counted(about['settings'], 'setting')} for {counted(len(images), 'image')}"
+    lines = [f"Exported the {about['lowering']} circuit: {size}.", note, f"Wrote {', '.join(files)} in {out}."]
     if "phases.csv" in files:
         samples_asked = messages.samples(about["samples"], about["lowering"])
         lines.append(f"To run it on your own chip at {samples_asked}, follow {out / 'README.md'}.")
     facts |= {"folder": str(out), "files": files, "images": images, "built_in_example": data is None}
-    return Report(facts, lines)
+    return Report(facts, lines, ["image", "class"], [*zip(images, about["classes"], strict=True)][:_NAMED_IMAGES])

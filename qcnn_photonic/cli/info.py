@@ -30,6 +30,8 @@ def info(
 
     Name a saved model, a --preset, or a --size with any --stages.
     """
+    from ..data.labels import listed
+
     if [path, preset, size].count(None) != 2:
         raise InputError("Expected one of MODEL, --preset NAME and --size N.")
     if (size is None and (stages is not None or colour)) or (path is not None and num_classes is not None):
@@ -41,12 +43,6 @@ def info(
     else:
         classes = _USUAL_CLASSES if num_classes is None else num_classes
         model = qp.QCNNClassifier(parse_sides("--size", str(size)), classes, stages, channels=3 if colour else 1)
-    return _describe(model, hardware)
-
-
-def _describe(model: "qp.QCNNClassifier", hardware: str | None) -> Report:
-    from ..data.labels import listed
-
     chip = qp.workflows.choose_chip(model, hardware).hardware if hardware is not None or model.trained_for else None
     resources = model.resources(chip)
     result = asdict(resources)

@@ -22,18 +22,14 @@ def fitted(fits: Sequence["qp.backends.ChipFit"]) -> list[str]:
     """Say what the counts of each calibration showed of the chip, and that the fit leans on the simulator."""
     lines = []
     for fit in fits:
-        outputs = fit.output_efficiencies
-        mesh = (
-            "are too few to show the mesh error" if fit.mesh_error is None else f"fit mesh_error = {fit.mesh_error:.3f}"
-        )
-        lines.append(
-            f"The counts of {counted(fit.settings, 'setting')} {mesh}. They were corrected for output efficiencies of "
-            f"{outputs.min():.0%} to {outputs.max():.0%} of the mean, "
-            f"which they give to about ±{fit.efficiency_errors.mean():.1%}. The indistinguishability is "
+        outputs, mesh = fit.output_efficiencies, "unknown" if fit.mesh_error is None else f"{fit.mesh_error:.3f}"
+        lines += [
+            f"The counts of {counted(fit.settings, 'setting')} fit mesh_error = {mesh}. The indistinguishability is "
             f"{fit.indistinguishability:.2f} ± {fit.indistinguishability_error:.2f}, and g2 is {fit.g2:.1%} ± "
-            f"{fit.g2_error:.1%}."
-            + (" The chip looks broken, so these results are mostly noise." if fit.broken else "")
-        )
+            f"{fit.g2_error:.1%}.",
+            f"They were corrected for output efficiencies of {outputs.min():.0%} to {outputs.max():.0%} of the mean."
+            + (" The chip looks broken, so these results are mostly noise." if fit.broken else ""),
+        ]
     return [*lines, "That fit uses the simulator's prediction, and no labels."] if fits else []
 
 

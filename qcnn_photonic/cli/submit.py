@@ -75,11 +75,5 @@ def emulate(
             while True:
                 time.sleep(0.2)
 
-    return Report(
-        {"url": emulator.url, "platform": emulator.platform},
-        [
-            f"Serving. Use --platform {emulator.platform} --url {emulator.url} with a --journal of its own.",
-            "Ctrl-C stops it.",
-        ],
-        then=serve,
-    )
+    usage = f"Serving until Ctrl-C. Use --platform {emulator.platform} --url {emulator.url} with a new --journal."
+    return Report({"url": emulator.url, "platform": emulator.platform}, [usage], then=serve)

@@ -13,9 +13,11 @@ from .output import Report, say
 from .target import Target
 
 if TYPE_CHECKING:
+    from ..model import QCNNClassifier
+    from ..training import History
+    from ..workflows import FineTuning, Score
     from ..workflows.training_run import Outcome, TrainingRun
 
-_MOST_DRAWN_CLASSES = 1000
 _USEFUL_GAIN = 0.1  # In balanced accuracy, over chance.
 
 
@@ -43,8 +45,11 @@ def announce(run: "TrainingRun", target: Target) -> None:
         say(f"The model does not fit that chip. {reason}")
 
 
-def pictures(out: Path) -> list[Path]:
-    return [out.with_suffix(f".{chart}.{form}") for chart in ("network", "confusion") for form in ("png", "pdf")]
+def pictures(out: Path, *charts: str) -> list[Path]:
+    """The files of those charts, or else of all."""
+    return [
+        out.with_suffix(f".{chart}.{form}") for chart in charts or ("network", "confusion") for form in ("png", "pdf")
+    ]
 
 
 def aside(out: Path) -> Path:
@@ -54,22 +59,21 @@ def aside(out: Path) -> Path:
 
 def report(
     run: "TrainingRun",
-    history: "qp.training.History",
-    tuned: "qp.workflows.FineTuning | None",
-    kept: "qp.QCNNClassifier",
+    history: "History",
+    tuned: "FineTuning | None",
+    kept: "QCNNClassifier",
     source: str,
     out: Path,
     facts: dict[str, Any],
     notes: list[str],
 ) -> Report:
     """Score the run and write its charts. The `kept` model is at `out`. The `facts` and `notes` are known already."""
-    from ..charts.confusion import confusion_chart
     from ..charts.style import file_bytes
     from ..studies import first_look
 
     say("Scoring...")
     parts, replaced, baseline = run.parts, kept is run.model, first_look.baseline_accuracy(run)
-    lines, charts = ["" if kept.convention == "ry" else "The model has MerLin's Rx gates, which can learn less."], {}
+    lines, scores = ["" if kept.convention == "ry" else "The model has MerLin's Rx gates, which can learn less."], {}
     facts |= {"test_accuracy": None, "baseline_accuracy": baseline}
     if tuned is not None:
         choice = {"kept": "result" if replaced else "start", "result": str(out if replaced else aside(out))}
@@ -81,27 +85,25 @@ def report(
         after, before = run.outcome(run.model), run.start and run.outcome(run.start)
         if before:
             facts |= {"before": before.as_dict(), "after": after.as_dict()}
-            lines += _changes(before, after, balanced=run.class_weight is not None)
+            lines += _changes(before, after, "balanced_accuracy" if run.class_weight else "accuracy")
         outcome = after if replaced or not before else before
-        facts |= outcome.as_dict()
-        lines += _sentences(outcome, run)
-        if kept.num_classes <= _MOST_DRAWN_CLASSES:
-            charts["confusion"] = confusion_chart(outcome.ideal.confusion_matrix, kept.class_names)
+        facts, scores = facts | outcome.as_dict(), _scores(outcome)
+        for place, score in scores.items():
+            images = counted(score.images, "held-out image" if parts.unseen else "test image")
+            lines.append(f"Test accuracy {messages.accuracy(score)} on {images}, on {place}.")
+            lines += messages.score_notes(score) if score is outcome.chip else []
+        lines += [messages.balance(outcome.ideal), *collapse_warning(outcome.ideal)]
     else:
         lines.append("There is no test score: every held-out image is a copy of a training image.")
     lines += messages.caveats(qp.workflows.Selection(parts.test, parts.unseen, parts.left_out)) + notes
     if round(kept.temperature, 1) > 1:
         lines.append(f"A temperature of {kept.temperature:.1f} brings its confidence down to its held-out accuracy.")
     verdict = "is left out, at this size of data" if baseline is None else f"scores {baseline:.2%} on the same split"
-    lines.append(f"Logistic regression {verdict}.")
     if history.validation:
         facts["validation_accuracy"] = history.validation[history.kept].accuracy
-    chip = "virtual chip" if facts.get("chip_lowering") != "simulator" else "simulator, with the\nchip's photons"
-    bars = {"ideal simulator": "test_accuracy", chip: "chip_accuracy", "logistic regression": "baseline_accuracy"}
-    scores = {name: facts[key] for name, key in bars.items() if facts.get(key) is not None}
-    charts["network"] = first_look.chart(kept, parts, history, scores)
-    drawn = [(path, *path.name.split(".")[-2:]) for path in pictures(out)]
-    write_files(files := {path: file_bytes(charts[name], form) for path, name, form in drawn if name in charts})
+    charts = first_look.charts(kept, parts, history, scores, baseline)
+    files = {path: file_bytes(chart, path.suffix[1:]) for name, chart in charts.items() for path in pictures(out, name)}
+    write_files(files)
     facts |= {
         "model": str(out),
         "train_images": len(parts.train),
@@ -121,16 +123,17 @@ def report(
         "trained_for": messages.trained_for(kept),
         "pictures": [str(file) for file in files if file.suffix == ".png"],
     }
-    lines += [*_division(kept), f"Wrote {out}, and {' and '.join(facts['pictures'])} with PDF copies."]
+    wrote = f"Wrote {out}, and {' and '.join(facts['pictures'])} with PDF copies."
+    lines += [f"Logistic regression {verdict}.", *_division(kept), wrote]
     model, data = shlex.quote(str(out)), shlex.quote(source)
-    on_chip = kept.trained_for is not None and not qp.workflows.misfit(kept)
-    step = f"plan {model} {data} --credit-budget 200" if on_chip else f"export {model} --data {data} --out circuit"
-    return Report(
-        facts, [*lines, f"Next, {'price a run' if on_chip else 'draw the circuit'}:", f"  qcnn-photonic {step}"]
-    )
+    if kept.trained_for is None or qp.workflows.misfit(kept):
+        lines += ["Next, draw the circuit:", f"  qcnn-photonic export {model} --data {data} --out circuit"]
+    else:
+        lines += ["Next, price a run:", f"  qcnn-photonic plan {model} {data} --credit-budget 200"]
+    return Report(facts, lines)
 
 
-def _division(model: "qp.QCNNClassifier") -> list[str]:
+def _division(model: "QCNNClassifier") -> list[str]:
     """Say which layers are optical on the model's chip, and which the host computes, with their parameters."""
     from ..lowerings import LOWERINGS
 
@@ -143,39 +146,22 @@ def _division(model: "qp.QCNNClassifier") -> list[str]:
     return [f"On the optics: {', '.join(optics)}.", f"On the host: {', '.join(host)}."]
 
 
-def _sentences(outcome: "Outcome", run: "TrainingRun") -> list[str]:
-    ideal, chip, stand_in, measured = outcome
-    images = counted(ideal.images, "held-out image" if run.parts.unseen else "test image")
-    lines = [f"Test accuracy {messages.accuracy(ideal)} on {images}, on the ideal simulator.", messages.balance(ideal)]
-    lines += collapse_warning(ideal)
-    if chip and stand_in and (aim := run.model.trained_for):
-        excuse = f", since the model does not fit {aim.hardware.name}" if qp.workflows.misfit(run.model) else ""
-        part = f" on {chip.images:,} of them," if chip.images < ideal.images else ""
-        lines.append(f"Accuracy {messages.accuracy(chip)}{part} on {messages.place(stand_in)}{excuse}.")
-        lines += messages.score_notes(chip)
-    if measured:
-        lines.append(f"Test accuracy {messages.accuracy(measured)} on the counts of this run ({measured.lowering}).")
-    return lines
+def _scores(outcome: "Outcome") -> dict[str, "Score"]:
+    """The scores that there are, by where they were taken."""
+    chip = messages.place(outcome.stand_in) if outcome.stand_in else ""
+    places = {"the ideal simulator": outcome.ideal, chip: outcome.chip, "the counts of this run": outcome.measured}
+    return {place: score for place, score in places.items() if score}
 
 
-def _changes(before: "Outcome", after: "Outcome", balanced: bool) -> list[str]:
-    def figure(score: "qp.workflows.Score") -> str:
-        return f"{score.balanced_accuracy if balanced else score.accuracy:.2%}"
-
-    pairs = [
-        (before.ideal, after.ideal, "on the ideal simulator"),
-        (before.chip, after.chip, "with the chip's errors"),
-        (before.measured, after.measured, "on the counts of this run"),
-    ]
+def _changes(before: "Outcome", after: "Outcome", figure: str) -> list[str]:
     return [
-        f"On {counted(new.images, 'test image')}, training took the {'balanced ' * balanced}accuracy "
-        f"from {figure(old)} to {figure(new)} {place}."
-        for old, new, place in pairs
-        if old and new
+        f"On {counted(new.images, 'test image')}, training took the {figure.replace('_', ' ')} "
+        f"from {getattr(old, figure):.2%} to {getattr(new, figure):.2%} on {place}."
+        for old, (place, new) in zip(_scores(before).values(), _scores(after).items(), strict=False)
     ]
 
 
-def collapse_warning(score: "qp.workflows.Score") -> list[str]:
+def collapse_warning(score: "Score") -> list[str]:
     """Warn of a model that is no better than a constant answer, unless it gave up accuracy to find rare classes."""
     classes = score.confusion_matrix.any(1).sum()
     if classes < 2 or score.accuracy > score.majority_share or score.balanced_accuracy > 1 / classes + _USEFUL_GAIN:
@@ -186,7 +172,7 @@ def collapse_warning(score: "qp.workflows.Score") -> list[str]:
     ]
 
 
-def compared(run: "qp.workflows.FineTuning") -> str:
+def compared(run: "FineTuning") -> str:
     return (
         f"{'a balanced' if run.balanced else 'an'} accuracy of {run.before:.2%} before training and {run.after:.2%} "
         f"after, on {counted(run.images, 'training image')} set aside"

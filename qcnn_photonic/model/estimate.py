@@ -74,7 +74,8 @@ class Estimate(Shown):
         largest = [f"{logits[i, k]:.4g} ± {errors[i, k]:.2g}" for i, k in enumerate(self.classes[:ROWS])]
         columns = {"input": range(len(largest)), "output" if logits.shape[1] == 1 else "largest logit": largest}
         if logits.shape[1] > 1:
-            columns |= {name: getattr(self, name)[:ROWS].tolist() for name in ("classes", "confidence", "flip_chance")}
+            answers = {"class": self.classes, "confidence": self.confidence, "flip_chance": self.flip_chance}
+            columns |= {name: each[:ROWS].tolist() for name, each in answers.items()}
         remark = f"{len(largest)} of {len(logits):,} inputs ({self.lowering}), with one standard error."
         return View(list(columns), list(zip(*columns.values(), strict=True)), [remark])
 

@@ -1,5 +1,7 @@
 """What each stage of a network does to an image."""
 
+from typing import cast
+
 import numpy as np
 import torch
 
@@ -7,6 +9,7 @@ from ..backends import Simulator
 from ..data import Dataset
 from ..errors import whole_number
 from ..model import QCNNClassifier
+from ..model.phase_layer import PhaseLayer
 from ..network.program import Program
 from ..training.devices import device_of
 from ..workflows import running_on
@@ -40,7 +43,7 @@ def features(model: QCNNClassifier, data: Dataset, *, images: int = 4, seed: int
         outcomes = model.probabilities(x).cpu().double().numpy().reshape(-1, dense.outcome_count)
         inputs = model.prepared(x).double()
         if model.program.phases:
-            inputs = model.layers.QPhase.standardised(inputs)
+            inputs = cast(PhaseLayer, model.layers.QPhase).standardised(inputs)
             inputs = inputs - inputs.amin((1, 2, 3), keepdim=True) + 1e-9
         maps = {"input": inputs.square().sum(1)}
         for depth, step in enumerate(() if model.program.phases else model.program.front, 1):

@@ -1,18 +1,20 @@
-"""What stands beside a model's score once it is trained: a classical baseline, and a chart."""
+"""What stands beside a model's score once it is trained: a classical baseline, and its charts."""
 
-from typing import TYPE_CHECKING
+from textwrap import fill
+
+from matplotlib.figure import Figure
 
 from ..backends import Simulator
+from ..charts.confusion import confusion_chart
+from ..charts.network import network_chart
 from ..model import QCNNClassifier
 from ..training import History, logits
-from ..workflows import Split, running_on
+from ..workflows import Score, Split, running_on
 from ..workflows.training_run import TrainingRun
 from .baselines import Task, linear
 from .feature_maps import features
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
+_MOST_DRAWN_CLASSES = 1000
 _FEWEST_IMAGES = 5
 """Logistic regression is tuned on a fifth of the training images."""
 _MOST_WORK = 5e8
@@ -30,11 +32,17 @@ def baseline_accuracy(run: TrainingRun) -> float | None:
     return linear(task).accuracy(task)
 
 
-def chart(model: QCNNClassifier, parts: Split, history: History, scores: dict[str, float]) -> "Figure":
-    """Draw the first test input on its way through the model, above the learning curves and the named accuracies."""
-    from ..charts.network import network_chart
-
+def charts(
+    model: QCNNClassifier, parts: Split, history: History, scores: dict[str, Score], baseline: float | None
+) -> dict[str, Figure]:
+    """The model at work on its first test input, and the confusion matrix of the first of the named `scores`."""
     one = (parts.test if len(parts.test) else parts.train).subset([0])
     with running_on(model, Simulator()):
         chances = (logits(model, one.batch())[0] / model.temperature).softmax(0).tolist()
-    return network_chart(features(model, one), dict(zip(model.class_names, chances, strict=True)), history, scores)
+    bars = {fill(place, 26): score.accuracy for place, score in scores.items()}
+    bars |= {} if baseline is None else {"logistic regression": baseline}
+    answer = dict(zip(model.class_names, chances, strict=True))
+    drawn = {"network": network_chart(features(model, one), answer, history, bars)}
+    if scores and model.num_classes <= _MOST_DRAWN_CLASSES:
+        drawn["confusion"] = confusion_chart(next(iter(scores.values())).confusion_matrix, model.class_names)
+    return drawn
