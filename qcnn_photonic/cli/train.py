@@ -106,7 +106,7 @@ def train(
     # On a platform the journal is the checkpoint: it replays every step that was paid for.
     checkpoint = None if cloud else out.with_name(f"{out.name}.checkpoint")
     with qp.training.frozen(model, freeze):
-        run = TrainingRun.of(
+        run = TrainingRun(
             model, parts, seed, validation, limit, class_weight, steps=steps, batch=batch, restarts=restarts
         )
         if run.guarded:

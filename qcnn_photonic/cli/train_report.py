@@ -25,7 +25,10 @@ def announce(run: "TrainingRun", target: Target) -> None:
     from ..workflows.training import settings_for_dimming
 
     model, parts, recipe = run.model, run.parts, run.recipe
-    say(f"{len(parts.train):,} to train on, {len(parts.test):,} to test.")
+    own = (
+        "" if run.start is None else f", in the model's {model.num_classes} classes"
+    )  # It may lack some of the data's.
+    say(f"{len(parts.train):,} to train on, {len(parts.test):,} to test{own}.")
     if parts.train.greyed:
         hint = "" if model.trained_for else " A new model keeps it with --colour."
         say(f"The images' colour was turned to grey.{hint}")

@@ -107,12 +107,12 @@ def split(
     memo["images"] = base64.b64encode(np.unique(_prints(model, test)).astype("<u8").tobytes()).decode()
     memo |= reading_memo(data, earlier) | ({} if unseen else {"unseen": False})
     parts = Split(train.sample(limit), test, memo, unseen, left_out=len(drawn) - len(test))
-    return with_validation(parts, seed, validation, any_scale=any_scale) if validation else parts
+    return with_validation(parts, seed, validation, any_scale=any_scale)
 
 
 def with_validation(parts: Split, seed: int = 0, share: float = 0.2, *, any_scale: bool = False) -> Split:
     """Set a `share` of the training images aside, unless some are already. The other arguments are `split`'s."""
-    if parts.validation is not None:
+    if parts.validation is not None or not share:
         return parts
     rest, aside, _ = hold_out(replace(parts.train, test=None), seed, share, any_scale=any_scale)
     return replace(parts, train=rest, validation=aside)

@@ -1,8 +1,8 @@
 """What the `train` command does, in steps between which it can show a quote and ask."""
 
 import copy
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,25 +47,17 @@ class Outcome(NamedTuple):
         return figures
 
 
-@dataclass(frozen=True, eq=False)
 class TrainingRun:
-    """A run that is decided and not yet begun.
+    """A run that is decided and not yet begun, for a model on its back end. The `choices` are `Recipe.choose`'s.
 
     Attributes:
+        parts: The whole parts that were given, cut to the `limit` and with any validation images set aside.
         start: A copy of the model as it is now, unless it is new.
         guarded: Whether the result must beat that start on the validation images, as on any chip.
     """
 
-    model: QCNNClassifier
-    parts: Split
-    recipe: Recipe
-    class_weight: str | None
-    start: QCNNClassifier | None
-    guarded: bool
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         model: QCNNClassifier,
         parts: Split,
         seed: int,
@@ -73,23 +65,22 @@ class TrainingRun:
         limit: int | None,
         class_weight: str | None,
         **choices: Any,
-    ) -> Self:
-        """Decide a run for a model on its back end, from whole `parts`. The `choices` are `Recipe.choose`'s."""
-        start = None if model.is_new else copy.deepcopy(model)
-        if (present := len(np.unique(parts.train.targets(model.class_names)))) < model.num_classes and start:
+    ) -> None:
+        trained, any_scale = not model.is_new, model.backend.replays
+        if trained and (present := len(np.unique(parts.train.targets(model.class_names)))) < model.num_classes:
             raise InputError(
                 f"Expected training images of all the model's {model.num_classes} classes; got {present}, so it would "
                 f"unlearn the rest. Add some of each, or cut the model with {argument('classes')}."
             )
-        guarded, any_scale = start is not None and model.backend.hardware is not None, model.backend.replays
-        if guarded:  # A fifth of a few images could not tell a ruined model from a sound one.
+        self.model, self.class_weight = model, class_weight
+        self.start = copy.deepcopy(model) if trained else None
+        self.guarded = trained and model.backend.hardware is not None
+        if self.guarded:  # A fifth of a few images could not tell a ruined model from a sound one.
             parts = with_validation(parts, seed, validation or 0.2, any_scale=any_scale)
         parts = replace(parts, train=parts.train.sample(limit))
-        if validation:
-            parts = with_validation(parts, seed, validation, any_scale=any_scale)
-        model.dim_common_image(parts.train.batch())  # It changes the quote.
-        recipe = Recipe.choose(model, len(parts.train), seed, **choices, fine_tune=start is not None)
-        return cls(model, parts, recipe, class_weight, start, guarded)
+        self.parts = with_validation(parts, seed, validation, any_scale=any_scale)
+        model.dim_common_image(self.parts.train.batch())  # It changes the quote.
+        self.recipe = Recipe.choose(model, len(self.parts.train), seed, **choices, fine_tune=trained)
 
     def cost(self, first_step: int = 0) -> Plan:
         """The cost from that step on. The guard buys nothing, but `fit` may measure validation images."""

@@ -181,6 +181,7 @@ def test_classes_first_cut_the_start(paper, tmp_path, monkeypatch):
     assert QCNNClassifier.load("out").class_names == ["1", "8"]
     scored = run("evaluate out digits")
     assert (scored["accuracy"], scored["images"], scored["held_out"]) == (found["test_accuracy"], len(test), True)
+    assert "in the model's 2 classes" in invoke("train digits --init out --out again --steps 2").stderr
     assert "two --classes or more" in refused("train digits --init start --classes 8 --out out")
 
 
