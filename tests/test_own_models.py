@@ -23,7 +23,7 @@ from qcnn_photonic.model import trace
 
 LOADED = "QLoad(2), QDense(bunching=False)"
 CLEAN = Hardware(name="clean", modes=12)
-DIGITS = torch.from_numpy(load_digits().images[:50, None]).float() / 16
+DIGITS = torch.from_numpy(load_digits().images[:52, None]).float() / 16
 
 
 class Squaring(QCNNClassifier):
@@ -112,18 +112,18 @@ def test_two_layers_keep_to_their_quote_and_their_bars_and_buy_no_image_twice(se
         with workflows.running_on(net, backend):
             return backend.plan(net, DIGITS[:count]), workflows.estimate(net, DIGITS[:count]), backend.journal.credits()
 
-    plan, found, spent = classify(48)
-    assert plan.settings == sum(cloud.sizes()) == 48 * (4 + 2)
+    plan, found, spent = classify(50)
+    assert plan.settings == sum(cloud.sizes()) == 50 * (4 + 2)
     assert plan.credits == pytest.approx(spent, rel=0.05)
-    misses = (found.logits - simulated(net, DIGITS[:48], found.indistinguishability)).abs() / found.logit_errors
+    misses = (found.logits - simulated(net, DIGITS[:50], found.indistinguishability)).abs() / found.logit_errors
     assert (misses < 2).double().mean() > 0.9
     assert misses.square().mean().sqrt() > 0.5
-    for count in (49, 50):
+    for count in (51, 52):
         more = classify(count)[1]
         assert sum(cloud.sizes()) == count * (4 + 2)
-        torch.testing.assert_close(more.logits[:48], found.logits, atol=1e-4, rtol=0)
+        torch.testing.assert_close(more.logits[:50], found.logits, atol=1e-4, rtol=0)
     classify(10)
-    assert (sum(cloud.sizes()), net.training) == (50 * (4 + 2), True)
+    assert (sum(cloud.sizes()), net.training) == (52 * (4 + 2), True)
 
 
 @pytest.mark.parametrize("call", [workflows.estimate, lambda net, x: net(x)])

@@ -227,15 +227,15 @@ class CloudBackend(ChipBackend):
         """A sentence for the user if the platform's figures, as last read, are far worse than its config's."""
         return self._account.platform.warning()
 
-    def check_budgets(self, plan: Plan, advice: str = "") -> None:
-        """Raise `BudgetError` unless `plan` fits in what the journal has left."""
+    def check_budgets(self, plan: Plan, training: bool = False) -> None:
+        """Raise `BudgetError` unless `plan` fits in what the journal has left. `training` changes its advice."""
         if plan.jobs and not self.budget.covers(plan):
             total = total_budget(self.credit_budget, self.job_budget, self.shot_budget)
             raise BudgetError(
                 f"This needs {counted(plan.jobs, 'job')}, {plan.credits:,.1f} credits and "
                 f"{counted(plan.shots, 'shot')}, for {counted(plan.settings, 'setting')}. The budgets of {total} have "
                 f"{self.budget} left, so it was not sent. Raise a budget, or ask for fewer images, samples or steps."
-                + advice
+                + (f" {argument('gradient', 'spsa')} takes fewer." if training and self.gradient == "shift" else "")
             )
 
     def admit(self, requests: Sequence[Request]) -> None:
@@ -309,8 +309,7 @@ class CloudBackend(ChipBackend):
         elif not self._jobs_ended:
             for warning in filter(None, (self.calibration_warning(), self.journal.warning())):
                 warnings.warn(warning, stacklevel=2)
-        cheaper = f" {argument('gradient', 'spsa')} takes fewer settings." if len(chip_pass.rule.shifts) > 2 else ""
-        self.check_budgets(plan, cheaper)
+        self.check_budgets(plan, chip_pass.trains)
         self._allowance.grant(plan)
         if self._by_default:
             self.journal.note(self._samples_topic(chip_pass.circuit), np.array([self.samples]), self.samples or 0)
