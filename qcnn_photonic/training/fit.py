@@ -24,7 +24,7 @@ from .freezing import fitted_to, frozen
 from .gradients import trainable
 from .history import History
 from .loop import Loop
-from .parts import backends, is_unmodified
+from .parts import backends, check_sees_input, is_unmodified
 from .recipe import Recipe
 from .scores import as_tensor, temperature
 from .targets import Classes
@@ -173,6 +173,7 @@ def _checked_recipe(model: nn.Module, x: Tensor, recipe: object, seed: int) -> R
         raise InputError(f"Expected a model in float32 or float64, on one device; got {got}. Use model.to.")
     if not all(parameter.isfinite().all() for parameter in parameters):
         raise InputError("Expected finite weights; got NaN or infinity. Build the model again, or load a sound one.")
+    check_sees_input(model)
     return recipe
 
 

@@ -2,13 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
+import numpy as np
+import torch
 from torch import nn
 
 from .._support.torch_private import is_watched
 from ..backends import Backend, Simulator
-from ..backends.requests import photonic_layers, running_on
+from ..backends.requests import Request, photonic_layers, running_on
+from ..errors import InputError
 from ..model import QCNNClassifier
+from ..network.program import Conv, Dense, Phases
+from ..network.stages import stages_text
+from ..simulator import State
 
 
 def backends(model: nn.Module) -> list[Backend]:
@@ -36,3 +43,20 @@ def on_simulator(model: nn.Module, *, only_costly: bool = False) -> Iterator[Non
             if layer.backend.costly if only_costly else not layer.backend.pure:
                 stack.enter_context(running_on(layer, Simulator(layer.backend.indistinguishability)))
         yield
+
+
+def check_sees_input(model: nn.Module) -> None:
+    """Refuse a network that gives two random inputs the same probabilities at random angles, and so gives all."""
+    draw = np.random.default_rng(0).standard_normal
+    for layer in photonic_layers(model):
+        program = layer.program
+        steps = [step for step in (*program.front, program.dense) if isinstance(step, Phases | Conv | Dense)]
+        x = torch.from_numpy(draw((2, program.channels, *program.input_shape)))
+        angles = tuple(torch.from_numpy(draw(len(step.angle_names))) for step in steps)
+        one, other = Request(layer, replace(State.of(layer.engine, x, x.dtype), angles=angles)).exact()
+        if torch.allclose(one, other, rtol=1e-9, atol=1e-14):
+            raise InputError(
+                f"On inputs of shape {program.input_shape}, {stages_text(program.stages)} gives every input the same "
+                "probabilities, so it cannot learn. Leave a register two modes after the last pool, or write the "
+                "values as phases, with a QPhase and then a mesh."
+            )

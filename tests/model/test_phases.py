@@ -164,6 +164,15 @@ def test_the_preset_takes_any_data_in_one_setting(shape, expected, tmp_path, mon
     assert len(run("predict model data.npz")["predictions"]) == 20
 
 
+@pytest.mark.parametrize(("shape", "stages"), [((2, 2), None), ((1, 3), "QPhase(4), QDense(mesh=[])")])
+def test_fit_refuses_a_network_that_cannot_see_its_input(shape, stages):
+    model = seeded(shape, 2, stages)
+    x = images(model, 4)
+    torch.testing.assert_close(model(x), model(x.roll(1, 0)))
+    with pytest.raises(QCNNError, match="gives every input the same probabilities"):
+        fit(model, x, torch.arange(4) % 2)
+
+
 def misnamed(*names):
     circuit = pcvl.Circuit(2)
     for name in names:
