@@ -99,7 +99,7 @@ def draw(results: dict[str, dict[str, Result]]) -> Figure:
         axes.set(title=f"{title}, on virtual chips", xlabel="Jobs per 100 images", ylabel="Test accuracy, %")
         axes.margins(0.08)
         axes.set_xlim(left=0)
-        axes.legend(loc="lower right", title="Numbers: most settings per image")
+    figure.axes[0].legend(loc="lower right", title="Numbers: most settings per image")
     return figure
 
 
