@@ -3,7 +3,7 @@ RELEASE := f2fdbdb
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint docs circuits install-check oldest-check merlin-check upgrade-check
+.PHONY: demo test lint docs notebooks circuits install-check oldest-check merlin-check upgrade-check
 
 demo: $(READY)
 	$(BIN)/qcnn-photonic train digits --out demo/digits.safetensors
@@ -22,6 +22,10 @@ lint: $(READY)
 
 docs: $(READY)
 	$(BIN)/mkdocs build -f .ci/mkdocs.yml
+
+# `make notebooks STORE=--store` also stores their new outputs.
+notebooks: $(READY)
+	$(BIN)/python .ci/run_notebooks.py $(STORE) docs/*.ipynb
 
 circuits: $(READY)
 	$(BIN)/python circuits/regenerate.py

@@ -11,7 +11,8 @@ validation:
   omitted_files: warn
   unrecognized_links: warn
   anchors: warn
-hooks: [public_names.py]
+hooks: [public_names.py, notebooks.py]
+extra_css: [manual.css]
 plugins:
   - search
   - mkdocstrings:
@@ -28,6 +29,10 @@ plugins:
             inherited_members: true
 nav:
   - index.md
+  - Notebooks:
+      - tour.ipynb
+      - own-idea.ipynb
+      - interference.ipynb
   - Guides:
       - own-data.md
       - paper-on-a-chip.md

@@ -1,9 +1,13 @@
 """Writes the example exports beside this file, and the manual's pictures. `make circuits` runs it."""
 
 import shutil
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import torch
+from PIL import Image
 
 from qcnn_photonic import QCNNClassifier, QConv, QDense, QLoad, QMerge, QPool
 from qcnn_photonic.export import example_image, export
@@ -30,8 +34,17 @@ def regenerate(root: Path) -> None:
         export(model, image, root / name, hardware, samples=10_000 if hardware else None, force=True)
 
 
+def digit_picture(path: Path) -> None:
+    """The upper row of the figure of `train digits`, in few colours."""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, "-m", "qcnn_photonic", "train", "digits"], cwd=folder, check=True)
+        with Image.open(Path(folder, "digits.network.png")) as figure:
+            figure.crop((0, 0, figure.width, figure.height * 9 // 20)).reduce(2).quantize(128).save(path)
+
+
 if __name__ == "__main__":
     here = Path(__file__).parent
     regenerate(here)
     shutil.copy(here / "default-4x4/circuit.svg", here.parent / "docs/circuit.svg")
     shutil.copy(here / "per-click-4x4/circuit.svg", here.parent / "docs/per-click.svg")
+    digit_picture(here.parent / "docs/digit.png")
