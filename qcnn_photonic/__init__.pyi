@@ -7,6 +7,7 @@ from . import training as training
 from . import workflows as workflows
 from .errors import QCNNError as QCNNError
 from .estimator import QCNNEstimator as QCNNEstimator
+from .estimator import QCNNRegressor as QCNNRegressor
 from .model import Estimate as Estimate
 from .model import QCNNClassifier as QCNNClassifier
 from .model import QCNNLayer as QCNNLayer

@@ -1,51 +1,125 @@
-"""A scikit-learn classifier over the package's training code."""
+"""scikit-learn's classifier and regressor, over the package's training code."""
 
 import copy
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._support.seeding import seeded
-from ._support.threads import useful_threads
 from .backends import Simulator
-from .data.axes import CHANNELS, channels_last
-from .errors import InputError, InputTypeError, argument, brief, counted, whole_number
+from .backends.config import HardwareSource
+from .data.axes import CHANNELS, are_pixels, channels_last
+from .errors import HardwareError, InputError, InputTypeError, brief, counted, whole_number
 from .model import QCNNClassifier
-from .network.stages import QDense, Stage
+from .network.stages import QDense, QPhase, Stage, parse_stages
+from .presets import PHASE_STAGES, table_stages
 from .training import Recipe, balanced_weights, fit, logits, pick_device
+from .workflows import chip_backend, choose_chip, misfit, training_backend
+
+_NUMBERS: dict[str, Any] = {"allow_nd": True, "dtype": [np.float64, np.float32]}
 
 
-class QCNNEstimator(ClassifierMixin, BaseEstimator):
-    """A photonic QCNN as a scikit-learn classifier, trained as `qcnn-photonic train` would.
+@dataclass(eq=False, repr=False)
+class _Estimator(BaseEstimator):
+    """What the classifier and the regressor share. `QCNNEstimator` describes the parameters."""
+
+    stages: Sequence[Stage] | str | None = None
+    _: KW_ONLY
+    image_shape: Sequence[int] | None = None
+    steps: int | None = None
+    restarts: int | None = None
+    hardware: HardwareSource | None = None
+    indistinguishability: float = 1.0
+    device: str = "cpu"
+    random_state: Any = None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, outputs: int) -> None:
+        """Train `model_`, on classes if `y` has integers and else on values."""
+        stages = parse_stages(self.stages) if isinstance(self.stages, str) else self.stages
+        names = list(getattr(self, "feature_names_in_", [""] * X.shape[1]))
+        for_images = self.image_shape is not None or (stages and not isinstance(stages[0], QPhase))
+        if table := X.ndim == 2 and not (for_images or are_pixels(names)):
+            X, y, weights = _distinct(X, y, weights)
+        x = X[:, None, None] if table else _batch(X, self.image_shape)
+        if stages is None and x.shape[2:-1] == (1,):
+            stages = table_stages(X.shape[1]) if table else [QDense()]
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        with seeded(seed):
+            model = QCNNClassifier(x.shape[2:], outputs, stages, channels=x.shape[1])
+        # A column or a target may vary by far less than its size, which float32 would round away.
+        model.to(pick_device(self.device), torch.float64 if table or y.ndim == 2 else torch.float32)
+        self._aim(model, seed)
+        fit(model, x, y, Recipe.choose(model, len(x), seed, steps=self.steps, restarts=self.restarts), weights=weights)
+        # In float64, an input's answer does not depend on the batch that it comes in.
+        self.model_ = model.to("cpu", torch.float64)
+        model.columns = names if table else None
+        if self.hardware is not None:
+            model.backend = chip_backend(model, None, seed=seed)
+
+    def _aim(self, model: QCNNClassifier, seed: int) -> None:
+        """Give a new model the back end to train on."""
+        model.backend = Simulator(self.indistinguishability)
+        if self.hardware is not None:
+            if self.indistinguishability != 1:
+                raise InputError("A chip has its own `indistinguishability`. Leave that out, or `hardware`.")
+            if misfit(model, self.hardware):
+                raise HardwareError(f'{misfit(model, self.hardware)} `stages="{PHASE_STAGES}"` take any input.')
+            model.trained_for = choose_chip(model, self.hardware)
+            model.backend = training_backend(model, seed=seed)
+
+    def _outputs(self, X: Any) -> torch.Tensor:
+        """The model's (n, outputs) answers. A data frame may have its columns in any order."""
+        check_is_fitted(self, "model_")
+        if (names := list(getattr(self, "feature_names_in_", ()))) and set(getattr(X, "columns", ())) == set(names):
+            X = X[names]
+        X, model = validate_data(self, X, reset=False, **_NUMBERS), self.model_
+        if self.hardware is not None or self.device != "cpu":  # A copy of a virtual chip repeats its draws.
+            model = copy.deepcopy(model).to(pick_device(self.device))
+        return logits(model, X[:, None, None] if model.columns else _batch(X, self.image_shape))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class QCNNEstimator(ClassifierMixin, _Estimator):
+    """A photonic network as a scikit-learn classifier, trained as `qcnn-photonic train` would.
 
     The shape of X says what it holds. An axis of 1 or 3, first or last, is the channels.
 
     | X | Holds |
     |---|---|
+    | (n, columns) | A table, in any units. It is written as phases |
+    | (n, pixels) | Flat images: with `image_shape`, with stages for images, or as unnamed squares from 4×4 |
     | (n, H, W), (n, 1, H, W) or (n, H, W, 1) | Grey images |
     | (n, 3, H, W) or (n, H, W, 3) | Colour images |
     | (n, C, 1, L), or (n, C, L) with `image_shape=(C, 1, L)` | Signals with any number of channels |
     | (n, D, H, W), or that with a channel axis | Volumes |
-    | (n, pixels) | Flat rows of `image_shape`. Without it, squares if the length allows, or else lines of pixels |
 
     Args:
-        stages: A list of stages, or its text. The default is the model's, or `[QDense()]` for a line of pixels.
+        stages: A list of stages, or its text. The default is the model's for images, `QDense()` for a line of
+            pixels, and for a table `QPhase(12, passes=2), QDense(bunching=False)`, with 3 passes up to 12 columns.
         image_shape: The shape of one flat row, such as (6, 10), (32, 32, 3) or (8, 8, 8).
         steps: Training steps. The default grows with the data.
         restarts: Random starting points, each trained briefly. The best one goes on.
-        indistinguishability: Of the photons, from 0 to 1.
-        class_weight: A factor on the loss for each label, or "balanced" to weigh all classes alike.
+        hardware: A chip's name, a TOML file or a `Hardware`, to train and predict through that virtual chip.
+            Each prediction then has the chip's errors, and the shot noise of 100,000 samples.
+        indistinguishability: Of the photons, from 0 to 1, where there is no `hardware`.
         device: Where to fit and predict: "cpu", "cuda" or "cuda:N".
-        random_state: Seeds the first angles and the order of the batches.
+        random_state: Seeds the first angles, the order of the batches and a chip's errors.
+        class_weight: A factor on the loss for each label, or "balanced" to weigh all classes alike.
 
     Attributes:
         model_ (QCNNClassifier): The fitted torch module, in float64 and on the CPU.
@@ -59,120 +133,118 @@ class QCNNEstimator(ClassifierMixin, BaseEstimator):
         True
     """
 
-    def __init__(
-        self,
-        stages: Sequence[Stage] | str | None = None,
-        *,
-        image_shape: Sequence[int] | None = None,
-        steps: int | None = None,
-        restarts: int | None = None,
-        indistinguishability: float = 1.0,
-        class_weight: Mapping[Any, float] | str | None = None,
-        device: str = "cpu",
-        random_state: Any = None,
-    ) -> None:
-        self.stages = stages
-        self.image_shape = image_shape
-        self.steps = steps
-        self.restarts = restarts
-        self.indistinguishability = indistinguishability
-        self.class_weight = class_weight
-        self.device = device
-        self.random_state = random_state
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = True
-        tags.classifier_tags.poor_score = True  # On tables, that is: a row's sign and length are not encoded.
-        return tags
+    class_weight: Mapping[Any, float] | str | None = None
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train a new model.
 
         Args:
-            X: n images, in one of the shapes above. None may be blank.
+            X: n inputs, in one of the shapes above. Only phases can encode a blank one.
             y: (n,) labels, as text or whole numbers.
-            sample_weight: (n,) factors on the images' losses. They multiply those of `class_weight`, and
+            sample_weight: (n,) factors on the inputs' losses. They multiply those of `class_weight`, and
                 "balanced" gives each class the same total of them.
         """
-        device = pick_device(self.device)
-        pixels, labels = validate_data(self, X, y, allow_nd=True, dtype=[np.float64, np.float32])
+        inputs, labels = validate_data(self, X, y, **_NUMBERS)
         # scikit-learn's check knows neither bytes nor whole numbers that are stored as objects.
         whole = labels.dtype == object and all(isinstance(label, Integral) for label in labels)
         if not whole and labels.dtype.kind != "S":
             check_classification_targets(labels)
         self.classes_, targets = np.unique(labels, return_inverse=True)
-        weights = self._weights(targets, sample_weight)
-        images = _batch(pixels, self.image_shape)
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        with useful_threads():
-            model = self._new_model(images.shape[1], images.shape[2:], seed).to(device)
-            recipe = Recipe.choose(model, len(images), seed, steps=self.steps, restarts=self.restarts)
-            fit(model, _in_range(images).astype(np.float32), targets, recipe, weights=weights)
-        # In float64, an image's answer does not depend on the batch that it comes in.
-        self.model_ = model.to("cpu", torch.float64)
+        weights = _weights("sample_weight", sample_weight, len(targets))
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            weights = balanced_weights(targets, weights)
+        elif self.class_weight is not None:
+            weights = weights * _weights("class_weight", self._class_weights(), len(self.classes_))[targets]
+        self._fit(inputs, targets, weights, len(self.classes_))
+        self.model_.class_names = [str(label) for label in self.classes_]
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """Give each image's probability of each class, as an (n, classes) array.
+        """Give each input's probability of each class, as an (n, classes) array.
 
         Args:
-            X: n images, in the shape that `fit` was given.
+            X: n inputs, in the shape that `fit` was given.
         """
-        check_is_fitted(self, "model_")
-        device = pick_device(self.device)
-        pixels = validate_data(self, X, allow_nd=True, reset=False, dtype=[np.float64, np.float32])
-        model = self.model_ if device.type == "cpu" else copy.deepcopy(self.model_).to(device)
-        with useful_threads():
-            found = logits(model, _in_range(_batch(pixels, self.image_shape)))
-        return (found / model.temperature).softmax(1).numpy()
+        return (self._outputs(X) / self.model_.temperature).softmax(1).numpy()
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Give each image's likeliest label, as an (n,) array.
+        """Give each input's likeliest label, as an (n,) array.
 
         Args:
-            X: n images, in the shape that `fit` was given.
+            X: n inputs, in the shape that `fit` was given.
         """
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 
-    def _new_model(self, channels: int, shape: tuple[int, ...], seed: int) -> QCNNClassifier:
-        is_line = len(shape) == 2 and shape[0] == 1
-        stages = [QDense()] if self.stages is None and is_line else self.stages
-        with seeded(seed):
-            model = QCNNClassifier(shape, len(self.classes_), stages, channels=channels)
-        model.class_names = [str(label) for label in self.classes_]
-        model.backend = Simulator(self.indistinguishability)
-        return model
-
-    def _weights(self, targets: np.ndarray, sample_weight: ArrayLike | None) -> np.ndarray | None:
-        """Return each image's factor on the loss, or None if no weights were given."""
-        if self.class_weight is None and sample_weight is None:
-            return None
-        balanced = isinstance(self.class_weight, str) and self.class_weight == "balanced"
-        by_class = np.ones(len(self.classes_)) if balanced else self._class_weights()
-        try:
-            weights = np.asarray(by_class, float)[targets]
-            given = np.asarray(1.0 if sample_weight is None else sample_weight, float)
-        except (TypeError, ValueError) as error:
-            raise InputTypeError(
-                f"Expected numbers in {argument('class_weight')} and `sample_weight`: {error}."
-            ) from None
-        if given.shape not in ((), weights.shape):
-            raise InputError(f"Expected `sample_weight` of shape {weights.shape}, one per image; got {given.shape}.")
-        return balanced_weights(targets, given) if balanced else weights * given
-
     def _class_weights(self) -> list[float]:
         """Return each class's weight. scikit-learn's own function would look the label "7" up as the number 7."""
-        wanted, labels = {} if self.class_weight is None else self.class_weight, self.classes_.tolist()
+        wanted, labels = self.class_weight, self.classes_.tolist()
         # A fold may lack a class. But an unknown key beside a class without a weight is likelier a slip.
         if isinstance(wanted, Mapping) and (set(wanted) <= set(labels) or set(labels) <= set(wanted)):
             return [wanted.get(label, 1.0) for label in labels]
         raise InputError(
-            f'Expected "balanced" or a dict of weights by label as {argument("class_weight")}; got '
-            f"{brief(self.class_weight)} "
+            f'Expected "balanced" or a dict of weights by label as `class_weight`; got {brief(wanted)} '
             f"for the labels {brief(labels)}."
         )
+
+
+class QCNNRegressor(RegressorMixin, _Estimator):
+    """A photonic network as a scikit-learn regressor, for one target or several.
+
+    It takes the inputs and the parameters of `QCNNEstimator`, but for `class_weight`.
+
+    Attributes:
+        model_ (QCNNClassifier): The fitted torch module, in float64 and on the CPU. Its outputs are the targets.
+
+    Examples:
+        >>> x = np.random.default_rng(0).uniform(-2, 2, (500, 2))
+        >>> y = x[:, 0] * x[:, 1]
+        >>> QCNNRegressor(random_state=0).fit(x[:400], y[:400]).score(x[400:], y[400:]) > 0.9
+        True
+    """
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train a new model by squared error, in which each target counts alike whatever its units.
+
+        Args:
+            X: n inputs, as for `QCNNEstimator`.
+            y: (n,) or (n, targets) numbers.
+            sample_weight: (n,) factors on the inputs' losses.
+        """
+        inputs, targets = validate_data(self, X, y, multi_output=True, y_numeric=True, **_NUMBERS)
+        self._target_shape, values = targets.shape[1:], targets.reshape(len(targets), -1).astype(float)
+        self._fit(inputs, values, _weights("sample_weight", sample_weight, len(values)), values.shape[1])
+        return self
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Give each input's targets, as an (n,) or (n, targets) array like the `y` of `fit`.
+
+        Args:
+            X: n inputs, in the shape that `fit` was given.
+        """
+        return self._outputs(X).numpy().reshape(-1, *self._target_shape)
+
+
+def _weights(name: str, given: ArrayLike | None, count: int) -> np.ndarray:
+    try:
+        weights = np.asarray(1.0 if given is None else given, float)
+    except (TypeError, ValueError) as error:
+        raise InputTypeError(f"Expected numbers in `{name}`: {error}.") from None
+    if weights.shape not in ((), (count,)) or (weights < 0).any() or not weights.any():
+        raise InputError(f"Expected {count:,} weights as `{name}`, none negative and not all zero; got {brief(given)}.")
+    return weights * np.ones(count)
+
+
+def _distinct(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sort a table's rows and merge equal ones, so that their order plays no part and a weight is a repetition."""
+    rows, first, same = np.unique(np.column_stack([X, y]), axis=0, return_index=True, return_inverse=True)
+    totals = np.bincount(same, weights, len(rows))
+    return X[first[totals != 0]], y[first[totals != 0]], totals[totals != 0]
 
 
 def _batch(pixels: np.ndarray, image_shape: Sequence[int] | None) -> np.ndarray:
@@ -209,9 +281,3 @@ def _checked_shape(image_shape: Sequence[int] | None) -> tuple[int, ...] | None:
     if np.ndim(image_shape) != 1 or not 2 <= len(image_shape) <= 4:
         raise InputError(f"Expected `image_shape` like (8, 8), (32, 32, 3) or (8, 8, 8); got {brief(image_shape)}.")
     return tuple(whole_number("Each side of image_shape", side, 1, 2**31) for side in image_shape)
-
-
-def _in_range(images: np.ndarray) -> np.ndarray:
-    """Divide each image by its peak, in float64. Its scale is not encoded, and might not fit in float32."""
-    peaks = np.abs(images).max(axis=tuple(range(1, images.ndim)), keepdims=True)
-    return images / np.where(peaks > 0, peaks, np.float64(1))

@@ -30,6 +30,11 @@ _OF_THE_PAPER: dict[str, dict[str, Any]] = {
 }
 
 
+def table_stages(columns: int) -> str:
+    """The default for a table. Where a pass is a single layer, two of them often miss a column's curved effect."""
+    return f"QPhase(12, passes={3 if columns <= 12 else 2}), QDense(bunching=False)"
+
+
 def preset(name: str, num_classes: int = 2, shape: Sequence[int] = (1, *PHASE_SIZE)) -> QCNNClassifier:
     """An untrained model. The command line resamples images to its size.
 

@@ -15,19 +15,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from qcnn_photonic import QCNNClassifier, QCNNError, QCNNEstimator, data
+from qcnn_photonic import QCNNClassifier, QCNNError, QCNNEstimator, QCNNRegressor, data
 from qcnn_photonic.training import regime
 
 BARS = data.load("bas")
 X, Y = BARS.images, np.array(["rows", "columns"])[BARS.targets(["0", "1"])]
 ROWS = X.reshape(len(X), -1)
-NOT_APPLICABLE = {
-    "check_estimators_dtypes": "Its integer data has a row of zeros, which is a blank image.",
-    "check_sample_weight_equivalence_on_dense_data": "Repeating a row changes the random batches; a weight does not.",
-}
 
 
-@parametrize_with_checks([QCNNEstimator(steps=30, restarts=1)], expected_failed_checks=lambda _: NOT_APPLICABLE)
+@parametrize_with_checks([QCNNEstimator(steps=30), QCNNRegressor(steps=30)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

@@ -42,8 +42,7 @@ class PhaseLayer(StageLayer):
     def __init__(self, engine: Engine, depth: int) -> None:
         super().__init__(engine, depth)
         program = engine.program
-        table = program.tiling is None and program.channels == program.input_shape[0] == 1
-        self.register_buffer("centre", torch.zeros(program.input_shape[1] if table else 1))
+        self.register_buffer("centre", torch.zeros(program.input_shape[1] if program.takes_table else 1))
         self.register_buffer("spread", torch.ones_like(self.centre))
         self.register_buffer("reach", torch.zeros(()))
         self.register_buffer("faintest", torch.zeros(()))

@@ -37,6 +37,7 @@ class Record(_Versioned):
     config: dict[str, Any]
     class_names: list[str]
     resample: bool
+    columns: list[str] | None = None
     split: dict[str, Any] | None
     trained_for: TrainedFor | None = None
     fitted_to: FittedTo | None = None

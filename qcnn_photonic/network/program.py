@@ -178,6 +178,11 @@ class Program:
         return next((step for step in self.front if isinstance(step, Phases)), None)
 
     @property
+    def takes_table(self) -> bool:
+        """Whether it writes (1, N) rows as phases, so that each of their N values is a column of its own."""
+        return self.phases is not None and self.tiling is None and (self.channels, *self.input_shape[:-1]) == (1, 1)
+
+    @property
     def tiles(self) -> int:
         """The number of tiles in an input. It is 1 without tiling."""
         return 1 if self.tiling is None else prod(self.tiling.grid)

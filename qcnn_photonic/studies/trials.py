@@ -61,7 +61,7 @@ def rebuilt(like: QCNNClassifier, seed: int = 0, **changes: Any) -> QCNNClassifi
         changes["stages"] = list(map(stage_config, changes["stages"]))
     with seeded(seed):
         model = QCNNClassifier.from_config(like.export_config() | changes)
-    model.class_names, model.trained_for = like.class_names, like.trained_for
+    model.class_names, model.columns, model.trained_for = like.class_names, like.columns, like.trained_for
     model.common_light, model.subtracts_background = like.common_light, like.subtracts_background
     return model.to(device_of(like))
 

@@ -21,6 +21,9 @@ NOISE_PER_GAP = 0.35
 VALUE_NOISE = 0.15
 """Under a `QPhase`, the noise on each training value, in units of its spread."""
 
+MOST_TABLE_NOISE = 0.5
+"""In a table it is √(columns / rows), up to this: the fewer rows there are for each column, the less they can tell."""
+
 _GAP_SAMPLE = 256
 _FAINTEST = 1e-6  # A term of no weight keeps its vectors.
 
@@ -45,7 +48,9 @@ class EncodedImages:
             self._table = torch.cat([_row_of(model.factors(part)) for part in x.split(piece)])
         self._units = model.get_buffer("layers.QPhase.spread") if model.program.phases else None
         if model.program.phases:
-            self.noise = strength * VALUE_NOISE * math.sqrt(x[0].numel())
+            values = x[0].numel()
+            each = min(math.sqrt(values / len(x)), MOST_TABLE_NOISE) if model.program.takes_table else VALUE_NOISE
+            self.noise = strength * each * math.sqrt(values)
         else:
             self.noise = strength and strength * min(PIXEL_NOISE, NOISE_PER_GAP * _class_gap(images, classes))
 

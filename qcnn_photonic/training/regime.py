@@ -24,6 +24,7 @@ class Regime(NamedTuple):
         on_counts: The chip runs once, and the steps fit the readout to its counts.
         steps: None if they grow with the data.
         noise: A factor on the noise that images get.
+        table: A table is soon learnt by heart, so the steps go through its rows only about 32 times.
     """
 
     paid: bool = False
@@ -36,6 +37,7 @@ class Regime(NamedTuple):
     readout_rate: float = 0.2
     label_smoothing: float = LABEL_SMOOTHING
     noise: float = 1.0
+    table: bool = False
 
 
 def regime_of(model: nn.Module) -> Regime:
@@ -50,6 +52,8 @@ def regime_of(model: nn.Module) -> Regime:
         regime = regime._replace(angle_rate=0.007, readout_rate=0.027, label_smoothing=0.003, restarts=1)
         if program.phases.meshes:  # Only a user knows how much noise the radians of their own circuit can take.
             regime = regime._replace(angle_rate=0.05, noise=0.0)
+        elif program.takes_table and bare_classifier(model):
+            regime = regime._replace(angle_rate=0.014, label_smoothing=LABEL_SMOOTHING, table=True)
     if costly:  # Noise would raise the images' rank, and so their settings.
         regime = regime._replace(noise=0.0)
     elif program.rank is not None:  # `QLoad` is meant for a chip, whose mesh error punishes large weights.

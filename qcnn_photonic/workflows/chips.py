@@ -57,7 +57,7 @@ def misfit(model: QCNNClassifier, hardware: HardwareSource | None = None, loweri
 
 def chip_backend(
     model: QCNNClassifier,
-    data: Dataset,
+    data: Dataset | None,
     hardware: HardwareSource | None = None,
     lowering: str | None = None,
     samples: int | None = None,
@@ -70,7 +70,7 @@ def chip_backend(
 
     Args:
         model: The model to run.
-        data: The images that it will classify, which decide the default samples.
+        data: The images that it will classify, which decide the default samples. Without any, those are 100,000.
         hardware: As for `choose_chip`.
         lowering: As for `choose_chip`.
         samples: By default enough that shot noise costs under one point of accuracy.

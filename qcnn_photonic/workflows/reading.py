@@ -15,14 +15,12 @@ from ..model import QCNNClassifier
 
 
 def reading_memo(data: Dataset, earlier: dict[str, Any]) -> dict[str, Any]:
-    """Note the flat rows' shape, the label column and a table's columns, or else keep those of the `earlier` memo."""
-    memo: dict[str, Any] = {key: earlier[key] for key in ("row_shape", "label", "columns") if key in earlier}
+    """Note the flat rows' shape and the label column, or else keep those of the `earlier` memo."""
+    memo: dict[str, Any] = {key: earlier[key] for key in ("row_shape", "label") if key in earlier}
     if data.row_shape is not None and data.row_shape != data.size:  # The model's own size tells any other.
         memo["row_shape"] = list(data.row_shape)
     if data.label_column:
         memo["label"] = data.label_column
-    if data.columns:
-        memo["columns"] = list(data.columns)
     return memo
 
 
@@ -32,7 +30,7 @@ def load_for(
     """Read a source as the model's training data was read, but for the options given. A table's columns go by name."""
     memo, sides = model.split or {}, (model.input_shape[0], model.input_shape[1])
     size = size or (sides if model.resample else None)
-    rows, columns = shape or memo.get("row_shape", sides), memo.get("columns")
+    rows, columns = shape or memo.get("row_shape", sides), model.columns
     request = Request(label, size, rows, labelled, model.channels == 3, columns, usual_shape=shape is None)
     request = replace(request, may_be_blank=model.program.phases is not None)
     data = read(source, replace(request, usual_label=str(memo.get("label", "")), usual_classes=model.class_names))

@@ -45,13 +45,13 @@ def new_model(
             f"{argument('stages', 'QDense(bunching=False)')}, with {argument('hardware')} to train for a chip."
         )
     if stages is None and data.columns is not None:
-        stages = presets.PHASE_STAGES
+        stages = presets.table_stages(len(data.columns))
     with seeded(whole_number("seed", seed, 0, limits.SEED)):
         if preset is None:
             model = QCNNClassifier(data.size, len(names), stages, channels=data.channels)
         else:
             model = presets.preset(preset, len(names), (data.channels, *data.size))
-    model.class_names = names
+    model.class_names, model.columns = names, None if data.columns is None else list(data.columns)
     return model
 
 
