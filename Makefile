@@ -1,5 +1,5 @@
 PYTHON ?= python3
-RELEASE := f2fdbdb
+RELEASE := a5d0a5d
 BIN := .venv/bin
 READY := .venv/.ready
 

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .recording import unrecorded
 from .torch_private import may_be_batched, transformed
 
 WORTH_COMPILING = 5.0
@@ -63,11 +64,14 @@ def _pulled_back(formula: Callable[..., Tensor], d_result: Tensor, x: Tensor, *c
 
 
 def _run(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
-    try:
-        return (function if _failed.is_set() else _compiled(function))(*arguments)
-    except Exception:  # There may be no compiler, or no room for its cache. A fault of the function's own recurs below.
-        _failed.set()
-        return function(*arguments)
+    def attempt(*given: Any) -> list[Tensor]:
+        try:
+            return [(function if _failed.is_set() else _compiled(function))(*given)]
+        except Exception:  # There may be no compiler, or no room for its cache. The function's own faults recur here.
+            _failed.set()
+            return [function(*given)]
+
+    return unrecorded(attempt, *arguments)[0]
 
 
 @cache

@@ -5,6 +5,7 @@ probe, or is the cautious one, which only turns a shortcut off.
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -79,3 +80,21 @@ def is_watched(*modules: nn.Module) -> bool:
         )
     except AttributeError:
         return True
+
+
+def interceptor(handler: Callable[..., Any]) -> AbstractContextManager[Any] | None:
+    """A context in which `handler(operator, args, kwargs)` runs each of torch's operators, the backward pass's too."""
+    try:
+        base: Any = torch.utils._python_dispatch.TorchDispatchMode
+    except AttributeError:
+        return None
+
+    class Mode(base):
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            return False  # Otherwise torch imports its compiler, which takes a second.
+
+        def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return handler(operator, args, kwargs or {})
+
+    return Mode()

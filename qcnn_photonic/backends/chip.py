@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .._support.recording import is_recording
 from ..chip.circuit import Circuit, Sweep
 from ..chip.cost import JOB_SECONDS, Pricing
 from ..chip.hardware import Hardware
@@ -25,7 +26,7 @@ from ..counts.readings import Cells, Readings, cells_of
 from ..counts.tally import Tally
 from ..errors import GradientError, InputError, SamplingError, argument, brief, counted
 from ..lowerings import LOWERINGS, ROUNDING, Lowered, Lowering, check_settings, fitted_circuit
-from ..lowerings.lowered import on_host
+from ..lowerings.lowered import EVERY_TERM, on_host
 from ..network.program import Program
 from ..simulator import State, transformed
 from .base import Backend, Measured, Plan
@@ -140,11 +141,15 @@ class ChipBackend(Backend):
         """Decide what to run for `state`, and for its backward pass too if `gradient`. Nothing runs."""
         _, circuit, cells, transfer = self._fit(state)
         with torch.set_grad_enabled(gradient and self._weights_keep_gradients):
-            lowered = self._lowering.lower(state, circuit, self._tolerance(state))
-        draw = self.step if gradient else 0
+            # Back-propagation pays for no setting, so there every step has the same ones, blank or not.
+            free = gradient and self.gradient == "backprop" and state.factors is not None
+            lowered = self._lowering.lower(state, circuit, EVERY_TERM if free else self._tolerance(state))
+        draw, samples = self.step if gradient else 0, self._allocate(lowered)
         rule = self._shift_rule(state, self.gradient if gradient else None)
-        rng = np.random.default_rng([self.seed, draw, 2])
-        return ChipPass(self.lowering, lowered, self._allocate(lowered), rule, draw, gradient, cells, transfer, rng)
+        return ChipPass(self.lowering, lowered, samples, rule, draw, gradient, cells, transfer, self._mesh_rng(draw))
+
+    def _mesh_rng(self, draw: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, draw, 2])
 
     @property
     def _weights_keep_gradients(self) -> bool:
@@ -154,7 +159,7 @@ class ChipBackend(Backend):
     def _fit(self, state: State) -> _Fitted:
         if not len(state.images):
             raise InputError("Expected at least one image; got an empty batch.")
-        if not torch.cat(state.angles).isfinite().all():
+        if not (is_recording() or torch.cat(state.angles).isfinite().all()):
             raise InputError("The model's angles hold NaN or infinity. Load a sound model, or train it again.")
         key = state.program, self.hardware, self.lowering
         if (fitted := next((each for each in self._fitted if each.key == key), None)) is None:

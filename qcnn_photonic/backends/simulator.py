@@ -50,12 +50,9 @@ class Simulator(Backend):
         return state.join(frequencies.to(exact) + (exact - exact.detach()))
 
     def project(self, state: State, weight: Tensor) -> Tensor:
-        engine, v = state.engine, self.indistinguishability
-        if self.samples is None and state.shares is None:
-            return engine.project(state.loaded, state.angles, weight, v)
-        if self.samples is None and state.shares is not None and engine.projects_tiles:
-            return engine.project_tiles(state.loaded, state.shares, state.angles, weight, v)
-        return super().project(state, weight)
+        if self.samples is not None:
+            return super().project(state, weight)
+        return state.engine.project(state.loaded, state.angles, weight, self.indistinguishability, state.shares)
 
     def measure(self, state: State) -> Measured:
         shares = None if state.shares is None else on_host(state.shares)

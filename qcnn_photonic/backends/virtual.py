@@ -9,6 +9,7 @@ import torch
 import torch.utils.checkpoint
 from torch import Tensor
 
+from .._support.recording import abandon, unrecorded
 from ..chip.coincidences import mesh_noise
 from ..counts.readings import Readings
 from ..counts.tally import corrected
@@ -86,35 +87,50 @@ class VirtualChip(SimulatedChip):
             angles = chip_pass.angles if shift is None else chip_pass.shifted_angles(shift)
             for rows in chip_pass.blocks():
                 with torch.no_grad():
-                    rates = self._rates(chip_pass, rows, angles, self._mesh_noise(chip_pass, rows))
+                    rates = self._rates(chip_pass, rows, angles, *self._errors(rows, chip_pass.mesh_rng))
                 yield self._detect_rows(chip_pass, rates, rows, shifted)
 
     def _probabilities(self, chip_pass: ChipPass) -> Tensor:
+        """Back-propagate, if that is the gradient.
+
+        `fit` records a step and repeats it with this same pass, whose tensors then hold the later step's values. So
+        the random numbers are drawn by `unrecorded` functions, for whichever step the back end is then at.
+        """
         if not (chip_pass.trains and self.gradient == "backprop"):
             return super()._probabilities(chip_pass)
-        angles, blocks, results = torch.cat(chip_pass.lowered.state.angles), chip_pass.blocks(), []
+        lowered, blocks, results = chip_pass.lowered, chip_pass.blocks(), []
+        if len(blocks) > 1:  # The blocks share one stream of errors, and have too much arithmetic to gain.
+            abandon()
+
+        def errors(rows: Tensor) -> list[Tensor]:
+            return self._errors(rows, chip_pass.mesh_rng if self.step == chip_pass.draw else self._mesh_rng(self.step))
+
+        def counted(rows: Tensor, rates: Tensor, *_: object) -> list[Tensor]:
+            self._fit(lowered.state)  # It refuses angles that have diverged.
+            now = replace(chip_pass, draw=self.step, samples=self._allocate(lowered))
+            tally = corrected(now.cells, self._detect_rows(now, rates, rows, False), now.fits[0])
+            return [tally.results(now.circuit.conditional, sampled=True).to(rates)]
+
         for rows in blocks:
-            arguments = chip_pass, rows, angles, self._mesh_noise(chip_pass, rows)
+            arguments = chip_pass, rows, torch.cat(lowered.state.angles), *unrecorded(errors, rows)
             if len(blocks) <= _KEPT_BLOCKS:
-                exact, rates = self._exact(*arguments)
+                rates = self._rates(*arguments)
             else:
-                exact, rates = torch.utils.checkpoint.checkpoint(self._exact, *arguments, use_reentrant=False)
+                rates = torch.utils.checkpoint.checkpoint(self._rates, *arguments, use_reentrant=False)
+            exact = chip_pass.results(rates)
             if chip_pass.samples is not None:
-                tally = corrected(chip_pass.cells, self._detect_rows(chip_pass, rates, rows, False), chip_pass.fits[0])
-                exact = exact + (tally.results(chip_pass.circuit.conditional, sampled=True).to(exact) - exact.detach())
+                [found] = unrecorded(counted, rows, rates.detach(), lowered.coefficients, lowered.state.shares)
+                exact = exact + (found - exact.detach())
             results.append(exact)
         return chip_pass.probabilities(torch.cat(results))
 
-    def _mesh_noise(self, chip_pass: ChipPass, rows: Tensor) -> Tensor | None:
+    def _errors(self, rows: Tensor, rng: np.random.Generator) -> list[Tensor]:
+        """The mesh noise of those settings, if the chip has any."""
         error = self.hardware.noise.mesh_error
-        return mesh_noise(error, self.hardware.modes, len(rows), chip_pass.mesh_rng) if error else None
+        return [mesh_noise(error, self.hardware.modes, len(rows), rng)] if error else []
 
-    def _rates(self, chip_pass: ChipPass, rows: Tensor, angles: Tensor, errors: Tensor | None) -> Tensor:
-        return chip_pass.rates(chip_pass.columns(rows, angles), self.hardware.noise, errors)
-
-    def _exact(self, chip_pass: ChipPass, rows: Tensor, angles: Tensor, errors: Tensor | None) -> tuple[Tensor, Tensor]:
-        rates = self._rates(chip_pass, rows, angles, errors)
-        return chip_pass.results(rates), rates.detach()
+    def _rates(self, chip_pass: ChipPass, rows: Tensor, angles: Tensor, *errors: Tensor) -> Tensor:
+        return chip_pass.rates(chip_pass.columns(rows, angles), self.hardware.noise, *errors)
 
     def _detect_rows(self, chip_pass: ChipPass, rates: Tensor, rows: Tensor, shifted: bool) -> Readings:
         samples = None if chip_pass.samples is None else chip_pass.samples[rows.numpy()]

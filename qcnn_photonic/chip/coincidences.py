@@ -13,14 +13,16 @@ from torch import Tensor
 from .._support.compiling import evaluate
 from .hardware import Hardware, Noise
 
+_QUANTILES = torch.special.ndtri(torch.from_numpy((np.arange(2**16) + 0.5) / 2**16)).float().numpy()
+
 
 def mesh_noise(mesh_error: float, modes: int, settings: int, rng: np.random.Generator) -> Tensor:
     """Draw (settings, 2, modes) complex Gaussian vectors whose mean squared norm is `mesh_error`²."""
-    # Each number is a quantile that 16 random bits pick. `standard_normal` would take three times as long.
+    # Each number is a quantile that 16 random bits pick. With `standard_normal` a step would take a third longer.
     bits = rng.bit_generator.random_raw(settings * modes).view(np.uint32).reshape(settings, 2, modes)
-    uniform = torch.from_numpy(np.ascontiguousarray(bits.transpose(1, 2, 0)).view(np.uint16)).float()
-    parts = uniform.mul_(2**-15).add_(2**-16 - 1).erfinv_().mul_(mesh_error / modes**0.5)
-    return parts.view(torch.complex64).permute(2, 0, 1)
+    parts = _QUANTILES.take(np.ascontiguousarray(bits.transpose(1, 2, 0)).view(np.uint16), mode="wrap")
+    parts *= mesh_error / (2 * modes) ** 0.5
+    return torch.from_numpy(parts.view(np.complex64)).permute(2, 0, 1)
 
 
 def perturbed(columns: Tensor, noise: Tensor) -> Tensor:

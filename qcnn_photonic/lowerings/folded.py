@@ -15,7 +15,7 @@ from torch import Tensor
 from ..chip.circuit import Circuit
 from ..network.program import Program
 from ..simulator import State
-from ..simulator.libraries import abs2, like
+from ..simulator.tensors import abs2, like
 from .lowered import Lowered, check_settings, mixture
 from .lowering import Lowering
 from .probed import circuit

@@ -17,6 +17,9 @@ from .loader import loader_values
 ROUNDING = 1e-6
 """The part of an image's norm that is taken for rounding. Samples cannot resolve it, nor float32 hold much less."""
 
+EVERY_TERM = -1.0
+"""A tolerance that keeps all of a QLoad's terms, so that the number of settings does not depend on the images."""
+
 
 @dataclass(frozen=True, eq=False)
 class Lowered:
@@ -101,10 +104,12 @@ def mixture(state: State, tolerance: float, vectors: Sequence[Tensor] = ()) -> t
     """
     assert state.factors is not None
     rows, singular, columns = state.factors
-    [terms] = (singular > tolerance).flatten().nonzero(as_tuple=True)
-    parts = singular.square(), *(vectors or (rows, columns))
-    weights, *amplitudes = (each.flatten(0, 1).index_select(0, terms) for each in parts)
-    return weights, terms // singular.shape[1], amplitudes
+    parts = [each.flatten(0, 1) for each in (singular.square(), *(vectors or (rows, columns)))]
+    terms = torch.arange(singular.numel(), device=singular.device)
+    if tolerance != EVERY_TERM:
+        [terms] = (singular > tolerance).flatten().nonzero(as_tuple=True)
+        parts = [each.index_select(0, terms) for each in parts]
+    return parts[0], terms // singular.shape[1], parts[1:]
 
 
 def check_settings(count: int) -> None:

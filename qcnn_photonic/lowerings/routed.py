@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._support.recording import abandon
 from ..chip.circuit import Circuit
 from ..chip.hardware import Hardware
 from ..network.program import Conv, Load, Merge, Phases, Pool, Program, Tile
@@ -79,6 +80,7 @@ class _Products(NamedTuple):
 def lower(state: State, circuit: Circuit, tolerance: float) -> Lowered:
     program = state.program
     if state.factors is None:
+        abandon()  # The settings depend on each image's rank, so a recorded step could not be repeated.
         check_settings(ROUTED.total(state, tolerance))
         rows, columns, weights, owners, sides = _entangled(state, tolerance)
     else:

@@ -106,7 +106,7 @@ class StageLayer(nn.Module):
     def _encode(self, x: Tensor | Factors | Prepared) -> State:
         dtype = torch.float64 if self.px is None else self.px.dtype  # Without angles, it loses no precision.
         if isinstance(x, Prepared):
-            x = x.inputs
+            x, dtype = x.inputs, torch.float32  # They have the model's precision, and are not narrowed.
         elif self.prepares:
             if isinstance(x, Factors):
                 raise InputError(

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from .._support import limits
 from ..errors import InputError, brief, whole_number
 from ..network.program import Program
-from ..simulator.libraries import Array, Constants
+from ..simulator.tensors import Array, Constants
 
 
 class ScaledLinear(nn.Linear):

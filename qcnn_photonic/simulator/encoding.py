@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._support.recording import is_recording
 from .._support.torch_private import exporting, transformed
 from ..errors import InputError, InputTypeError
 from ..network.program import Program, Shape
@@ -34,11 +35,10 @@ def encode(x: Tensor, shape: Shape, dtype: torch.dtype, channels: int = 1) -> Te
     captured = _captured(x)
     if not (captured or transformed()) and x.numel():
         norms = torch.linalg.vector_norm(x, dim=axes, keepdim=True)
-        least, most = norms.aminmax()
-        if least.item() > 1e-12 and most.item() < 1e12:
+        if is_recording() or (norms.clamp(1e-12, 1e12) == norms).all():  # `fit` has checked and scaled its images.
             return x / norms
     # Dividing by the peak first keeps the squares in range. It also turns every unusable image into NaN.
-    x = x / torch.linalg.vector_norm(x.detach(), torch.inf, axes, keepdim=True)
+    x = x / x.detach().abs().amax(axes, keepdim=True)
     norms = torch.linalg.vector_norm(x, dim=axes, keepdim=True)
     return x / (norms if captured or exporting() else norms + _checked_zeros(norms.detach()))
 
@@ -46,7 +46,7 @@ def encode(x: Tensor, shape: Shape, dtype: torch.dtype, channels: int = 1) -> Te
 def phase_inputs(x: Tensor, program: Program, dtype: torch.dtype) -> Tensor:
     """The (B · tiles, values) of (B, channels, *shape) inputs, one channel after another, in `dtype` or a wider one."""
     x = real_pixels(x, program.input_shape, dtype, program.channels)
-    if not (_captured(x) or transformed() or x.to(dtype).isfinite().all()):
+    if not (_captured(x) or transformed() or is_recording() or x.to(dtype).isfinite().all()):
         bad = int(x.to(dtype).flatten(1).isfinite().all(1).int().argmin())
         raise InputError(f"Input {bad} of the batch holds NaN or infinity, which is no phase. Remove or repair it.")
     if program.tiling is None:

@@ -1,7 +1,8 @@
-"""Runs one Program, by the cheapest route that gives the gradients wanted."""
+"""Runs one Program: picks its formula, and applies what all formulas share."""
 
 from collections.abc import Sequence
-from typing import Any
+from math import comb
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -11,13 +12,24 @@ from ..errors import InputError
 from ..network.program import Program
 from .factors import Factors
 from .layout import Front, kept_outcomes, lay_out_front, stage_meshes
-from .libraries import Array, Constants
 from .many_photons import ManyPhotons
 from .meshes import matrices
-from .per_click import PerClick
 from .phases import PhasePhotons
 from .single_photon import Register, registers_after
+from .tensors import Array, Constants
 from .two_photons import TwoPhotons
+
+
+class Photons(Protocol):
+    """A formula for a Program's probabilities before any division, those of bunched outcomes included."""
+
+    values_per_image: int
+    """About how many floats a training step holds for one image or tile."""
+    takes_tiles: bool
+    """Whether `run` takes weights for more than one tile."""
+
+    def run(self, images: Tensor | Factors, angles: Sequence[Tensor], weights: Tensor | None, v: float) -> Tensor:
+        """The (outcomes, B) probabilities, or with (tiles, n, outcomes) `weights` their (tiles, n, B / tiles) sums."""
 
 
 class Engine:
@@ -26,15 +38,9 @@ class Engine:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.meshes = stage_meshes(program)
-        kind = PerClick if program.per_click else TwoPhotons if program.photons == 2 else ManyPhotons
-        self._photons: PhasePhotons | PerClick | TwoPhotons | ManyPhotons
-        self._photons = (PhasePhotons if program.phases else kind)(program, self.meshes)
+        kind = PhasePhotons if program.phases else TwoPhotons if program.photons == 2 else ManyPhotons
+        self._photons: Photons = kind(program, self.meshes)
         self._conditional = program.conditional
-        has_adjoint = program.real and not program.conditional and program.tiling is None
-        self.linearised = self._photons.linearised if has_adjoint and isinstance(self._photons, TwoPhotons) else None
-        """`project` and its gradients without autograd, or None if these stages have no written-out adjoint."""
-        self.projects_tiles = isinstance(self._photons, TwoPhotons) and self._photons.sums_tiles
-        """Whether these stages have a shorter way from tiles to a readout than through their probabilities."""
         self._kept = None if program.dense.bunching else Constants[Array](kept_outcomes(program))
         self._fronts: dict[int, Constants[Front]] = {}
 
@@ -54,36 +60,43 @@ class Engine:
 
     def probabilities(self, images: Tensor | Factors, angles: Sequence[Tensor], v: float = 1.0) -> Tensor:
         """The (B, outcomes) probabilities of (B, *registers) unit images or factors, at indistinguishability `v`."""
-        found = self._run(images, angles, None, v)
+        found = self._run(images, angles, None, v).T.contiguous()
         # Rounding can leave -1e-10, whose logarithm is NaN. This lifts it to zero and keeps the derivatives.
         found = found - found.detach().clamp(max=0) if found.requires_grad or transformed() else found.relu_()
         if self._kept is not None:
             found = found.index_select(1, self._kept.beside(found))
         return divided(found, self.program) if self._conditional else found
 
-    def project(self, images: Tensor | Factors, angles: Sequence[Tensor], weights: Tensor, v: float = 1.0) -> Tensor:
-        """Compute `probabilities(...) @ weights.T`, more cheaply if the batch has more rows than the weights."""
-        batch = (images.rows if isinstance(images, Factors) else images).shape[0]
-        if not exporting() and batch < weights.shape[0]:  # An exported program takes any batch.
-            return torch.nn.functional.linear(self.probabilities(images, angles, v), weights)
-        if not self._conditional:
-            return self._run(images, angles, weights, v)
-        with_total = torch.nn.functional.pad(weights, (0, 0, 0, 1), value=1.0)  # The last row sums the kept outcomes.
-        sums, totals = self._run(images, angles, self._with_bunching(with_total), v).split([len(weights), 1], 1)
-        return _quotient(sums, totals, self.program, weights.mean(1))
-
-    def project_tiles(
-        self, tiles: Tensor | Factors, shares: Tensor, angles: Sequence[Tensor], weights: Tensor, v: float
+    def project(
+        self,
+        images: Tensor | Factors,
+        angles: Sequence[Tensor],
+        weights: Tensor,
+        v: float = 1.0,
+        shares: Tensor | None = None,
     ) -> Tensor:
-        """As `project`, for whole images whose tiles have these (images, tiles) `shares`. It needs `projects_tiles`."""
-        by_tile = weights.unflatten(1, (self.program.tiles, -1))
-        return self._run(tiles, angles, self._with_bunching(by_tile), v, shares)
+        """Compute `probabilities(...) @ weights.T`, more cheaply if the batch has more images than the weights rows.
+
+        With (images, tiles) `shares`, `images` are tiles, and `weights` take their `joined` probabilities.
+        """
+        program, rows = self.program, (images.rows if isinstance(images, Factors) else images).shape[0]
+        few = not exporting() and rows < len(weights) * program.tiles  # An exported program takes any batch.
+        if few or (program.tiles > 1 and not self._photons.takes_tiles):
+            return torch.nn.functional.linear(joined(self.probabilities(images, angles, v), shares), weights)
+        by_tile = weights.unflatten(1, (program.tiles, -1)).transpose(0, 1)
+        asked = torch.nn.functional.pad(by_tile, (0, 0, 0, 1), value=1.0) if self._conditional else by_tile
+        sums = self._run(images, angles, self._with_bunching(asked), v)
+        if self._conditional:  # The last row has summed the kept outcomes.
+            sums, totals = sums.split([len(weights), 1], 1)
+            sums = _quotient(sums, totals, program, by_tile.mean(2, keepdim=True))
+        return (sums.squeeze(0) if shares is None else (sums * shares.T[:, None]).sum(0)).T.contiguous()
 
     def _with_bunching(self, weights: Tensor) -> Tensor:
         """Widen (..., outcomes) weights with zeros for the bunched outcomes that the Program drops."""
         if self._kept is None:
             return weights
-        zeros = weights.new_zeros(*weights.shape[:-1], self._photons.outcomes)
+        modes, photons = self.program.dense.modes, self.program.photons
+        zeros = weights.new_zeros(*weights.shape[:-1], comb(modes + photons - 1, photons))
         return zeros.index_copy(-1, self._kept.beside(weights), weights)
 
     def _run(self, images: Tensor | Factors, angles: Sequence[Tensor], *arguments: Any) -> Tensor:
@@ -101,14 +114,18 @@ class Engine:
         program = self.program
         if program.phases:
             raise InputError("Under QPhase the two photons share their modes, so there are no registers to look at.")
-        after = program.shape_after(depth)
         if depth not in self._fronts:
-            self._fronts[depth] = Constants(lay_out_front(program, depth, sum(after)))
+            self._fronts[depth] = Constants(lay_out_front(program, depth))
         front = self._fronts[depth].beside(like)
         count = front.steps.count(None)
-        convs = matrices(self.meshes[:count], angles[:count])
-        identity = torch.eye(sum(after), dtype=like.dtype, device=like.device)
-        return registers_after(front, convs, identity, program.registers, after)
+        return registers_after(front, matrices(self.meshes[:count], angles[:count]), like)
+
+
+def joined(probabilities: Tensor, shares: Tensor | None) -> Tensor:
+    """Turn each tile's (outcomes,) probabilities into each image's (tiles · outcomes,), by (images, tiles) `shares`."""
+    if shares is None:
+        return probabilities
+    return (probabilities.unflatten(0, shares.shape) * shares.to(probabilities)[:, :, None]).flatten(1)
 
 
 def divided(rates: Tensor, program: Program) -> Tensor:
@@ -117,6 +134,6 @@ def divided(rates: Tensor, program: Program) -> Tensor:
 
 
 def _quotient(values: Tensor, totals: Tensor, program: Program, if_dark: Tensor | float) -> Tensor:
-    # A product with the reciprocal has a much quicker derivative than a quotient.
-    least = program.least_light
-    return torch.where(totals < least, if_dark, values * totals.clamp(min=least).reciprocal())
+    # A product with the reciprocal has a much quicker derivative than a quotient, or than `where`.
+    dark = totals < program.least_light
+    return values * totals.masked_fill(dark, torch.inf).reciprocal() + dark.to(totals) * if_dark

@@ -4,7 +4,7 @@ The images, or the rows of the weights, are the last axis of every tensor here. 
 whole runs of values.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -12,52 +12,39 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from .._support.torch_private import transformed
 from ..network.program import Program
 from .contractions import Contractions, Nodes, meeting, replacement
 from .factors import Factors
 from .layout import Front, entrance, lay_out_front
-from .libraries import Array, Constants, like
 from .meshes import Interferometer, matrices
 from .single_photon import Register, registers_after
-
-WORKSPACE = 2**26
-"""The most floats that one pass may hold. More work is done in pieces, which the backward pass computes again."""
+from .tensors import Array, Constants, in_pieces, like
 
 
 class ManyPhotons:
-    """Evaluates the contractions for one Program without a `QLoad`. It has the interface of `TwoPhotons`."""
+    """Evaluates the contractions for one Program without a `QLoad`. It is one of `engine.Photons`."""
 
     def __init__(self, program: Program, meshes: Sequence[Interferometer]) -> None:
         self.program, self.meshes = program, meshes
         self._shape, self._entrance = program.shape_after(len(program.front)), entrance(program)
-        front = lay_out_front(program, len(program.front), sum(self._shape))
+        front = lay_out_front(program, len(program.front))
         self._contractions = Contractions(self._shape, front.detectors, program.dense.modes)
         outcome_of = _outcome_of(program.dense.modes, program.photons)
-        self._constants = Constants[tuple[Front, Array, Array]]((front, np.eye(sum(self._shape)), outcome_of))
-        self.outcomes = int(outcome_of[-1]) + 1
-        """The number of outcomes, bunched ones included even if the Program drops them."""
+        self._constants = Constants[tuple[Front, Array]]((front, outcome_of))
+        self.outcomes, self.takes_tiles = int(outcome_of[-1]) + 1, False
         self._floats_per_value, self._pixels = 1 if program.real else 2, prod(program.registers)
         self.values_per_image = self._floats_per_value * (40 * self._pixels + 4 * self.outcomes)
         """The floats that an image needs beside the `WORKSPACE`, mostly for the quadratic forms of ten classes."""
 
     def run(self, images: Tensor | Factors, angles: Sequence[Tensor], weights: Tensor | None, v: float) -> Tensor:
-        """The (B, outcomes) probabilities before any division, or with (n, outcomes) `weights` their weighted sums."""
         assert isinstance(images, Tensor)
-        stages = matrices(self.meshes, angles)
+        stages, floats = matrices(self.meshes, angles), self._contractions.values * self._floats_per_value
         if weights is None:
-            return self._in_pieces(partial(self._probabilities, v), self._contractions.values, images, *stages)
-        values = self._contractions.values + 2 * images.shape[0] * self._pixels
-        return self._in_pieces(partial(self._sums, v), values, weights, images, *stages).T.contiguous()
-
-    def _in_pieces(self, function: Callable[..., Tensor], values: int, rows: Tensor, *others: Tensor) -> Tensor:
-        """Call `function(rows, *others)` within the `WORKSPACE`. It holds `values` values per row."""
-        if transformed() or len(rows) <= (most := max(WORKSPACE // (values * self._floats_per_value), 1)):
-            return function(rows, *others)
-        recomputed = partial(checkpoint, function, use_reentrant=False, preserve_rng_state=False)
-        return torch.cat([recomputed(piece, *others) for piece in rows.split(most)])
+            return in_pieces(partial(self._probabilities, v), floats, images, *stages).T
+        floats += 2 * images.shape[0] * self._pixels * self._floats_per_value
+        return in_pieces(partial(self._sums, v), floats, weights.squeeze(0), images, *stages)[None]
 
     def _probabilities(self, v: float, images: Tensor, *stages: Tensor) -> Tensor:
         """The (B, outcomes) probabilities, from sending the images forwards."""
@@ -67,7 +54,7 @@ class ManyPhotons:
             for node, amplitudes in self._amplitudes(registers, images).items()
         }
         ordered = self._contractions.forwards(tables, clicks).real.flatten(0, -2)
-        return ordered.new_zeros(self.outcomes, images.shape[0]).index_add(0, outcome_of, ordered).T.contiguous()
+        return ordered.new_zeros(self.outcomes, images.shape[0]).index_add(0, outcome_of, ordered).T
 
     def _sums(self, v: float, weights: Tensor, images: Tensor, *stages: Tensor) -> Tensor:
         """The (n, B) sums, from sending the weights backwards: the dense stage is paid for per class, not per image."""
@@ -82,8 +69,8 @@ class ManyPhotons:
     def _tabulate(self, stages: Sequence[Tensor], v: float) -> tuple[list[Register], Nodes, Tensor]:
         """All that depends on the angles alone, and the outcome of each order of outputs."""
         *convs, dense = stages
-        front, identity, outcome_of = self._constants.beside(dense.real)
-        registers = registers_after(front, convs, like(identity, dense), self.program.registers, self._shape)
+        front, outcome_of = self._constants.beside(dense.real)
+        registers = registers_after(front, convs, dense)
         tables = {replacement(r): register.replaced().flatten(1) for r, register in enumerate(registers)}
         exits = like(dense[self._entrance], registers[0].entering).split(list(self._shape))
         for r, own in enumerate(exits):

@@ -19,10 +19,11 @@ import torch
 from torch import Tensor
 
 from .._support import limits
+from .._support.recording import unrecorded
 from .._support.torch_private import transformed
 from ..errors import InputError
 from ..network.gates import Gate, Splitter, gate_matrix, is_real
-from .libraries import NUMPY, Array, Constants, by_autograd, needs_autograd
+from .tensors import Array, Constants
 
 
 class Interferometer(ABC):
@@ -35,18 +36,6 @@ class Interferometer(ABC):
     def matrix(self, angles: Tensor) -> Tensor:
         """The same by the quickest way that has gradients."""
         return self.recorded(angles)
-
-    def forward(self, angles: Tensor) -> tuple[Array, Any]:
-        """For the adjoint: the matrix of real gates, in either library, and what `backward` needs."""
-        with torch.enable_grad():
-            matrix = self.recorded(leaf := angles.detach().requires_grad_())
-        return matrix.detach(), (matrix, leaf)
-
-    def backward(self, kept: Any, d_matrix: Array) -> Array:
-        """The gradient of the angles."""
-        matrix, leaf = kept
-        with torch.enable_grad():
-            return torch.autograd.grad((matrix * torch.as_tensor(d_matrix)).sum(), leaf)[0]
 
 
 class _Entries(NamedTuple):
@@ -121,7 +110,7 @@ class Mesh(Interferometer):
         stack = idle.flatten().scatter(0, entries.positions, values).view(-1, n, n)
         for _ in range(self._levels):
             stack = torch.bmm(*stack.chunk(2))
-        return stack if self._stack else stack[0]
+        return stack if self._stack else stack.squeeze(0)
 
 
 class Splitters(Mesh):
@@ -135,9 +124,11 @@ class Splitters(Mesh):
         """The factors that turn a matrix of Ry gates into that of Rx gates: mode m is seen m quarter turns on."""
         # `_sweep` has a diagram of these pairs.
         self._pairs = modes // 2 + 1
-        self._turn_of = np.full((self.depth + self.depth % 2, len(runs), 1, self._pairs), -1)
-        self._turn_of[self._columns, self._runs, 0, (self._lows + 1) // 2] = self._angles
-        self._crossings = (self._columns // 2 * len(runs) + self._runs) * (2 * self._pairs - 1) + self._lows + 1
+        self._turn_of = np.full((self.depth + self.depth % 2, len(runs) * self._pairs), -1)
+        self._turn_of[self._columns, self._runs * self._pairs + (self._lows + 1) // 2] = self._angles
+        width, frames = 2 * self._pairs, len(self._turn_of) // 2 + 1
+        crossings = self._runs * (frames * width - 1) + (self._columns // 2 + 1) * width + self._lows + 1
+        self._crossings = Constants[tuple[Array, Array]]((crossings, self._angles))
 
     @staticmethod
     def takes(runs: Sequence[Sequence[Gate]]) -> bool:
@@ -158,67 +149,62 @@ class Splitters(Mesh):
         matrix = self.recorded(angles)
         return matrix if self._to_rx is None else (matrix / self._to_rx.beside(angles)).real
 
-    def forward(self, angles: Tensor) -> tuple[Array, Any]:
-        return self._sweep(NUMPY.of(angles)) if angles.is_cpu else super().forward(angles)
-
-    def backward(self, kept: Any, d_matrix: Array) -> Array:
-        swept = isinstance(kept[0], np.ndarray)
-        return self._sweep_back(NUMPY.of(d_matrix), *kept) if swept else super().backward(kept, d_matrix)
-
-    def _sweep(self, angles: np.ndarray) -> tuple[np.ndarray, Any]:
+    def _sweep(self, angles: Tensor) -> tuple[Tensor, Tensor]:
         """Apply the columns one after another, to the identity in frame 0.
 
         Each even column goes from there into a frame of its own, which is kept, and the next column goes back.
 
-        A frame's rows lie end to end in memory, each padded with zeros (·). Two complex views read that same memory,
+        Amplitudes lie end to end in memory, each mesh's padded with zeros (·). Two complex views read that same memory,
         one number apart, so that each pair in brackets is one complex number. With four modes:
 
             memory      ·   0   1   2   3   ·   ·   0   1   2   3   ·   ·  …
             `even`         (0   1) (2   3) (·   ·) (0   1) (2   3) (·   ·) …
             `odd`      (·   0) (1   2) (3   ·) (·   0) (1   2) (3   ·)     …
 
-        A pair without a gate is multiplied by 1. The last even pair runs past the last row, into a spare one.
+        A pair without a gate is turned by an angle of 0, which follows the others. A row has all the runs' amplitudes
+        side by side, and those for all the frames. The matrix is returned, and the (rows, frames, runs, width) frames.
         """
-        half = np.zeros(len(angles) + 1, angles.dtype)  # The last one is for the pairs that have no gate.
-        np.multiply(angles, 0.5, half[:-1])
+        half = np.concatenate([angles.numpy(force=True), np.zeros(1, np.float32)]) / 2
         turns = (np.cos(half) + 1j * np.sin(half)).take(self._turn_of)
-        (depth, copies), n, width = turns.shape[:2], self.modes, 2 * self._pairs
-        frames = np.zeros((depth // 2 + 1, copies, (n + 1) * width), angles.dtype)
-        frames[0, :, 1 : n * width : width + 1] = 1
-        even_0, *even = frames[:, :, 1 : n * width + 1].view(turns.dtype).reshape(-1, copies, n, self._pairs)
-        odd_0, *odd = frames[:, :, : n * width].view(turns.dtype).reshape(-1, copies, n, self._pairs)
+        n, frames = self.modes, len(turns) // 2 + 1
+        memory = np.zeros(n * frames * 2 * turns.shape[1] + 1, half.dtype)
+        real = memory[:-1].reshape(n, frames, -1, 2 * self._pairs)
+        real[np.arange(n), 0, :, np.arange(1, n + 1)] = 1
+        (even_0, *even), (odd_0, *odd) = (
+            part.view(turns.dtype).reshape(n, frames, -1).swapaxes(0, 1) for part in (memory[1:], memory[:-1])
+        )
         for even_turns, after_even, before_odd, odd_turns in zip(turns[::2], even, odd, turns[1::2], strict=True):
             np.multiply(even_0, even_turns, after_even)
             np.multiply(before_odd, odd_turns, odd_0)
-        frames = frames[:, :, : n * width].reshape(-1, *self._stack, n, width)
-        matrix = frames[0, ..., 1 : n + 1]
-        return matrix.copy(), (matrix, frames[1:], len(angles))
+        matrix = real[:, 0, :, 1 : n + 1].swapaxes(0, 1).copy().reshape(*self._stack, n, n)
+        return torch.from_numpy(matrix), torch.from_numpy(real)
 
-    def _sweep_back(self, d_matrix: np.ndarray, matrix: np.ndarray, frames: np.ndarray, count: int) -> np.ndarray:
+    def _sweep_back(self, d_matrix: Tensor, matrix: Tensor, frames: Tensor, angles: Tensor) -> Tensor:
         """The gradient of the angles, from the frames that `_sweep` kept.
 
         The columns are orthogonal, so the gradient of any frame Z is T Z, with T = d_matrix · matrixᵀ. A gate on
         modes (m, m + 1) turns those two columns of Z, so its derivative is Z[:, m]ᵀ (T - Tᵀ) Z[:, m + 1] / 2. That is
         the same just before the gate and just after it, so one frame serves the columns on both of its sides.
         """
-        product = np.matmul if self._stack else NUMPY.bmm
-        t = d_matrix @ matrix.swapaxes(1, 2) if self._stack else NUMPY.mm(d_matrix, matrix.T)
-        crossed = np.einsum("...im,...im->...m", frames[..., :-1], product(t - t.swapaxes(-1, -2), frames)[..., 1:])
-        return NUMPY.add_at(crossed.take(self._crossings), self._angles, 0, count) / 2
+        (crossings, owners), t = self._crossings.beside(angles), d_matrix @ matrix.mT
+        frames = frames.permute(2, 0, 1, 3).flatten(2).view(*self._stack, self.modes, -1)
+        crossed = ((t - t.mT) @ frames)[..., 1:].mul_(frames[..., :-1]).sum(-2).view(-1)
+        return torch.zeros_like(angles).index_add(0, owners, crossed.index_select(0, crossings), alpha=0.5)
 
 
 class _Swept(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, mesh: Splitters, angles: Tensor) -> Tensor:
-        ctx.save_for_backward(angles)
-        ctx.mesh, (matrix, ctx.kept) = mesh, mesh.forward(angles)
-        return torch.from_numpy(matrix)
+        ctx.mesh, (matrix, frames) = mesh, unrecorded(mesh._sweep, angles)
+        ctx.save_for_backward(matrix, frames, angles)
+        return matrix
 
     @staticmethod
     def backward(ctx: Any, d_matrix: Tensor) -> tuple[None, Tensor | None]:
-        if needs_autograd(d_matrix):
-            return None, by_autograd(ctx.mesh.as_ry, ctx.saved_tensors, d_matrix)[0]
-        return None, torch.from_numpy(ctx.mesh.backward(ctx.kept, d_matrix))
+        matrix, frames, angles = ctx.saved_tensors
+        if torch.is_grad_enabled():  # A higher derivative is wanted, and the frames have none.
+            return None, torch.autograd.grad(ctx.mesh.as_ry(angles), angles, d_matrix, create_graph=True)[0]
+        return None, ctx.mesh._sweep_back(d_matrix, matrix, frames, angles)
 
 
 def mesh_of(modes: int, runs: Sequence[Sequence[Gate]], names: Sequence[str]) -> Mesh:

@@ -7,24 +7,24 @@ import torch
 from torch import Tensor
 
 from ..network.program import Phases, Program
-from .closed_form import sum_orders
 from .factors import Factors
-from .layout import Pairs, entrance, lay_out_pairs
-from .libraries import TORCH, Array, Constants, abs2
+from .layout import entrance
 from .meshes import Interferometer, mesh_of
+from .pairs import Pairs, product_chances
+from .tensors import Array, Constants
 
 
 class PhasePhotons:
-    """Evaluates one Program with a `QPhase`. It has the interface of `TwoPhotons`."""
+    """Evaluates one Program with a `QPhase`. It is one of `engine.Photons`."""
 
     def __init__(self, program: Program, meshes: Sequence[Interferometer]) -> None:
         assert program.phases is not None
         self.step = step = program.phases
         [self._dense], self._entrance, modes = meshes, entrance(program), step.shape[0]
         self._own = mesh_of(modes, step.meshes, step.angle_names) if step.meshes else None
-        reads, pairs = np.array(step.reads), lay_out_pairs(program.dense.modes)
+        reads = np.array(step.reads)
         self._reads = Constants[tuple[Array, Array]]((reads.clip(min=0).ravel(), (reads != Phases.IDLE) * 1.0))
-        self._pairs, self.outcomes = Constants[Pairs](pairs), len(pairs.lows)
+        self._pairs, self.takes_tiles = Constants(Pairs.of(program.dense.modes)), False
         self.values_per_image = 20 * reads.size + 6 * program.dense.modes**2
 
     def parts(self, angles: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -64,11 +64,8 @@ class PhasePhotons:
         return light
 
     def run(self, values: Tensor | Factors, angles: Sequence[Tensor], weights: Tensor | None, v: float) -> Tensor:
-        """The (B, outcomes) probabilities before any division, or with (n, outcomes) `weights` their weighted sums."""
         assert isinstance(values, Tensor)
         light, dense = self.light(values, angles[0]), self._dense.matrix(angles[1])[self._entrance]
-        a, b = (dense.T.to(light) @ light.flatten(1)).unflatten(1, light.shape[1:]).permute(1, 2, 0).contiguous()
-        crossed = torch.view_as_real(a * b.conj())
-        left, right = (torch.cat([abs2(own)[..., None], part], 2) for own, part in ((a, crossed * v), (b, crossed)))
-        found = sum_orders(TORCH, self._pairs.beside(left), (left @ right.mT).flatten(1))
-        return found if weights is None else found @ weights.T
+        a, b = (dense.T.to(light) @ light.flatten(1)).view(1, dense.shape[1], *light.shape[1:]).unbind(2)
+        pairs = self._pairs.beside(angles[1])
+        return pairs.read(product_chances(a, b, v), None if weights is None else pairs.spread(weights))

@@ -11,10 +11,10 @@ from ..errors import InputError
 from ..network.program import Program, Shape
 from ..network.stages import QLoad
 from .encoding import check_factors, encode, phase_inputs
-from .engine import Engine
+from .engine import Engine, joined
 from .factors import Factors, factor
-from .libraries import abs2, like
 from .single_photon import Register
+from .tensors import abs2, like
 from .tiles import cut, unit
 
 
@@ -87,9 +87,7 @@ class State:
 
     def join(self, probabilities: Tensor) -> Tensor:
         """Turn each tile's (outcomes,) probabilities into each image's (tiles · outcomes,)."""
-        if self.shares is None:
-            return probabilities
-        return (probabilities.unflatten(0, self.shares.shape) * self.shares.to(probabilities)[:, :, None]).flatten(1)
+        return joined(probabilities, self.shares)
 
     @property
     def program(self) -> Program:

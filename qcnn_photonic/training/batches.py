@@ -1,6 +1,6 @@
 """Inputs with their targets: checked once, so that a step need check nothing, and kept on the model's device."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,25 +10,12 @@ from ..backends.requests import evaluating
 from ..errors import InputError, counted
 from ..model import QCNNClassifier
 from ..model.phase_layer import adapt_phases
-from ..model.preparation import Prepared
 from . import devices
 from .images import EncodedImages
 from .parts import bare_classifier, on_simulator
 from .regime import regime_of
 from .scores import as_tensor, logits
 from .targets import Classes, Values, targets_of
-
-
-class Batch(NamedTuple):
-    """Some examples' `inputs`, and their probabilities if a chip has `measured` them already."""
-
-    inputs: Tensor | Prepared
-    measured: Tensor | None
-
-    def outputs(self, model: nn.Module) -> Tensor:
-        if self.measured is not None and isinstance(model, QCNNClassifier):
-            return model.readout(self.measured)
-        return model(self.inputs)
 
 
 class Examples:
@@ -52,7 +39,7 @@ class Examples:
         self.bare, self.regime = bare_classifier(model), regime_of(model)
         like, self.head = _try_out(model, self.x if self.regime.paid and not self.bare else self.x[:2])
         self.targets: Classes | Values = targets_of(y, like, self.regime.label_smoothing)
-        self.weights = None if weights is None else _weights(weights, len(y)).to(like)[:, None]
+        self.weights = None if weights is None else _weights(weights, len(y)).to(like)
         self.measured: Tensor | None = None
         self._inputs: Tensor | EncodedImages
         if self.bare:
@@ -72,20 +59,22 @@ class Examples:
         """Return the indices of at most `count` examples, which are random but always the same."""
         return torch.from_numpy(np.random.default_rng(0).permutation(len(self))[:count]).to(self.targets.labels.device)
 
-    def batch(self, rows: Tensor, offsets: Tensor | None = None) -> Batch:
-        """Return the examples in `rows`, with the noise at `offsets`."""
-        inputs = self._inputs[rows] if isinstance(self._inputs, Tensor) else self._inputs.take(rows, offsets)
-        return Batch(inputs, None if self.measured is None else self.measured[rows])
+    def forward(self, model: nn.Module, rows: Tensor, offsets: Tensor | None = None) -> Tensor:
+        """Return the model's outputs for the examples in `rows`, with the noise at `offsets`."""
+        if self.measured is not None and self.bare:
+            return self.bare.readout(self.measured[rows])
+        return model(self._inputs[rows] if isinstance(self._inputs, Tensor) else self._inputs.take(rows, offsets))
 
-    def loss(self, outputs: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the weighted loss of those rows' outputs, summed over them, and its gradient by the outputs."""
-        return self.targets.loss(outputs, rows, None if self.weights is None else self.weights.index_select(0, rows))
+    def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        """Return the weighted loss of those rows' outputs, summed over them."""
+        losses = self.targets.losses(outputs, rows)
+        return losses.sum() if self.weights is None else losses @ self.weights.index_select(0, rows)
 
     @torch.no_grad()
     def outputs(self, model: nn.Module, rows: Tensor) -> Tensor:
         """Return the model's outputs for those rows, in evaluation mode and without buying any setting."""
         with evaluating(model), on_simulator(model, only_costly=True):
-            return torch.cat([self.batch(piece).outputs(model) for piece in rows.split(devices.images_at_once(model))])
+            return torch.cat([self.forward(model, piece) for piece in rows.split(devices.images_at_once(model))])
 
 
 def _try_out(model: nn.Module, x: Tensor) -> tuple[Tensor, nn.Linear | None]:

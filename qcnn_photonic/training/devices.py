@@ -1,8 +1,9 @@
-"""Where work runs: which device, how many images at once, and whether as a graph."""
+"""Where work runs: which device, how many images at once, and whether it is replayed."""
 
 import torch
 from torch import Tensor, nn
 
+from ..backends import Simulator, VirtualChip
 from ..backends.requests import photonic_layers
 from ..errors import InputError, brief
 from .parts import backends, bare_classifier, is_unmodified
@@ -79,3 +80,10 @@ def images_at_once(model: nn.Module) -> int:
 def runs_as_graph(model: nn.Module) -> bool:
     """Whether the model's training step is replayed as a CUDA graph."""
     return device_of(model).type == "cuda" and is_unmodified(model) and backends(model)[0].pure
+
+
+def runs_recorded(model: nn.Module) -> bool:
+    """Whether the model's passes on a CPU are `Recorded`. That takes code of which it can see every effect."""
+    backend = backends(model)[0]
+    known = backend.pure if type(backend) is Simulator else type(backend) is VirtualChip and not backend.costly
+    return device_of(model).type == "cpu" and is_unmodified(model) and known

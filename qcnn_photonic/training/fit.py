@@ -21,10 +21,9 @@ from . import devices
 from .batches import Examples
 from .checkpoint import Checkpoint, digest
 from .freezing import fitted_to, frozen
-from .gradients import trainable
 from .history import History
 from .loop import Loop
-from .parts import backends, check_sees_input, is_unmodified
+from .parts import backends, check_sees_input, is_unmodified, trainable
 from .recipe import Recipe
 from .scores import as_tensor, temperature
 from .targets import Classes

@@ -15,9 +15,8 @@ from ..model.layers import StageLayer
 from . import devices, graphs
 from .batches import Examples
 from .checkpoint import Checkpoint, Snapshot
-from .gradients import named_views, weights_of
 from .history import History, Validation
-from .parts import backends, is_unmodified, on_simulator
+from .parts import backends, is_unmodified, named_views, on_simulator, weights_of
 from .recipe import Recipe, schedule
 from .step import Adam, Stepper
 from .targets import Values
@@ -155,7 +154,7 @@ class Loop:
         if (held_out := self.validation) is not None:
             rows = torch.arange(len(held_out), device=devices.device_of(self.model))
             outputs = held_out.outputs(self.model, rows)
-            loss, merits = held_out.loss(outputs, rows)[0].item() / len(rows), held_out.targets.merits(outputs).cpu()
+            loss, merits = held_out.loss(outputs, rows).item() / len(rows), held_out.targets.merits(outputs).cpu()
             history.validation.append(Validation(len(history.final), loss, merits.mean().item()))
             if self.importance is not None and (score := merits @ self.importance) >= self._best.get("score", score):
                 report = torch.tensor(len(history.validation) - 1)

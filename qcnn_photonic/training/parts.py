@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from .._support.torch_private import is_watched
 from ..backends import Backend, Simulator
@@ -21,6 +21,23 @@ from ..simulator import State
 def backends(model: nn.Module) -> list[Backend]:
     """Return the different back ends of the model's photonic layers."""
     return list({id(layer.backend): layer.backend for layer in photonic_layers(model)}.values())
+
+
+def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
+    """Return the parameters that are not frozen, in the order of a row of weights."""
+    return {name: p for name, p in model.named_parameters() if p.requires_grad and p.numel()}
+
+
+def weights_of(model: nn.Module) -> Tensor:
+    """Copy the model's trainable parameters into one row."""
+    return torch.cat([p.detach().flatten() for p in trainable(model).values()])
+
+
+def named_views(model: nn.Module, weights: Tensor) -> dict[str, Tensor]:
+    """View (..., parameters) weights in the shapes of the model's trainable parameters."""
+    own = trainable(model)
+    parts = weights.split([p.numel() for p in own.values()], -1)
+    return {name: part.view(*weights.shape[:-1], *p.shape) for (name, p), part in zip(own.items(), parts, strict=True)}
 
 
 def bare_classifier(model: nn.Module) -> QCNNClassifier | None:

@@ -1,15 +1,15 @@
 """One step of training, for one set of a model's weights or for all its restarts."""
 
-import functools
 import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from .._support.recording import Recorded
 from . import devices
 from .batches import Examples
-from .gradients import AdjointPass, AutogradPass, named_views
+from .parts import named_views, trainable
 from .recipe import Recipe
 from .targets import Values
 
@@ -43,10 +43,11 @@ class Stepper:
     def __init__(self, model: nn.Module, examples: Examples, recipe: Recipe, weights: Tensor) -> None:
         self.model, self.examples = model, examples
         self.adam = Adam(weights, torch.zeros_like(weights), torch.zeros_like(weights))
-        kind = AdjointPass if AdjointPass.suits(model) else AutogradPass
-        self._passes = [kind(model, row) for row in weights]
+        self._parameters = list(trainable(model).values())
         # A chip prices and admits a step as a whole, and a user's own layers may need the batch's statistics.
         self._piece = recipe.batch if examples.regime.paid or not examples.bare else devices.images_at_once(model)
+        recorded = devices.runs_recorded(model) and recipe.batch <= self._piece
+        self._pass = Recorded(self._differentiate) if recorded else self._differentiate
 
         rates, units = torch.empty_like(weights[0]), torch.ones_like(weights[0])
         for name, view in named_views(model, rates).items():
@@ -56,40 +57,46 @@ class Stepper:
         self._rates, self._epsilons = rates * units, _EPSILON / units
 
     def copy_to_model(self, replica: int = 0) -> None:
-        for name, view in named_views(self.model, self.adam.weights[replica]).items():
-            self.model.get_parameter(name).detach().copy_(view)
+        self._load(self.adam.weights[replica])
 
     def step(self, draws: Tensor, pace: Tensor) -> Tensor:
         """Take a step at `pace` times the peak rates, and return each replica's loss without reading the device.
 
         `draws` is (2, batch), as in `Recipe.epochs`.
         """
-        found = [self._differentiate(*piece.unbind()) for piece in self._pieces(draws)]
-        losses, gradients = (functools.reduce(torch.add, parts) / draws.shape[-1] for parts in zip(*found, strict=True))
-        self.adam.update(gradients, self._rates * pace, self._epsilons)
-        return losses
+        found = []
+        for row in self.adam.weights:
+            first, *others = (self._pass(row, piece) for piece in self._pieces(draws))
+            found.append(sum(others, first))
+        means = torch.stack(found) / draws.shape[-1]
+        self.adam.update(means[:, 1:], self._rates * pace, self._epsilons)
+        return means[:, 0].squeeze(0).clone()
 
     @torch.no_grad()
     def losses(self, rows: Tensor) -> Tensor:
         """Return each replica's total loss on these examples, without noise."""
-        total = self.adam.weights.new_zeros(len(self._passes))
-        for piece in self._pieces(rows):
-            batch = self.examples.batch(piece)
-            total += torch.stack([self.examples.loss(each(batch)[0], piece)[0] for each in self._passes])
-        return total
+        totals = []
+        for row in self.adam.weights:
+            self._load(row)
+            totals.append(sum(self._loss(piece) for piece in self._pieces(rows)))
+        return torch.stack(totals)
 
     def _pieces(self, draws: Tensor) -> tuple[Tensor, ...]:
         """Split a batch into pieces of even sizes that fit in memory."""
         count = math.ceil(draws.shape[-1] / self._piece)
         return draws.tensor_split(count, -1) if count > 1 else (draws,)
 
-    def _differentiate(self, rows: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each replica's loss and gradient, both summed over the examples."""
-        batch = self.examples.batch(rows, offsets)
-        losses, gradients = [], []
-        for each in self._passes:
-            outputs, pull_back = each(batch)
-            loss, d_outputs = self.examples.loss(outputs, rows)
-            losses.append(loss)
-            gradients.append(pull_back(d_outputs))
-        return (losses[0], gradients[0]) if len(losses) == 1 else (torch.stack(losses), torch.stack(gradients))
+    def _load(self, weights: Tensor) -> None:
+        sizes = [parameter.numel() for parameter in self._parameters]
+        for parameter, own in zip(self._parameters, weights.split(sizes), strict=True):
+            parameter.detach().copy_(own.view_as(parameter))
+
+    def _loss(self, rows: Tensor, offsets: Tensor | None = None) -> Tensor:
+        return self.examples.loss(self.examples.forward(self.model, rows, offsets), rows)
+
+    def _differentiate(self, weights: Tensor, draws: Tensor) -> Tensor:
+        """Return one row of the loss and then its gradient, both summed over the examples."""
+        self._load(weights)
+        loss = self._loss(*draws.unbind())
+        gradients = torch.autograd.grad(loss, self._parameters, allow_unused=True, materialize_grads=True)
+        return torch.cat([each.flatten() for each in (loss.detach(), *gradients)])

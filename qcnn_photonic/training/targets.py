@@ -25,15 +25,10 @@ class Classes:
                 "torch.unique(y, return_inverse=True) does. For regression, pass floats."
             )
 
-    def loss(self, logits: Tensor, rows: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Return the loss of those rows, summed with the (rows, 1) `weights`, and its gradient by their logits."""
-        floor = self._smoothing / self._classes
-        wanted = torch.full_like(logits, floor)
-        wanted.scatter_(1, self.labels.index_select(0, rows)[:, None], 1 - self._smoothing + floor)
-        logs = logits.log_softmax(1)
-        if weights is None:
-            return (logs * wanted).sum().neg_(), logs.exp_().sub_(wanted)
-        return (logs * wanted * weights).sum().neg_(), logs.exp_().sub_(wanted).mul_(weights)
+    def losses(self, logits: Tensor, rows: Tensor) -> Tensor:
+        """Return the loss of each of those rows."""
+        labels = self.labels.index_select(0, rows)
+        return nn.functional.cross_entropy(logits, labels, reduction="none", label_smoothing=self._smoothing)
 
     def merits(self, logits: Tensor) -> Tensor:
         """Return an (N,) 1 for each right answer."""
@@ -55,11 +50,9 @@ class Values:
         spread = self.labels.double().std(0, correction=0).to(like)
         self.spread = spread.where(spread > 0, 1)
 
-    def loss(self, outputs: Tensor, rows: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Return the loss of those rows, summed with the (rows, 1) `weights`, and its gradient by their outputs."""
-        errors = (outputs.reshape(len(rows), -1) - self.labels[rows]) / self.spread
-        weighed = (errors if weights is None else errors * weights) / len(self.spread)
-        return (errors * weighed).sum(), 2 * weighed / self.spread
+    def losses(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        """Return the loss of each of those rows."""
+        return ((outputs.reshape(len(rows), -1) - self.labels[rows]) / self.spread).square().mean(1)
 
     def merits(self, outputs: Tensor) -> Tensor:
         """Return (N,) figures whose mean is R²."""

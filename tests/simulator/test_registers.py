@@ -10,7 +10,7 @@ from networks import as_function, gradients, images, random_model, seeded
 
 from qcnn_photonic import QConv, QDense, QMerge, QPool
 from qcnn_photonic.backends import Simulator
-from qcnn_photonic.simulator import many_photons
+from qcnn_photonic.simulator import many_photons, tensors
 
 TWO_POOLS = "QConv(2, 1), QPool(2), QConv(2, 2), QPool(2), QDense(1)"
 
@@ -69,9 +69,9 @@ def test_the_contraction_for_two_registers_agrees_with_the_general_one(seed):
     many, weights = many_photons.ManyPhotons(model.program, model.engine.meshes), model.layers.Readout.weight
     tuned = model.engine.probabilities(state.images, state.angles, 0.8)
     assert tuned.shape == (4, outcomes)
-    torch.testing.assert_close(many.run(state.images, state.angles, None, 0.8), tuned, rtol=0, atol=1e-13)
+    torch.testing.assert_close(many.run(state.images, state.angles, None, 0.8).T, tuned, rtol=0, atol=1e-13)
     torch.testing.assert_close(
-        many.run(state.images, state.angles, weights, 0.8), tuned @ weights.T, rtol=0, atol=1e-13
+        many.run(state.images, state.angles, weights[None], 0.8)[0].T, tuned @ weights.T, rtol=0, atol=1e-13
     )
 
 
@@ -89,7 +89,7 @@ def test_work_in_pieces_gives_the_same_derivatives(batch, convention, monkeypatc
     model = seeded((4, 4), 3, TWO_POOLS, convention, channels=2)
     x = images(model, batch)
     whole = gradients(model, x)
-    monkeypatch.setattr(many_photons, "WORKSPACE", 1)
+    monkeypatch.setattr(tensors, "WORKSPACE", 1)
     torch.testing.assert_close(gradients(model, x), whole, rtol=0, atol=1e-12)
     assert torch.autograd.gradgradcheck(*as_function(model, x), fast_mode=True)
 

@@ -1,5 +1,4 @@
 import math
-from itertools import product
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from networks import as_function, gradients, images, random_model, seeded
 from qcnn_photonic import QConv, QDense, QPool
 from qcnn_photonic.backends import Simulator
 from qcnn_photonic.network.gates import Splitter
-from qcnn_photonic.simulator import double_click, layout, meshes, two_photons
+from qcnn_photonic.simulator import click_tables, layout, meshes, tensors
 
 
 @pytest.mark.parametrize("convention", ["ry", "rx"])
@@ -31,7 +30,6 @@ def test_agrees_with_a_density_matrix_model(seed):
     model.backend = Simulator(visibility)
     x = images(model, 12, seed)
     expected = reference.probabilities(model, x[0, 0].numpy(), visibility)
-    # Small and large batches are contracted in different orders.
     for batch in (x[:1], x):
         assert model.probabilities(batch)[0].detach().numpy() == pytest.approx(expected, abs=1e-10)
         with torch.no_grad():
@@ -68,31 +66,18 @@ def test_every_kind_of_derivative(convention):
     assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_the_adjoint_equals_autograd(seed):
-    model = random_model(seed, largest=18, convention="ry")
-    model.backend = Simulator(0.8 if seed % 2 else 1.0)
-    function, inputs = as_function(model, images(model, (2, 20)[seed // 4 % 2]))
-    written_out = torch.autograd.grad(function(*inputs).sin().sum(), inputs)
-    automatic = torch.func.grad(lambda inputs: function(*inputs).sin().sum())(inputs)
-    torch.testing.assert_close(list(written_out), automatic, atol=1e-11, rtol=0)
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_numpy_torch_and_a_pulled_back_readout_agree(seed, monkeypatch):
-    found = []
-    for work, classes in product((0, 10**9), (2, 12)):
-        monkeypatch.setattr(two_photons, "NUMPY_VALUES", work)
-        monkeypatch.setattr(double_click, "BLOCK_VALUES", work)
-        monkeypatch.setattr(double_click, "NARROWEST_BLOCK", 7)
-        drawn = random_model(seed, largest=18, convention="ry")
-        model = seeded(drawn.input_shape, classes, drawn.stages)
+@pytest.mark.parametrize("seed", range(12))
+def test_both_formulas_for_clicks_agree_whole_or_in_pieces_and_with_a_pulled_back_readout(seed, monkeypatch):
+    found, drawn = [], random_model(seed, largest=12)
+    for small, workspace in ((10**9, 10**9), (0, 10**9), (0, 1)):
+        monkeypatch.setattr(click_tables, "SMALL", small)
+        monkeypatch.setattr(tensors, "WORKSPACE", workspace)
+        model = seeded(drawn.input_shape, 2, drawn.stages, drawn.convention)
         model.backend = Simulator(0.8)
-        for batch in (images(model, 2), images(model, 14)):
-            for logits in (model(batch), model.layers(batch)):
-                found.append([logits, *torch.autograd.grad(logits.sin().sum(), list(model.parameters()))])
-            torch.testing.assert_close(found[-1], found[-2], atol=1e-11, rtol=0)
-    torch.testing.assert_close(found[:8], found[8:], atol=1e-11, rtol=0)
+        batch = images(model, 3).requires_grad_()
+        for logits in (model(batch), model.layers(batch)):
+            found.append([logits, *torch.autograd.grad(logits.sin().sum(), [batch, *model.parameters()])])
+    torch.testing.assert_close(found[1:], found[:-1], atol=1e-11, rtol=0)
 
 
 @given(st.integers(2, 9), st.data(), st.sampled_from(["ry", "rx"]))

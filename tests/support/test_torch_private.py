@@ -4,6 +4,7 @@ import ast
 import runpy
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from torch import nn
 from torch.autograd import forward_ad
 
 from qcnn_photonic import QCNNClassifier
-from qcnn_photonic._support import torch_private
+from qcnn_photonic._support import compiling, torch_private
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 PRIVATE = {
@@ -22,6 +23,7 @@ PRIVATE = {
     "_functorch": torch._C,
     "is_legacy_batchedtensor": torch._C._functorch,
     "_current_level": forward_ad,
+    "_python_dispatch": torch.utils,
     **dict.fromkeys(HOOKS, nn.Module),
     **{f"_global{name}": nn.modules.module for name in HOOKS},
 }
@@ -60,7 +62,10 @@ def numbers(path):
         optimizer.step()
     with forward_ad.dual_level():
         found.append(forward_ad.unpack_dual(model(forward_ad.make_dual(x, x.flip(0)))).tangent)
-    batched = torch.autograd.functional.jacobian(model, x, vectorize=True)
+    with mock.patch.object(compiling, "_compiled", lambda function: function):
+        batched = torch.autograd.functional.jacobian(
+            lambda x: compiling.evaluate(torch.sin, model(x), saving=compiling.WORTH_COMPILING), x, vectorize=True
+        )
     return [*found, *model.parameters(), batched, torch.func.jacrev(model)(x)]
 
 

@@ -8,11 +8,10 @@ from torch import nn
 from training_support import DIGITS, TEST_DIGITS, X, Y, accuracy, bars_model, train, weights
 
 from qcnn_photonic import QCNNClassifier, QCNNError, data
-from qcnn_photonic.backends import PercevalBackend, Simulator, VirtualChip
+from qcnn_photonic.backends import PercevalBackend, VirtualChip
 from qcnn_photonic.presets import preset
 from qcnn_photonic.simulator import factor
 from qcnn_photonic.training import Recipe, Scores, confusion, devices, fit, fit_seeds, logits
-from qcnn_photonic.training.gradients import AdjointPass
 from qcnn_photonic.training.images import PIXEL_NOISE, EncodedImages
 from qcnn_photonic.training.recipe import schedule
 from qcnn_photonic.training.regime import regime_of
@@ -182,24 +181,6 @@ def test_validation_runs_no_settings(monkeypatch):
         Recipe(0, 2, 8, 1), lambda: PercevalBackend("ideal", "probed", gradient="spsa"), validation=(X, Y)
     )
     assert (sizes, len(history.validation)) == ([8, 8], 2)
-
-
-@pytest.mark.parametrize("kind", ["two pools", "detector groups", "frozen conv", "plain linear"])
-def test_the_direct_pass_takes_the_steps_of_autograd(kind):
-    def trained(hooked):
-        stages = "QConv(3, 1), QPool(2), QConv(2, 2), QPool(2), QDense(1)"
-        model = seeded((4, 4), 2, stages, detector_groups=[[1]] if kind == "detector groups" else None)
-        model.backend = Simulator(0.8)
-        model.layers.QConv_1.requires_grad_(kind != "frozen conv")
-        if kind == "plain linear":
-            model.layers.Readout = nn.Linear(6, 2, bias=False).double()
-        if hooked:
-            model.register_forward_hook(lambda *_: None)
-        assert AdjointPass.suits(model) != hooked
-        fit(model, X, Y, Recipe(0, 5, 64, 2))
-        return weights(model)
-
-    assert torch.allclose(trained(False), trained(True), atol=1e-6)
 
 
 def test_weights_move_the_answers_towards_the_heavier_class():
