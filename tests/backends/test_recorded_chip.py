@@ -11,7 +11,7 @@ POOLED = "QConv(2, 2), QPool(2), QDense()"
 CASES = {
     "tiles": ("QTile(2, 2), QLoad(1), QDense(bunching=False)", "routed", True),
     "pool": (f"QLoad(2), {POOLED}", "routed", True),
-    "merges": ("QLoad(2), QConv(2, 1), QMerge(2), QConv(2, 2), QMerge(2), QDense()", "routed", True),
+    "merge": ("QLoad(2), QConv(2, 1), QMerge(2), QConv(2, 2), QDense()", "routed", True),
     "per click": ("QLoad(2), QConv(2, 2), QPool(2), QDense(per_click=True)", "folded", True),
     "shared settings": (POOLED, "probed", True),
     "phases": ("QPhase(6), QDense()", "folded", True),

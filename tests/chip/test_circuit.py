@@ -39,7 +39,7 @@ def by_perceval(experiment, model):
 def test_perceval_agrees_after_a_round_trip(shape, stages, convention):
     model = seeded(shape, 2, stages, convention)
     x = images(model, 1)
-    experiment = deserialize(serialize(network_experiment(model.final_state(x), 0, model.angles())))
+    experiment = deserialize(serialize(network_experiment(model.final_state(x), 0, model.angles(), bound=True)))
     assert by_perceval(experiment, model) == pytest.approx(model.probabilities(x)[0].tolist(), abs=1e-5)
 
 
@@ -96,7 +96,7 @@ def test_sympy_matrices_of_a_load_and_a_merge():
 
 def test_each_stage_as_a_perceval_circuit():
     model = seeded((4, 4), 2, [QLoad(1), QConv(3, 1), QMerge(2), QPool(2), QDense(2)], "rx")
-    load, conv, merge, pool, dense = (stage_circuit(model.program, depth, model.angles()) for depth in range(5))
+    load, conv, merge, pool, dense = (stage_circuit(model.engine, depth, model.angles()) for depth in range(5))
     matrices = numeric(model)
     assert len(load.get_parameters()) == 2 * (3 + 3)
     assert np.allclose(conv.compute_unitary(), matrices["QConv_1"])
@@ -106,5 +106,5 @@ def test_each_stage_as_a_perceval_circuit():
 
 
 def test_a_network_too_large_for_a_notebook_has_no_picture():
-    assert "θ₈" in network_svg(seeded((4, 4), 2).program, {})
-    assert network_svg(seeded((66, 66), 2).program, {}) is None
+    assert "θ₈" in network_svg(seeded((4, 4), 2).engine, {})
+    assert network_svg(seeded((66, 66), 2).engine, {}) is None

@@ -102,9 +102,10 @@ def test_clicks_separate_what_a_plain_pool_forgets():
     x = np.zeros((40, 2, 2))
     x[::2, 0, 1], x[1::2, 1, 1] = 1, 1
     y = np.arange(40) % 2
-    for per_click, accuracy in ((False, 0.5), (True, 1.0)):
-        estimator = QCNNEstimator(stages=[QPool(2), QDense(per_click=per_click)], steps=150, random_state=0)
-        assert estimator.fit(x, y).score(x, y) == accuracy
+    estimator = QCNNEstimator(stages=[QPool(2), QDense(per_click=True)], steps=150, random_state=0)
+    assert estimator.fit(x, y).score(x, y) == 1
+    with pytest.raises(InputError, match="every input the same probabilities"):
+        estimator.set_params(stages=[QPool(2), QDense()]).fit(x, y)
 
 
 def test_the_command_line(tmp_path):
@@ -122,7 +123,7 @@ def test_the_command_line(tmp_path):
         ((4, 4), "QMerge(2), QDense(per_click=True)", "there must be one"),
         ((4, 4), "QPool(2), QPool(2, inject=False), QDense(per_click=True)", "it must inject"),
         ((4, 4, 4), PER_CLICK, "two photons only"),
-        ((40, 40), "QPool(2), QDense(mesh=[0], per_click=True)", "400 records and 200,000 angles, not 441 and 441"),
+        ((40, 40), "QPool(2), QDense(mesh=[0], per_click=True)", "400 records and 200,000 gates, not 441 and 441"),
         ((36, 36), PER_CLICK, "not 361 and 227,430"),
         ((64, 64), "QPool(16), QDense(mesh=[0], per_click=True)", "past the simulator's limit"),
         ((4, 4), "QPool(2, inject=0), QDense()", "inject must be True or False"),

@@ -36,7 +36,7 @@ def test_bare_copies_of_angles_load_as_the_message_says():
 
 def test_a_layer_says_what_only_a_classifier_can_do(tmp_path):
     layer, x = QCNNLayer((4, 4)), torch.rand(2, 1, 4, 4)
-    for call in (lambda: layer.save(tmp_path / "a"), lambda: layer.estimate(x), lambda: export(layer, x, tmp_path)):
+    for call in (lambda: layer.save(tmp_path / "a"), lambda: export(layer, x, tmp_path)):
         with pytest.raises(QCNNError, match="QCNNClassifier"):
             call()
 
