@@ -1,15 +1,17 @@
 """Results show themselves briefly, as text and in a notebook."""
 
 import io
+import re
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from running import invoke
 
 from qcnn_photonic import QCNNClassifier, data, workflows
-from qcnn_photonic._support.display import View
+from qcnn_photonic._support.display import View, in_command, tracked
 from qcnn_photonic.backends import VirtualChip
 from qcnn_photonic.training import History, Recipe, fit
 
@@ -69,3 +71,15 @@ def test_other_results_are_short_and_names_stay_text():
     for result in (comparison, model, BARS, workflows.split(BARS), workflows.score(model, BARS), quote):
         assert len(repr(result)) < 1000
     assert repr(BARS) == "<Dataset: 600 grey images of 4×4, in 2 classes: '0', '1'>"
+
+
+def test_slow_work_shows_the_time_left_in_a_command_and_not_in_python(monkeypatch, capsys, tmp_path):
+    QCNNClassifier((4, 4), 2).save(path := tmp_path / "model")
+    clock = iter(range(0, 10**6, 7))
+    monkeypatch.setattr("tqdm.std.time", lambda: next(clock))
+    assert (list(tracked("abc", "Letters")), in_command.get(), capsys.readouterr().err) == (["a", "b", "c"], False, "")
+    monkeypatch.setattr("qcnn_photonic.backends.requests._PIECE_BYTES", 2**19)
+    said = invoke(f"evaluate {path} bas --hardware ascella --lowering probed --limit 4").stderr
+    assert re.search(r"Virtual chips: .* 2/32, [\d:]+ left", said)
+    said = invoke(f"plan {path} bas --hardware ascella --samples 10000 --job-budget 0").stderr
+    assert re.search(r"Counting settings: .* [\d:]+ left", said)

@@ -1,16 +1,22 @@
 """Tables and progress bars, for terminals and notebooks. Users' text is shown as text, never as markup or codes."""
 
 import html
+import sys
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 WIDTH = 100
 _NARROWEST_COLUMN = 5
 ROWS = 8
 """A result shows this many of its inputs."""
+
+_Item = TypeVar("_Item")
+in_command = ContextVar("in_command", default=False)
+"""Whether a command is running, in which any long work shows its `progress` unasked."""
 
 
 def wrapped(text: str) -> str:
@@ -68,6 +74,20 @@ def progress_bar(description: str, total: int | None = None, **options: Any) -> 
             bar.update(done - bar.n)
 
         yield advance
+
+
+def progress(description: str, total: int | None = None, live: bool = True) -> AbstractContextManager[Callable]:
+    """A command's `progress_bar`. It appears on a terminal after a second, and goes to a log every ten."""
+    pace = {"delay": 1} if sys.stderr and sys.stderr.isatty() else {"delay": 10, "mininterval": 10, "maxinterval": 60}
+    return progress_bar(description, total, disable=not (live and in_command.get()), leave=False, **pace)
+
+
+def tracked(items: Sequence[_Item], description: str) -> Iterator[_Item]:
+    """Yield the items, and in a command show the `progress` through them."""
+    with progress(description, len(items)) as advance:
+        for done, item in enumerate(items):
+            advance(done)
+            yield item
 
 
 def _plain(cell: object) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .._support.display import tracked
 from .._support.recording import is_recording
 from ..chip.circuit import Circuit, Sweep
 from ..chip.cost import JOB_SECONDS, Pricing
@@ -203,7 +204,7 @@ class ChipBackend(Backend):
     def plan(self, model: nn.Module, x: Tensor, gradient: bool = False) -> Plan:
         x, settings, examples = model_input(model, x), dict[int, list[int]](), dict[int, Request]()
         with running_on(model, self), torch.inference_mode(False), torch.set_grad_enabled(gradient):
-            for piece in pieces(model, x):  # Any number of images can be counted, since their states are not kept.
+            for piece in tracked(pieces(model, x), "Counting settings"):  # Any number fit, since no state is kept.
                 for number, (layer, state) in enumerate(dry_run(model, piece)):
                     if state.batch:
                         self.serve(layer)

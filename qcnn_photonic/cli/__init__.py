@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from . import chip_report, export, info, job_commands, plan, reproduce, score, studies, submit, train
+from . import chip_report, export, info, job_commands, plan, score, studies, submit, train
 from .command import GroupedHelp, command
 
 app = typer.Typer(
@@ -31,7 +31,7 @@ for function in (
     submit.emulate,
     studies.design,
     studies.study,
-    reproduce.reproduce,
+    studies.reproduce,
 ):
     app.command(cls=GroupedHelp)(command(function))
 app.add_typer(job_commands.app, name="jobs")

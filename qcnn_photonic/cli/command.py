@@ -13,6 +13,7 @@ import typer
 from typer.core import TyperCommand
 from typer.models import ArgumentInfo
 
+from .._support.display import in_command
 from ..cloud.errors import StillRunning
 from ..errors import QCNNError, argument, as_flag
 from .output import Report, say
@@ -71,7 +72,7 @@ def command(function: Callable[..., Report]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def run(as_json: bool, **options: Any) -> None:
-        spelling = as_flag.set(functools.partial(_spell, flags))
+        spelling, showing = as_flag.set(functools.partial(_spell, flags)), in_command.set(True)
         try:
             for name, group in groups.items():
                 options[name] = group(**{key: options.pop(key) for key in members[name]})
@@ -90,6 +91,7 @@ def command(function: Callable[..., Report]) -> Callable[..., None]:
             _fail(f"Out of memory. Use fewer images, or shrink them with {argument('size')}.", "MemoryError", as_json)
         finally:
             as_flag.reset(spelling)
+            in_command.reset(showing)
 
     run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
     run.__annotations__ = {p.name: p.annotation for p in flat}

@@ -3,23 +3,16 @@
 import json
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from .._support.display import View, progress_bar, wrapped
+from .._support.display import View, wrapped
 
 
 def say(*remarks: str) -> None:
     """Print on stderr all remarks that are not empty."""
     for remark in filter(None, remarks):
         print(wrapped(remark), file=sys.stderr, flush=True)
-
-
-def progress(description: str, total: int | None = None, live: bool = True) -> AbstractContextManager[Callable]:
-    """A `progress_bar` that moves on a terminal, and is written to a log every half minute."""
-    pace = {} if sys.stderr.isatty() else {"delay": 30, "mininterval": 30, "maxinterval": 60}
-    return progress_bar(description, total, disable=not live, leave=False, **pace)
 
 
 @dataclass

@@ -40,7 +40,6 @@ def evaluate(
     selection.data.targets(model.class_names)
     cloud = None if target.platform is None else target.cloud(model, selection.data)
     backend = model.backend = cloud or target.backend(model, selection.data)
-    say("Evaluating...")
     score = qp.workflows.score(model, selection.data)
 
     notes = messages.caveats(selection) + messages.score_notes(score)
@@ -55,7 +54,7 @@ def evaluate(
             f"The model was trained for {trained_for.hardware.name} ({trained_for.lowering}). "
             "This score has none of that chip's errors: --hardware gives the score with them."
         )
-    rows = [[name, *row] for name, row in zip(model.class_names, score.confusion_matrix, strict=True)]
+    rows = ([name, *row] for name, row in zip(model.class_names, score.confusion_matrix, strict=True))
     return Report(
         score.as_dict()
         | selection.as_dict()
@@ -76,7 +75,7 @@ def evaluate(
             *notes,
         ],
         ["true \\ predicted", *model.class_names],
-        rows if model.num_classes <= _MOST_SHOWN_CLASSES else [],
+        list(rows) if model.num_classes <= _MOST_SHOWN_CLASSES else [],
     )
 
 

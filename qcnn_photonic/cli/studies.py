@@ -1,4 +1,4 @@
-"""`design` and `study`."""
+"""`design`, `study` and `reproduce`."""
 
 import inspect
 import statistics
@@ -11,11 +11,12 @@ from typing import Annotated, Any
 import typer
 
 from .._support import limits
+from .._support.display import progress
 from .._support.files import csv_bytes, write_files
 from ..errors import InputError, argument, brief, counted
 from . import messages
 from .inputs import ClassWeight, Device, Force, Limit, ModelPath, Reading, Source, check_output, load_model
-from .output import Report, progress, say
+from .output import Report, say
 from .target import HardwareName, Lowering
 
 KINDS = ("ablation", "noise", "samples", "seeds", "gradients", "features")
@@ -204,3 +205,21 @@ def study(
             over = f"with a standard deviation of {spread:.2%} over {len(scores)} seeds"
             lines.append(f"Test accuracy on the {where}: {mean:.2%}, {over}.")
     return Report(facts, [*lines, f"Wrote {', '.join(facts['files'])}."], header, cells)
+
+
+def reproduce(seeds: Annotated[int, typer.Option(min=1, max=1000, help="Runs for each figure.")] = 5) -> Report:
+    """Repeat the paper's three experiments, beside its figures."""
+    from .. import reproduction
+
+    with progress("Training", 2 * seeds * len(reproduction.EXPERIMENTS)) as advance:
+        results = reproduction.reproduce(seeds, advance)
+    columns = ("paper", "quandela", "single_run", "best_of_restarts")
+    return Report(
+        {"seeds": seeds, "restarts": reproduction.RESTARTS, "experiments": results},
+        [
+            f"Test accuracy in %: mean ± standard deviation of {seeds} seeds. Training loss picks the best restart.",
+            "custom-bas is generated like the paper's set. The other two are the paper's exact data.",
+        ],
+        ["data", "paper", "Quandela's", "single run", f"best of {reproduction.RESTARTS}"],
+        [[r["data"], *(f"{100 * r[c][0]:.1f} ± {100 * r[c][1]:.1f}" for c in columns)] for r in results],
+    )

@@ -14,11 +14,11 @@ import typer
 import qcnn_photonic as qp
 
 from .._support import limits
+from .._support.display import progress
 from ..errors import InputError, whole_number
-from ..network.stages import QPhase, parse_stages
 from . import inputs, messages, train_report
 from .inputs import ClassWeight, Device, Force, Preset, Reading, Source, Stages
-from .output import Report, progress
+from .output import Report
 from .purchase import Purchase
 from .target import Target
 from .train_report import aside, pictures
@@ -41,6 +41,7 @@ class Start:
 
     def begin(self, source: str, reading: Reading, seed: int) -> tuple["QCNNClassifier", "Dataset"]:
         """The model to train, and the images at its size."""
+        from ..network.stages import QPhase, parse_stages
         from ..presets import PHASE_SIZE, PHASES, preset
         from ..workflows.training import cut_to_classes, new_model
 

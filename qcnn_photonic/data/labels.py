@@ -31,8 +31,9 @@ def listed(names: Sequence[str], most: int = 12, spell: Callable[[str], str] = b
 
 def check_trained_on(train: Iterable[str], other: Iterable[str], part: str) -> None:
     """Refuse another part's labels if some are not among the training part's."""
-    known, present = (sorted(map(str, set(labels)), key=natural_key) for labels in (train, other))
-    if missing := [name for name in present if name not in known]:
+    trained = set(map(str, train))
+    known, missing = (sorted(labels, key=natural_key) for labels in (trained, set(map(str, other)) - trained))
+    if missing:
         raise InputError(
             f"There is no training image of {listed(missing)}, which the {part} part holds. The training part "
             f"holds {listed(known)}. Give each class the same name in both, or remove the classes that are not needed."

@@ -15,6 +15,9 @@ LABEL_SMOOTHING = 0.03
 FULL_RUN_SETTINGS = 100
 """With more settings per image, a full run takes hours on the virtual chip, so it is as short as on a real one."""
 
+MANY_CLASSES = 1500
+"""With more, the readout takes most of a step's time, so the steps fall in proportion and there is no race."""
+
 
 class Regime(NamedTuple):
     """Every choice that depends on the kind of network, or on what its steps cost.
@@ -22,7 +25,7 @@ class Regime(NamedTuple):
     Attributes:
         paid: Each step buys settings. It is then admitted as a whole and saved, and nothing else runs on the chip.
         on_counts: The chip runs once, and the steps fit the readout to its counts.
-        steps: None if they grow with the data.
+        steps: None if they grow with the data, up to `most_steps`.
         noise: A factor on the noise that images get.
         table: A table is soon learnt by heart, so the steps go through its rows only about 32 times.
     """
@@ -30,6 +33,7 @@ class Regime(NamedTuple):
     paid: bool = False
     on_counts: bool = False
     steps: int | None = None
+    most_steps: int = 10_000
     batch: int = 128
     restarts: int = 8
     fine_tuning_pace: float = 0.2
@@ -65,6 +69,9 @@ def regime_of(model: nn.Module) -> Regime:
     slow = lowering is not None and not shared and lowering.settings(program) > FULL_RUN_SETTINGS
     if (costly or slow) and not on_counts:
         regime = regime._replace(steps=100, batch=512 if shared else 8)
+
+    if (classes := getattr(bare_classifier(model), "num_classes", 0)) > MANY_CLASSES:
+        regime = regime._replace(most_steps=regime.most_steps * MANY_CLASSES // classes, restarts=1)
 
     # Large meshes, tiles and hybrid models have few bad minima, so a race would not be worth its time.
     if costly or on_counts or program.dense.modes > 32 or program.tiles > 1 or not bare_classifier(model):

@@ -8,11 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from .._support import limits
+from .._support.display import tracked
 from .._support.threads import useful_threads
 from ..backends.requests import admitting, evaluating
 from ..errors import InputTypeError
 from .devices import beside, images_at_once, pass_bytes
 from .parts import backends, bare_classifier
+
+_MOST_LOGITS = 2**23
+"""This many are computed at once, and are enough to fit a temperature to."""
 
 
 class Scores(NamedTuple):
@@ -53,11 +57,13 @@ def logits(model: nn.Module, x: Any) -> Tensor:
         Its N outputs, such as (N, classes) logits, on the CPU.
     """
     x, bare = as_tensor("inputs", x), bare_classifier(model)
-    piece = max(1, len(x)) if any(backend.costly for backend in backends(model)) else images_at_once(model)
+    piece = min(images_at_once(model), _MOST_LOGITS // (bare.num_classes if bare else 1))
+    if any(backend.costly for backend in backends(model)):
+        piece = max(1, len(x))
     with torch.no_grad(), evaluating(model), admitting(model), useful_threads(pass_bytes(model, min(piece, len(x)))):
         if bare and len(x) > piece:  # This reports a bad image by its index in the whole set.
             bare.prepared(x)
-        found = [model(beside(model, part)) for part in x.split(piece)]
+        found = [model(beside(model, part)) for part in tracked(x.split(piece), "Classifying")]
     if not isinstance(found[0], Tensor):
         raise InputTypeError(f"Expected a model that returns one tensor; it returns a {type(found[0]).__name__}.")
     return torch.cat(found).cpu()
@@ -71,8 +77,9 @@ def confusion(targets: np.ndarray, predicted: np.ndarray, classes: int) -> np.nd
         predicted: (N,) predicted classes.
         classes: How many there are.
     """
-    pairs = np.asarray(targets, np.int64) * classes + np.asarray(predicted, np.int64)
-    return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
+    matrix = np.zeros((classes, classes), np.int32)
+    np.add.at(matrix, (np.asarray(targets, np.int64), np.asarray(predicted, np.int64)), 1)
+    return matrix
 
 
 def temperature(logits: Tensor, labels: Tensor | np.ndarray) -> float:
@@ -80,7 +87,8 @@ def temperature(logits: Tensor, labels: Tensor | np.ndarray) -> float:
 
     A model that is right at least as often as it claims gets 1, so a small or easy set cannot make one surer.
     """
-    logits = logits.cpu().double()
+    step = 1 + logits.numel() // _MOST_LOGITS
+    logits, labels = logits[::step].cpu().double(), labels[::step]
     accuracy = np.mean(logits.argmax(1).numpy() == np.array(labels.tolist()))
     ladder = np.geomspace(1, limits.TEMPERATURE, 200).tolist()
     rung = bisect_left(ladder[:-1], True, key=lambda each: bool((logits / each).softmax(1).amax(1).mean() <= accuracy))

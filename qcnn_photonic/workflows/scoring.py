@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._support.display import tracked
 from .._support.intervals import Z95, wilson_interval
 from ..backends import VirtualChip
 from ..backends.requests import running_on
@@ -126,7 +127,7 @@ def _on_virtual_chips(model: QCNNClassifier, data: Dataset) -> tuple[np.ndarray,
     backend, total, accuracies = model.backend, np.zeros((model.num_classes,) * 2, int), []
     assert backend.hardware is not None
     shares = min(_VIRTUAL_CHIPS, 2 ** (len(data) // _IMAGES_PER_CHIP).bit_length())
-    for seed in range(_VIRTUAL_CHIPS):
+    for seed in tracked(range(_VIRTUAL_CHIPS), "Virtual chips"):
         part = data.subset(np.arange(seed % shares, len(data), shares))
         with running_on(model, VirtualChip(backend.hardware, backend.lowering, backend.samples, seed=seed)):
             predicted = logits(model, part.batch()).argmax(1).numpy()

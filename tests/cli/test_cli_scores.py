@@ -1,5 +1,7 @@
 """Which images a test score counts, and what stands beside it."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -98,3 +100,14 @@ def test_a_class_that_the_model_lacks_can_be_left_out(own):
     np.savez("more.npz", x=x[::-1, ::-1], y=np.arange(100) % 4)
     assert "--classes" in refused("evaluate model more.npz")
     assert run("evaluate model more.npz --classes 0,1")["images"] == 50
+
+
+def test_thousands_of_classes_take_little_more_than_their_confusion_matrix():
+    (model := QCNNClassifier((4, 4), 3000)).save("model")
+    np.savez("some.npz", x=np.random.default_rng(0).random((9, 4, 4)), y=np.arange(9))
+    tracemalloc.start()
+    scored, peak = run("evaluate model some.npz"), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (scored["images"], scored["confusion_matrix"]) == (9, None)
+    assert peak < 6 * 3000**2
+    assert Recipe.choose(model, 10**5) == Recipe(0, steps=5000, batch=128, restarts=1)
