@@ -1,12 +1,11 @@
 """The "adaptive" lowering is the network as it is defined, with feed-forward that reinjects a spare photon."""
 
 from itertools import chain, product
-from typing import assert_never
 
 from ..chip.circuit import Circuit, Reinjection
 from ..chip.hardware import Hardware, Noise
 from ..errors import HardwareError, argument
-from ..network.program import Conv, Load, Merge, Phases, Pool, Program, Tile
+from ..network.program import Load, Merge, Pool, Program
 from ..simulator import State
 from .loader import PHASES_OBSTACLE, add_loaders
 from .lowered import Lowered, mixture
@@ -32,9 +31,8 @@ def circuit(program: Program, hardware: Hardware) -> Circuit:
             f"Threshold detectors cannot count {program.photons} photons in one output. Use QDense(bunching=False), "
             f'or a chip with detectors = "pnr", such as {argument("hardware", "ideal")}.'
         )
-    wiring, spares, detected = wire_steps(
-        program, 0, len(program.front), threshold, load=bool(source_obstacle(hardware))
-    )
+    single_photons = source_obstacle(hardware) is not None
+    wiring, spares, detected = wire_steps(program, 0, len(program.front), threshold, load=single_photons)
     photons, transmittance = program.photons + len(spares), hardware.noise.transmittance
     if spares and transmittance**photons < _RAREST_EVENT:
         raise HardwareError(
@@ -67,24 +65,14 @@ def wire_steps(
     below = [wire for r in registers[1:] for wire in (*dumps(merges, r), *reversed(spares[r]))]
     wiring = Wiring(program, program.shape_after(start), threshold, above, below, dense)
     detected: list[list[Wire]] = [[] for _ in registers]
-    for step in steps:
-        match step:
-            case Load() if load:
-                add_loaders(wiring)
-            case Tile() | Load() | Phases():
-                pass
-            case Conv():
-                wiring.conv(step)
-            case Pool(inject=False):
-                wiring.discard(step)
-            case Pool():
-                wiring.begin(step.name)
-                watched = [_add_pool(wiring, step, r, detected, step is chooser) for r in registers]
-                wiring.choosers = watched if step is chooser else []
-            case Merge():
-                wiring.merge(step)
-            case _:
-                assert_never(step)
+
+    def reinject(pool: Pool) -> None:
+        watched = [_add_pool(wiring, pool, register, detected, pool is chooser) for register in registers]
+        wiring.choosers = watched if pool is chooser else []
+
+    if load and any(isinstance(step, Load) for step in steps):
+        add_loaders(wiring)
+    wiring.lay(steps, reinject)
     return wiring, list(chain(*spares)), list(chain(*detected))
 
 

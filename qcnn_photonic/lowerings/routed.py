@@ -5,7 +5,7 @@ one product state with one pattern. docs/lowerings.md shows why both sums are ex
 """
 
 from math import prod
-from typing import NamedTuple, assert_never
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor
 from .._support.recording import abandon
 from ..chip.circuit import Circuit
 from ..chip.hardware import Hardware
-from ..network.program import Conv, Load, Merge, Phases, Pool, Program, Tile
+from ..network.program import Pool, Program
 from ..simulator import State, factor
 from .loader import add_loaders, obstacle
 from .lowered import Lowered, check_settings, mixture
@@ -26,23 +26,13 @@ from .wiring import Wiring, dumps, register_names
 def circuit(program: Program, hardware: Hardware) -> Circuit:
     above, below = (dumps([*program.injecting_pools, *program.merges], register) for register in range(2))
     wiring = Wiring(program, program.registers, hardware.detectors == "threshold", above, below)
+
+    def dephase(pool: Pool) -> None:
+        for register in range(2):
+            wiring.halve(pool, register, "ry", _phase_names(program, pool, register))
+
     add_loaders(wiring)
-    for step in program.front:
-        match step:
-            case Tile() | Load() | Phases():
-                pass
-            case Conv():
-                wiring.conv(step)
-            case Pool(inject=False):
-                wiring.discard(step)
-            case Pool():
-                wiring.begin(step.name)
-                for register in range(2):
-                    wiring.halve(step, register, "ry", _phase_names(program, step, register))
-            case Merge():
-                wiring.merge(step)
-            case _:
-                assert_never(step)
+    wiring.lay(program.front, dephase)
     return wiring.finish()
 
 

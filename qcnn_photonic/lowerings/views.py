@@ -1,19 +1,19 @@
 """Views of the network as it is defined, as Perceval's objects and as a picture."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 import torch
 
-from ..chip.circuit import Circuit, Selection
+from ..chip.circuit import Circuit, Component, Selection
 from ..chip.hardware import load_hardware
 from ..network.gates import Gate, Unitary
-from ..network.program import Phases, Program
+from ..network.program import Phases
 from ..simulator import Engine, State
 from .adaptive import ADAPTIVE, wire_steps
-from .lowered import ROUNDING, on_host
+from .lowered import ROUNDING
 from .wiring import Wiring
 
 if TYPE_CHECKING:
@@ -73,11 +73,9 @@ def network_experiment(state: State, row: int, values: Mapping[str, float], boun
     lowered = ADAPTIVE.lower(state, circuit, ROUNDING)
     experiment, mixture = build_experiment(circuit, values=values), perceval.SVDistribution()
     assert lowered.owners is not None
-    for sweep, weight, owner in zip(
-        lowered.sweeps, on_host(lowered.coefficients).tolist(), lowered.owners, strict=True
-    ):
-        if owner == row:
-            mixture.add(input_state(circuit, sweep.image), weight)
+    weights = lowered.coefficients.tolist()
+    for term in (lowered.owners == row).nonzero().flatten().tolist():
+        mixture.add(input_state(circuit, lowered.sweeps[term].image), weights[term])
     experiment.with_input(mixture)
     return experiment
 
@@ -92,22 +90,17 @@ def stage_circuit(engine: Engine, depth: int, values: Mapping[str, float]) -> "p
     from ..chip.to_perceval import assemble
 
     program = engine.program
+    components: Sequence[Component]
     if depth == len(program.front):
-        return _dense_alone(program, values)
-    if isinstance(step := program.front[depth], Phases):
-        return assemble(step.shape[0], _phase_gates(engine, values), values).unitary_circuit()
-    wiring, _, _ = wire_steps(program, depth, depth + 1, dense=False)
-    experiment = assemble(len(wiring.order), wiring.components, values)
+        dense = program.dense
+        edges = list(accumulate((records - 1 for records in dense.records), initial=0))
+        meshes = tuple(tuple(gate.placed(edges[-1]) for gate in gates) for gates in dense.meshes)
+        watched = tuple(tuple(range(*ends)) for ends in pairwise(edges))
+        modes, components = edges[-1] + dense.modes, [Selection(dense.name, watched, meshes)] if watched else meshes[0]
+    elif isinstance(step := program.front[depth], Phases):
+        modes, components = step.shape[0], _phase_gates(engine, values)
+    else:
+        wiring, _, _ = wire_steps(program, depth, depth + 1, dense=False)
+        modes, components = len(wiring.order), wiring.components
+    experiment = assemble(modes, components, values)
     return experiment if experiment.has_feedforward else experiment.unitary_circuit()
-
-
-def _dense_alone(program: Program, values: Mapping[str, float]) -> "perceval.Circuit | perceval.Experiment":
-    from ..chip.to_perceval import assemble
-
-    dense = program.dense
-    edges = list(accumulate((records - 1 for records in dense.records), initial=0))
-    meshes = tuple(tuple(gate.placed(edges[-1]) for gate in gates) for gates in dense.meshes)
-    if not program.per_click:
-        return assemble(dense.modes, meshes[0], values).unitary_circuit()
-    watched = tuple(tuple(range(*ends)) for ends in pairwise(edges))
-    return assemble(edges[-1] + dense.modes, [Selection(dense.name, watched, meshes)], values)

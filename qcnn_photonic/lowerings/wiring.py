@@ -1,10 +1,11 @@
 """Builds a Circuit from named wires, so that no lowering has to count modes."""
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from typing import assert_never
 
 from ..chip.circuit import DUMP, IGNORED, Circuit, Component, Section, Selection
 from ..network.gates import BALANCED, Gate, Permutation, Phase, Splitter
-from ..network.program import Conv, Convention, Merge, Pool, Program, Reduction, Shape
+from ..network.program import Conv, Convention, Load, Merge, Phases, Pool, Program, Reduction, Shape, Step, Tile
 
 Wire = Hashable
 
@@ -80,28 +81,29 @@ class Wiring:
             self.components.append(Permutation(moving[0], tuple(places[wire] - moving[0] for wire in span)))
         self.order, self._places = order, places
 
-    def split(self, wire: Wire, angle: str | float = BALANCED, convention: Convention = "ry") -> None:
-        """Add a splitter on `wire` and the wire below it."""
-        self.components.append(Splitter(self.at(wire), angle, convention))
-
-    def conv(self, step: Conv) -> None:
-        self.begin(step.name)
-        for wires, gates in zip(self.registers, step.gates, strict=True):
-            if gates:
-                self.gather(wires)
-                self.components += self._mesh(wires, gates)
-
-    def merge(self, step: Merge) -> None:
-        self.begin(step.name)
-        # Light that crosses a balanced "rx" splitter takes the phase π/2, so no phase shifter is needed.
-        for register in range(len(self.registers)):
-            self.halve(step, register, "rx")
-
-    def discard(self, step: Pool) -> None:
-        """A pool that does not inject needs no feed-forward. Its measured modes simply end in dumps."""
-        self.begin(step.name)
-        self.registers = [[wires[mode] for mode in kept] for wires, kept in zip(self.registers, step.kept, strict=True)]
-        self.gather([wire for wires in self.registers for wire in wires])
+    def lay(self, steps: Iterable[Step], inject: Callable[[Pool], None]) -> None:
+        """Add the steps. Lowerings differ only in how they run a pool that injects, which `inject` adds."""
+        for step in steps:
+            if isinstance(step, Tile | Load | Phases):  # These only prepare the input.
+                continue
+            self.begin(step.name)
+            match step:
+                case Conv():
+                    for wires, gates in zip(self.registers, step.gates, strict=True):
+                        if gates:
+                            self.gather(wires)
+                            self.components += self._mesh(wires, gates)
+                case Merge():
+                    # Light that crosses a balanced "rx" splitter takes the phase π/2, so no phase shifter is needed.
+                    for register in range(len(self.registers)):
+                        self.halve(step, register, "rx")
+                case Pool(inject=False):  # It needs no feed-forward. Its measured modes simply end in dumps.
+                    self.registers = [[self.registers[r][mode] for mode in kept] for r, kept in enumerate(step.kept)]
+                    self.gather([wire for wires in self.registers for wire in wires])
+                case Pool():
+                    inject(step)
+                case _:
+                    assert_never(step)
 
     def halve(self, step: Reduction, register: int, convention: Convention, phases: Sequence[str] = ()) -> None:
         """Each slot meets its measured mode on a balanced splitter, whose other output is a dump.
@@ -118,8 +120,7 @@ class Wiring:
         pairs = [(partners.get(mode, (step.name, register, mode)), wires[mode]) for mode in step.kept[register]]
         self.gather([wire for pair in pairs for wire in pair])
         self.components += map(Phase, map(self.at, partners.values()), phases)
-        for dump, _ in pairs:
-            self.split(dump, convention=convention)
+        self.components += (Splitter(self.at(dump), BALANCED, convention) for dump, _ in pairs)
         self.registers[register] = [kept for _, kept in pairs]
 
     def _mesh(self, wires: Sequence[Wire], gates: Iterable[Gate]) -> tuple[Gate, ...]:
@@ -146,8 +147,7 @@ class Wiring:
         if self._twins:
             self.begin("Split")
             self.gather([wire for pair in zip(outputs, self._twins, strict=True) for wire in pair])
-            for wire in outputs:
-                self.split(wire)
+            self.components += (Splitter(self.at(wire), BALANCED, "ry") for wire in outputs)
         loaded = () if self.loaders is None else self._image
         firsts = loaded[0][:2] if self.program.phases else [modes[0] for modes in loaded]
         return Circuit(

@@ -79,7 +79,7 @@ def test_one_experiment_holds_every_mesh_after_a_round_trip():
 def test_the_dense_stage_alone_has_the_pools_detectors_first():
     model = network((4, 2), "QPool(2), QDense(per_click=True)")
     [provider] = [
-        part for _, part in stage_circuit(model.program, 1, model.angles()).components if part.name == "QDense"
+        part for _, part in stage_circuit(model.engine, 1, model.angles()).components if part.name == "QDense"
     ]
     record = model.layers.QDense.px.detach().reshape(3, 2, -1)[2, 1].tolist()
     assert np.allclose(
@@ -89,7 +89,7 @@ def test_the_dense_stage_alone_has_the_pools_detectors_first():
 
 def test_the_drawing_has_one_mesh():
     model = network((8, 8), "QConv(2, 2), QPool(2), QDense(per_click=True)")
-    picture = network_svg(model.program, model.angles())
+    picture = network_svg(model.engine, model.angles())
     assert picture.count("fill: #bbf7d0") == len(model.program.dense.gates) == 28
     assert footprints(model.program)["adaptive"] == footprints(seeded((8, 8), 2).program)["adaptive"]
 
