@@ -35,7 +35,7 @@ class Plan:
 
     Attributes:
         lowering: The lowering's name.
-        modes: The circuit's width.
+        modes: The width of its widest circuit.
         settings: The settings to run.
         samples: The two-photon events wanted. Zero for exact probabilities.
         shots: The most shots that can be spent on them.
@@ -63,7 +63,8 @@ class Plan:
         return self.seconds / 3600
 
     def __add__(self, other: "Plan") -> "Plan":
-        return replace(self, **{name: getattr(self, name) + getattr(other, name) for name in self._TOTALS})
+        totals = {name: getattr(self, name) + getattr(other, name) for name in self._TOTALS}
+        return replace(self, modes=max(self.modes, other.modes), **totals)
 
     def __mul__(self, calls: int) -> "Plan":
         return replace(self, **{name: getattr(self, name) * calls for name in self._TOTALS})

@@ -98,17 +98,13 @@ class Hardware(_Section):
     noise: Noise = Noise()
 
     @model_validator(mode="after")
-    def _two_inputs_on_the_chip(self) -> Self:
+    def _fit_the_width(self) -> Self:
         given = self.input_modes
         if given is not None and not len(given) == len({mode for mode in given if 0 <= mode < self.modes}) == 2:
             raise ValueError(f"'input_modes' must be two different modes from 0 to {self.modes - 1}; got {[*given]}.")
-        return self
-
-    @model_validator(mode="after")
-    def _one_efficiency_for_each_mode(self) -> Self:
-        if (given := self.noise.output_efficiencies) is not None and len(given) != self.modes:
+        if (outputs := self.noise.output_efficiencies) is not None and len(outputs) != self.modes:
             raise ValueError(
-                f"'noise.output_efficiencies' must have a figure for each of {self.modes} modes; got {len(given)}."
+                f"'noise.output_efficiencies' must have a figure for each of {self.modes} modes; got {len(outputs)}."
             )
         return self
 
@@ -180,14 +176,8 @@ def _explain(problem: Mapping[str, Any]) -> str:
         return str(problem["ctx"]["error"])
     if problem["type"] == "missing":
         return f"The key '{key}' is required."
-    if problem["type"] == "extra_forbidden" and key in Noise.model_fields:
-        return f"Unknown key '{key}' at the top. Move it under [noise]."
-    if problem["type"] == "extra_forbidden" and problem["loc"][-1] in Hardware.model_fields:
-        return f"Unknown key '{key}'. Move it above [noise]."
     if problem["type"] == "extra_forbidden":
-        known = [k for k in Hardware.model_fields if k != "noise"]
-        return (
-            f"Unknown key '{key}'. The keys are {', '.join(known)} and, under [noise], {', '.join(Noise.model_fields)}."
-        )
+        top = ", ".join(name for name in Hardware.model_fields if name != "noise")
+        return f"Unknown key '{key}'. Above [noise] stand {top}, and under [noise] {', '.join(Noise.model_fields)}."
     hint = " Noise figures are fractions, not percentages." if key.startswith("noise.") else ""
     return f"'{key}' is {brief(problem['input'])}. {problem['msg']}.{hint}"

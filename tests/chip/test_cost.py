@@ -37,6 +37,8 @@ def test_a_plan_by_hand():
     assert str(found).startswith("7 jobs, about 0.5 hours on the chip and 7.7 credits (unofficial): 136 settings")
     assert "<th>Jobs</th><td>7</td>" in found._repr_html_()
     assert found + found == found * 2
+    narrow = plan(small := seeded((4, 4), 2), images(small), "probed", 136_000)
+    assert narrow.modes < (narrow + found).modes == (found + narrow).modes == found.modes
 
 
 def test_time_grows_with_the_shots():

@@ -23,7 +23,8 @@ class Drawing:
 
     def __init__(self, width: float = 0, height: float = 0) -> None:
         self.width, self.height = width, height
-        self._figure, self._to_inches = Figure(layout="none", facecolor="white"), transforms.Affine2D()
+        self._figure, self._to_inches = Figure(facecolor="white"), transforms.Affine2D()
+        self._figure.set_layout_engine("none")
         self._place = self._to_inches + self._figure.dpi_scale_trans
 
     def line(
