@@ -72,7 +72,7 @@ def main() -> None:
                     journal.settle(name, "done", results, int(order.shots.sum()), "", None)
             recorded = time.perf_counter()
             held = Purchases(journal, "key", sweeps)
-            readings = [held.readings(jobs, 0) for jobs in held.calibrations()]
+            readings = [held.readings(jobs) for jobs in held.calibrations()]
             replayed = time.perf_counter()
             assert sum(each.counts.sum() for each in readings) == SAMPLES * len(sweep)
             times = f"{recorded - start:.1f} s | {replayed - recorded:.1f} s"

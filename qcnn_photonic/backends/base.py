@@ -50,6 +50,7 @@ class Backend(ABC):
         seed: Of its random numbers. None if it draws none.
         step: The training step whose random numbers it is drawing.
         replays: Whether a run that is repeated from its start is served from a journal.
+        counted_at: When the oldest stored counts of the last forward pass were ordered. None if it stores no counts.
     """
 
     lowering: str = "simulator"
@@ -59,11 +60,7 @@ class Backend(ABC):
     seed: int | None = None
     step: int = 0
     replays: bool = False
-
-    @property
-    def counted_at(self) -> datetime | None:
-        """When the oldest stored counts of the last forward pass were ordered. None if it stores no counts."""
-        return None
+    counted_at: datetime | None = None
 
     @property
     def pure(self) -> bool:

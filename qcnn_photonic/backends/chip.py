@@ -5,11 +5,11 @@ A subclass says only who runs the settings.
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from ..chip.hardware import Hardware
 from ..chip.shift_rules import ShiftRule, general_shift_rule, spsa_rule
 from ..chip.shots import FEWEST_SAMPLES, allocate, check_samples, shots_needed
 from ..chip.transfer import Transfer
+from ..counts.diagnosis import ChipFit
 from ..counts.readings import Cells, Readings, cells_of
 from ..counts.tally import Tally
 from ..errors import GradientError, InputError, SamplingError, argument, brief, counted
@@ -31,7 +32,7 @@ from ..lowerings.lowered import EVERY_TERM, on_host
 from ..network.program import Program
 from ..simulator import State, transformed
 from .base import Backend, Measured, Plan
-from .chip_pass import ChipPass
+from .chip_pass import ChipPass, ShiftedResults
 from .config import CHIP_GRADIENTS, HardwareSource, Trained, resolve
 from .error_bars import PassResults
 from .requests import Request, dry_run, model_input, pieces, running_on
@@ -58,10 +59,13 @@ class ChipBackend(Backend):
     Attributes:
         run_config: Its chip, lowering, samples and gradient, for the model that it last served.
         job_seconds: The time limit that its plans pack jobs for.
+        fits: The chip's errors as the last forward pass's counts showed them, as in `Estimate.fits`.
     """
 
     seed: int
     job_seconds: int = JOB_SECONDS
+    fits: tuple[ChipFit, ...] = ()
+    pure = False
     _virtual = False
     """Whether the chip is a closed form, which back-propagates and has no feed-forward."""
     _served: tuple[object, object] = (None, None)
@@ -113,12 +117,8 @@ class ChipBackend(Backend):
         return self.hardware.noise.indistinguishability
 
     @property
-    def pure(self) -> bool:
-        return False
-
-    @property
     def costly(self) -> bool:
-        return True
+        return self.gradient != "backprop"
 
     @property
     def _lowering(self) -> Lowering:
@@ -127,12 +127,103 @@ class ChipBackend(Backend):
     def identity(self) -> str:
         return f"{super().identity()} {self.gradient} {self.hardware!r}"
 
+    # Running a batch, and its gradient.
+
     @abstractmethod
     def _read(self, chip_pass: ChipPass, shifted: bool) -> Iterable[Readings]:
         """Run `chip_pass.sweeps(shifted)`. Give one `Readings` for each calibration, or any number if shifted."""
 
-    def _admit(self, chip_pass: ChipPass) -> None:
-        """Refuse the whole pass before any of it runs, if it cannot be afforded."""
+    def admit(self, requests: Sequence[Request]) -> None:
+        for layer, state in requests:
+            self.serve(layer)
+            self._fit(state)
+            self._trains(state)
+            state.check_range()
+
+    def measure(self, state: State) -> Measured:
+        probabilities, raw = [], []
+        for found in map(self._forward, self._passes(state, gradient=False)):
+            probabilities.append(found.chip_pass.probabilities(found.results()))
+            raw.append((found.chip_pass, found.readings))  # The raw counts take the least memory.
+        errors = chain.from_iterable(PassResults(*each).measurements() for each in raw)
+        return Measured(torch.cat(probabilities), errors)
+
+    def probabilities(self, state: State) -> Tensor:
+        if transformed():
+            raise GradientError("Circuits do not run under torch.func or torch.compile. Use Simulator() there.")
+        if not len(state.images):
+            return Simulator().probabilities(state)
+        if self.costly:
+            state.check_range()
+        passes = self._passes(state, self._trains(state))
+        result = torch.cat([self._probabilities(chip_pass).to(state.angles[-1]) for chip_pass in passes])
+        if result.requires_grad:
+            result.register_hook(partial(self._finish_step, self.step))
+        return result
+
+    def _trains(self, state: State) -> bool:
+        """Whether a backward pass may follow. It is an error if this back end could not give that gradient."""
+        if not torch.is_grad_enabled():
+            return False
+        for_images = any(each.requires_grad for each in (state.images, *(state.factors or ())))
+        through_loads = self.gradient == "backprop" and state.program.rank is not None
+        if for_images and not (self._lowering.front_on_host or self.gradient == "simulator" or through_loads):
+            raise GradientError(
+                f'Under "{self.lowering}", "{self.gradient}" gives no gradient for images, and so none for what comes '
+                f"before the layer. Use {argument('gradient', 'simulator')}, or freeze all of that."
+            )
+        # Back-propagation is free, so a step with frozen angles is a training step too, with errors of its own.
+        return for_images or self.gradient == "backprop" or any(each.requires_grad for each in state.angles)
+
+    def _probabilities(self, chip_pass: ChipPass) -> Tensor:
+        found, state = self._forward(chip_pass), chip_pass.state
+        if not chip_pass.trains:
+            return chip_pass.probabilities(found.results())
+        simulator = Simulator(found.noise.indistinguishability)
+        if self.gradient == "simulator":
+            return _with_gradient_of(simulator.probabilities(state), chip_pass.probabilities(found.results()).detach())
+        # The shifted settings run only if backward() is called, and only once.
+        shifted = cache(partial(self._shifted, found))
+        results = ShiftedResults.apply(torch.cat(state.angles), found.results(), chip_pass, shifted)
+        result = chip_pass.probabilities(results)
+        if self._lowering.front_on_host and not self._lowering.shared:
+            # The front's angles are then in what the loaders prepare, where no shift of one parameter reaches them.
+            front = replace(state, angles=(*state.angles[:-1], state.angles[-1].detach()))
+            return _with_gradient_of(simulator.probabilities(front), result)
+        return result
+
+    def _finish_step(self, draw: int, _: Tensor) -> None:
+        self.step = max(self.step, draw + 1)
+
+    def _forward(self, chip_pass: ChipPass) -> PassResults:
+        check_settings(len(chip_pass.lowered) * len(chip_pass.rule.shifts))
+        found = PassResults(chip_pass, self._read(chip_pass, shifted=False))
+        self._check(found.tally, chip_pass.circuit)
+        self.fits = found.fits
+        return found
+
+    def _shifted(self, forward: PassResults) -> Tensor:
+        """Run the shifted settings, and give their (shifts, settings, outcomes) results."""
+        chip_pass = forward.chip_pass
+        tally = forward.shifted(self._read(chip_pass, shifted=True))
+        self._check(tally, chip_pass.circuit)
+        # Each superposed input is a sweep of one setting, whose shifts come together.
+        sweeps = len(chip_pass.lowered) if chip_pass.circuit.registers else 1
+        results = forward.results(tally).unflatten(0, (sweeps, len(chip_pass.rule.shifts), -1))
+        return results.transpose(0, 1).flatten(1, 2)
+
+    def _check(self, tally: Tally, circuit: Circuit) -> None:
+        """Refuse empty settings. A conditional circuit measures rates, which may be zero unless all of them are."""
+        empty = tally.events <= 0
+        if empty.all() if circuit.conditional else empty.any():
+            shots = shots_needed(np.array(FEWEST_SAMPLES), circuit, self.hardware.noise.transmittance / 10)
+            raise SamplingError(
+                f"{int(empty.sum())} of {counted(len(empty), 'setting')} gave no two-photon event, so "
+                f"{self.hardware.name} loses more light than it reports. At a tenth of its transmittance, "
+                f"{shots:,.0f} shots for each setting would do. Raise {argument('samples')}."
+            )
+
+    # Choosing a batch's settings and samples.
 
     def _passes(self, state: State, gradient: bool) -> Iterator[ChipPass]:
         """Cut the batch into passes over consecutive images. One pass is the default."""
@@ -141,21 +232,17 @@ class ChipBackend(Backend):
     def prepare(self, state: State, gradient: bool = False) -> ChipPass:
         """Decide what to run for `state`, and for its backward pass too if `gradient`. Nothing runs."""
         _, circuit, cells, transfer = self._fit(state)
-        with torch.set_grad_enabled(gradient and self._weights_keep_gradients):
+        # Shared settings do not depend on the front or the images, so the weights carry all of their gradient.
+        with torch.set_grad_enabled(gradient and (self._lowering.shared or self.gradient == "backprop")):
             # Back-propagation pays for no setting, so there every step has the same ones, blank or not.
             free = gradient and self.gradient == "backprop" and state.factors is not None
             lowered = self._lowering.lower(state, circuit, EVERY_TERM if free else self._tolerance(state))
         draw, samples = self.step if gradient else 0, self._allocate(lowered)
         rule = self._shift_rule(state, self.gradient if gradient else None)
-        return ChipPass(self.lowering, lowered, samples, rule, draw, gradient, cells, transfer, self._mesh_rng(draw))
+        return ChipPass(lowered, samples, rule, draw, gradient, cells, transfer, self.hardware, self._mesh_rng(draw))
 
     def _mesh_rng(self, draw: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, draw, 2])
-
-    @property
-    def _weights_keep_gradients(self) -> bool:
-        """Shared settings do not depend on the front or the images, so the weights carry all of their gradient."""
-        return self._lowering.shared
 
     def _fit(self, state: State) -> _Fitted:
         if not len(state.images):
@@ -201,6 +288,8 @@ class ChipBackend(Backend):
             return spsa_rule(shifted, np.random.default_rng([self.seed, self.step]))
         return general_shift_rule(state.program, shifted)
 
+    # Pricing.
+
     def plan(self, model: nn.Module, x: Tensor, gradient: bool = False) -> Plan:
         x, settings, examples = model_input(model, x), dict[int, list[int]](), dict[int, Request]()
         with running_on(model, self), torch.inference_mode(False), torch.set_grad_enabled(gradient):
@@ -240,119 +329,7 @@ class ChipBackend(Backend):
     def _pricing(self, circuit: Circuit) -> Pricing:
         return Pricing(self.lowering, circuit, self.hardware, self.job_seconds)
 
-    def admit(self, requests: Sequence[Request]) -> None:
-        for layer, state in requests:
-            self.serve(layer)
-            self._fit(state)
-            self._trains(state)
-            state.check_range()
-
-    def measure(self, state: State) -> Measured:
-        probabilities, counted_passes = [], []
-        for found in map(self._forward, self._passes(state, gradient=False)):
-            probabilities.append(found.chip_pass.probabilities(found.results()))
-            counted_passes.append((found.chip_pass, found.readings, found.chip_modes))  # The raw counts are smallest.
-        errors = chain.from_iterable(PassResults.of(*each).measurements() for each in counted_passes)
-        return Measured(torch.cat(probabilities), errors)
-
-    def probabilities(self, state: State) -> Tensor:
-        if transformed():
-            raise GradientError("Circuits do not run under torch.func or torch.compile. Use Simulator() there.")
-        if not len(state.images):
-            return Simulator().probabilities(state)
-        if self.costly:
-            state.check_range()
-        passes = self._passes(state, self._trains(state))
-        result = torch.cat([self._probabilities(chip_pass).to(state.angles[-1]) for chip_pass in passes])
-        if result.requires_grad:
-            result.register_hook(partial(self._finish_step, self.step))
-        return result
-
-    def _trains(self, state: State) -> bool:
-        """Whether a backward pass may follow. It is an error if this back end could not give that gradient."""
-        if not torch.is_grad_enabled():
-            return False
-        for_images = any(each.requires_grad for each in (state.images, *(state.factors or ())))
-        if for_images and not self._reaches_images(state.program):
-            raise GradientError(
-                f'Under "{self.lowering}", "{self.gradient}" gives no gradient for images, and so none for what comes '
-                f"before the layer. Use {argument('gradient', 'simulator')}, or freeze all of that."
-            )
-        # Back-propagation is free, so a step with frozen angles is a training step too, with errors of its own.
-        return for_images or self.gradient == "backprop" or any(each.requires_grad for each in state.angles)
-
-    def _reaches_images(self, program: Program) -> bool:
-        """Whether this back end's gradient reaches the input images."""
-        return self._lowering.front_on_host or self.gradient == "simulator"
-
-    def _probabilities(self, chip_pass: ChipPass) -> Tensor:
-        found, state = self._forward(chip_pass), chip_pass.lowered.state
-        if not chip_pass.trains:
-            return chip_pass.probabilities(found.results())
-        simulator = Simulator(found.noise.indistinguishability)
-        if self.gradient == "simulator":
-            return _with_gradient_of(simulator.probabilities(state), chip_pass.probabilities(found.results()).detach())
-        # The shifted settings run only if backward() is called, and only once.
-        shifted = cache(partial(self._shifted, found))
-        result = chip_pass.probabilities(_Results.apply(torch.cat(state.angles), found.results(), chip_pass, shifted))
-        if self._lowering.front_on_host and not self._weights_keep_gradients:
-            # The front's angles are then in what the loaders prepare, where no shift of one parameter reaches them.
-            front = replace(state, angles=(*state.angles[:-1], state.angles[-1].detach()))
-            return _with_gradient_of(simulator.probabilities(front), result)
-        return result
-
-    def _finish_step(self, draw: int, _: Tensor) -> None:
-        self.step = max(self.step, draw + 1)
-
-    def _forward(self, chip_pass: ChipPass) -> PassResults:
-        check_settings(len(chip_pass.lowered) * len(chip_pass.rule.shifts))
-        self._admit(chip_pass)
-        found = PassResults.of(chip_pass, self._read(chip_pass, shifted=False), self.hardware.modes)
-        self._check(found.tally, chip_pass.circuit)
-        return found
-
-    def _shifted(self, forward: PassResults) -> Tensor:
-        """Run the shifted settings, and give their (shifts, settings, outcomes) results."""
-        chip_pass = forward.chip_pass
-        tally = forward.shifted(self._read(chip_pass, shifted=True))
-        self._check(tally, chip_pass.circuit)
-        # Each superposed input is a sweep of one setting, whose shifts come together.
-        sweeps = len(chip_pass.lowered) if chip_pass.circuit.registers else 1
-        results = forward.results(tally).unflatten(0, (sweeps, len(chip_pass.rule.shifts), -1))
-        return results.transpose(0, 1).flatten(1, 2)
-
-    def _check(self, tally: Tally, circuit: Circuit) -> None:
-        """Refuse empty settings. A conditional circuit measures rates, which may be zero unless all of them are."""
-        empty = tally.events <= 0
-        if empty.all() if circuit.conditional else empty.any():
-            shots = shots_needed(np.array(FEWEST_SAMPLES), circuit, self.hardware.noise.transmittance / 10)
-            raise SamplingError(
-                f"{int(empty.sum())} of {counted(len(empty), 'setting')} gave no two-photon event, so "
-                f"{self.hardware.name} loses more light than it reports. At a tenth of its transmittance, "
-                f"{shots:,.0f} shots for each setting would do. Raise {argument('samples')}."
-            )
-
 
 def _with_gradient_of(model: Tensor, values: Tensor) -> Tensor:
     """Give `values`, with the gradient of `model` added to their own."""
     return values.to(model) + (model - model.detach())
-
-
-class _Results(torch.autograd.Function):
-    """The settings' results, as a function of the angles whose derivative comes from shifted settings."""
-
-    @staticmethod
-    def forward(ctx: Any, angles: Tensor, results: Tensor, chip_pass: ChipPass, run: Callable[[], Tensor]) -> Tensor:
-        ctx.zeros, ctx.chip_pass, ctx.run = torch.zeros_like(angles), chip_pass, run
-        return results.clone()
-
-    @staticmethod
-    def backward(ctx: Any, d_results: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise GradientError(
-                "Shifted settings give first derivatives only. For create_graph=True, use "
-                f"{argument('gradient', 'simulator')}."
-            )
-        if not len(ctx.chip_pass.rule.shifts):
-            return ctx.zeros.clone(), None, None, None
-        return ctx.chip_pass.gradient(torch.einsum("tso,so->ts", ctx.run(), d_results)).to(ctx.zeros), None, None, None

@@ -1,7 +1,9 @@
 """One pass over a batch on a chip: its settings, their samples, and what the closed form expects of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,13 +11,14 @@ from torch import Tensor
 
 from ..chip.circuit import Circuit, Sweep
 from ..chip.coincidences import perturbed
-from ..chip.hardware import Noise
+from ..chip.hardware import Hardware, Noise
 from ..chip.shift_rules import ShiftRule
 from ..chip.transfer import Transfer
 from ..counts.diagnosis import ChipFit
 from ..counts.readings import Cells
+from ..errors import GradientError, argument
 from ..lowerings import Lowered
-from ..simulator import divided
+from ..simulator import State, divided
 
 _BLOCK = 2**21
 """Settings × modes² in one call of the closed form."""
@@ -26,7 +29,6 @@ class ChipPass:
     """One forward pass, and the backward pass that may follow it.
 
     Attributes:
-        lowering: The lowering's name.
         lowered: The settings and their weights.
         samples: (settings,), the two-photon events wanted from each. None asks for exact probabilities.
         rule: The shifts of the angles that the backward pass runs.
@@ -34,11 +36,11 @@ class ChipPass:
         trains: Whether a backward pass may follow.
         cells: The pairs of detectors by which the circuit's counts are kept.
         transfer: The circuit in closed form. None if it has feed-forward.
+        chip: The chip that runs it.
         mesh_rng: Gives a simulated chip the mesh error of each setting in turn, and then of each shifted one.
         fits: The fit of the chip for each calibration. The first counts fill it, and it is then held.
     """
 
-    lowering: str
     lowered: Lowered
     samples: np.ndarray | None
     rule: ShiftRule
@@ -46,6 +48,7 @@ class ChipPass:
     trains: bool
     cells: Cells
     transfer: Transfer | None
+    chip: Hardware
     mesh_rng: np.random.Generator
     fits: list[ChipFit] = field(default_factory=list)
 
@@ -54,13 +57,13 @@ class ChipPass:
         return self.lowered.circuit
 
     @property
-    def images(self) -> int:
-        return self.lowered.state.batch
+    def state(self) -> State:
+        return self.lowered.state
 
     @property
     def angles(self) -> Tensor:
         """The model's angles, in float64 on the host and without gradients."""
-        return torch.cat(self.lowered.state.angles).detach().cpu().double()
+        return torch.cat(self.state.angles).detach().cpu().double()
 
     def sweeps(self, shifted: bool = False) -> list[Sweep]:
         """The settings of the forward pass with their samples, or else those of the backward pass."""
@@ -70,13 +73,13 @@ class ChipPass:
             sweeps = [replace(sweep, samples=part) for sweep, part in zip(sweeps, parts, strict=True)]
         if not shifted:
             return sweeps
-        names = [self.lowered.state.program.angle_names[angle] for angle in self.rule.angles]
+        names = [self.state.program.angle_names[angle] for angle in self.rule.angles]
         return [sweep.shifted(names, self.rule.shifts) for sweep in sweeps] if len(self.rule.shifts) else []
 
     @property
     def _moved(self) -> Tensor:
         """(records, rule.angles): the model's angle that a shifted parameter holds, in the settings of each record."""
-        dense = self.lowered.state.program.dense
+        dense = self.state.program.dense
         records = 1 if self.lowered.records is None else len(dense.meshes)
         return torch.tensor(self.rule.angles) + dense.angles_per_mesh * torch.arange(records)[:, None]
 
@@ -89,23 +92,22 @@ class ChipPass:
 
         Where settings hold different records' angles, one shift serves all the records at once.
         """
-        records = (
-            torch.zeros(len(self.lowered), dtype=torch.long) if self.lowered.records is None else self.lowered.records
-        )
+        if (records := self.lowered.records) is None:
+            records = torch.zeros(len(self.lowered), dtype=torch.long)
         by_record = losses.new_zeros(len(self._moved), len(losses)).index_add(0, records, losses.T)
         slopes = by_record @ torch.from_numpy(self.rule.coefficients).T
         return torch.zeros_like(self.angles).index_put((self._moved,), slopes)
 
     def probabilities(self, results: Tensor) -> Tensor:
         """The (images, outcomes) probabilities. The settings' results are mixed first, and normalised last."""
-        state, owners = self.lowered.state, self.lowered.owners
+        state, owners = self.state, self.lowered.owners
         # Where every image is one setting, normalising would undo its weight.
         alone = owners is not None and len(owners) == len(state.images) and bool(owners.diff().all())
         return state.join(self.normalised(results if alone else self.lowered.mix(results)))
 
     def normalised(self, mixed: Tensor) -> Tensor:
         """Divide each image's or tile's mixed results by their sum, if they are conditional."""
-        program = self.lowered.state.program
+        program = self.state.program
         if program.can_dump:  # All that a chip counts for an image that is wholly dumped is noise.
             mixed = mixed.masked_fill(self.dumped.to(mixed.device), 0)
         return divided(mixed, program) if program.conditional else mixed
@@ -113,9 +115,8 @@ class ChipPass:
     @cached_property
     def dumped(self) -> Tensor:
         """(images or tiles, 1): whether the stages dump all of its light."""
-        state = self.lowered.state
         with torch.no_grad():
-            return state.probabilities().flatten(1).sum(1, keepdim=True) < state.program.least_light
+            return self.state.probabilities().flatten(1).sum(1, keepdim=True) < self.state.program.least_light
 
     def blocks(self, settings: slice = slice(None), draws: int = 1) -> tuple[Tensor, ...]:
         """The positions of those settings, in runs small enough for the closed form to take `draws` times."""
@@ -166,3 +167,23 @@ class ChipPass:
         # With the outcomes in front, the gradient comes back with the settings last in memory, as the rates have them.
         sums = (self.cells.by_column(rates) * torch.from_numpy(self.circuit.multiplicity).to(rates)).movedim(-1, 0)
         return (sums[:-1] if self.circuit.conditional else sums[:-1] / sums.sum(0)).movedim(0, -1).contiguous()
+
+
+class ShiftedResults(torch.autograd.Function):
+    """The settings' results, as a function of the angles whose derivative comes from shifted settings."""
+
+    @staticmethod
+    def forward(ctx: Any, angles: Tensor, results: Tensor, chip_pass: ChipPass, run: Callable[[], Tensor]) -> Tensor:
+        ctx.zeros, ctx.chip_pass, ctx.run = torch.zeros_like(angles), chip_pass, run
+        return results.clone()
+
+    @staticmethod
+    def backward(ctx: Any, d_results: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise GradientError(
+                "Shifted settings give first derivatives only. For create_graph=True, use "
+                f"{argument('gradient', 'simulator')}."
+            )
+        if not len(ctx.chip_pass.rule.shifts):
+            return ctx.zeros.clone(), None, None, None
+        return ctx.chip_pass.gradient(torch.einsum("tso,so->ts", ctx.run(), d_results)).to(ctx.zeros), None, None, None

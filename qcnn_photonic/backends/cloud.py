@@ -20,21 +20,19 @@ from ..chip.shots import FEWEST_SAMPLES
 from ..cloud.account import Account
 from ..cloud.budgets import Allowance, budget_left, total_budget
 from ..cloud.connection import Connection
-from ..cloud.dispatch import dispatch
+from ..cloud.dispatch import Progress, dispatch
 from ..cloud.errors import BudgetError
 from ..cloud.journal import Journal
 from ..cloud.keys import server_name
 from ..cloud.platform import Platform
-from ..cloud.records import Job, Order
+from ..cloud.records import Job
 from ..cloud.shortfall import Purchases
-from ..counts.diagnosis import ChipFit
 from ..counts.readings import Readings
 from ..errors import InputError, argument, counted, whole_number
 from ..simulator import State
 from .chip import ChipBackend
 from .chip_pass import ChipPass
 from .config import RunConfig
-from .error_bars import PassResults
 from .kept_fits import fitted_readings
 from .requests import Request
 
@@ -113,12 +111,11 @@ class CloudBackend(ChipBackend):
         self.credit_budget, self.job_budget, self.shot_budget = credit_budget, job_budget, shot_budget
         seed = None if seed is None else whole_number("seed", seed, 0, limits.SEED)
         job_seconds = whole_number("job_seconds", job_seconds, 1, 10**7)
-        self.fits: tuple[ChipFit, ...] = ()
         self.wait, self.accept_broken = wait, accept_broken
         self.jobs_used: list[Job] = []
         self._names_used: set[str] = set()
         self.approve: Callable[[Plan], None] | None = None
-        self.progress: Callable[[int, int, float], None] | None = None
+        self.progress: Progress | None = None
         self._jobs_ended = 0
         self._anchored_step: int | None = None
         self._by_default = False
@@ -128,13 +125,11 @@ class CloudBackend(ChipBackend):
         self.config = None if hardware is None else load_hardware(hardware)
         record = Platform(self._connection, self.config)
         super().__init__(record.hardware, lowering, whole_number("samples", samples, 1, limits.SAMPLES), gradient)
-        self.job_seconds = job_seconds
-        self.journal = Journal(journal)
-        self._account = Account(self._connection, record, self.journal, job_seconds)
-        self._allowance = Allowance(self.journal)
-        self._learn_times()
+        self.job_seconds, self.journal = job_seconds, Journal(journal)
         first = self.journal.first_seed(seed or 0)
         self.seed = first if seed is None else seed
+        self._account = Account(self._connection, record, self.journal, job_seconds)
+        self._learn_times()
 
     @property
     def title(self) -> str:
@@ -162,13 +157,16 @@ class CloudBackend(ChipBackend):
         """What the budgets have left, after all that the journal has bought, has pending or is unsure about."""
         return budget_left(total_budget(self.credit_budget, self.job_budget, self.shot_budget), self.journal)
 
-    @property
-    def counted_at(self) -> datetime | None:
-        return datetime.fromisoformat(self.jobs_used[0].sent) if self.jobs_used else None
-
     def all_jobs_used(self) -> list[Job]:
         """The jobs whose counts any pass has used since this back end was made, forward or backward, oldest first."""
         return [job for job in self.journal.jobs() if job.name in self._names_used]
+
+    def identity(self) -> str:
+        """A platform's identity leaves out the day's calibration, which is no reason to buy again."""
+        where = f"{server_name(self._connection.url)} {self._connection.platform}"
+        return f"CloudBackend {where} {self.lowering} {self.samples} {self.seed} {self.gradient}"
+
+    # The default samples, which `choose_samples` decides.
 
     def with_default_samples(self, samples: int) -> Self:
         """A back end like this one, for a run that named no samples and was given these.
@@ -185,7 +183,7 @@ class CloudBackend(ChipBackend):
         return sorted((n for n in noted if n >= FEWEST_SAMPLES * self._lowering.settings(state.program)), reverse=True)
 
     def _samples_topic(self, circuit: Circuit) -> str:
-        return f"samples {self._key(circuit, 0)}"
+        return f"samples {self._account.key(circuit, self.seed, 0)}"
 
     def prepare(self, state: State, gradient: bool = False) -> ChipPass:
         chip_pass = super().prepare(state, gradient)
@@ -203,10 +201,17 @@ class CloudBackend(ChipBackend):
         """What the journal holds of a forward pass."""
         return self._purchases(chip_pass.sweeps(), chip_pass.draw)
 
-    def identity(self) -> str:
-        """A platform's identity leaves out the day's calibration, which is no reason to buy again."""
-        where = f"{server_name(self._connection.url)} {self._connection.platform}"
-        return f"CloudBackend {where} {self.lowering} {self.samples} {self.seed} {self.gradient}"
+    # Replaying paid training.
+
+    def _passes(self, state: State, gradient: bool) -> Iterator[ChipPass]:
+        # In a loop of the user's own, the angles tell which step this is, so a loop that is run again is replayed.
+        if gradient and self.step != self._anchored_step:
+            note = f"step {self._account.key(self._fit(state).circuit, self.seed, 0)}", _values(state.angles)
+            if (step := self.journal.recall(*note)) is None:
+                self.journal.note(*note, self.step)
+            else:
+                self.seek(step)
+        return super()._passes(state, gradient)
 
     def anchor(self, run: str, tensors: Sequence[Tensor]) -> None:
         """Record a training run's `tensors` before this step. In a repeat of the run, put the recorded ones back."""
@@ -222,6 +227,8 @@ class CloudBackend(ChipBackend):
     def has_trained(self, model: nn.Module) -> bool:
         """Whether `model` is the result of training that this journal has paid for."""
         return self.journal.recall("trained", _values(list(model.parameters()))) is not None
+
+    # Quoting and buying.
 
     def calibration_warning(self) -> str | None:
         """A sentence for the user if the platform's figures, as last read, are far worse than its config's."""
@@ -253,41 +260,24 @@ class CloudBackend(ChipBackend):
         if plans:
             self.check_budgets(sum(plans[1:], plans[0]))
 
-    def _learn_times(self) -> None:
-        self.run_config = replace(self.run_config, hardware=self._account.timed_hardware())
-
-    def _key(self, circuit: Circuit, draw: int) -> str:
-        return self._account.key(circuit, self.seed, draw)
-
-    def _purchases(self, sweeps: Sequence[Sweep], draw: int) -> Purchases:
-        return self._account.purchases(sweeps, self.seed, draw, self.accept_broken)
-
-    def _pricing(self, circuit: Circuit) -> Pricing:
-        return replace(super()._pricing(circuit), tariff=self.journal.tariff())
-
-    def _price_of(self, to_buy: Sequence[Sweep]) -> Plan:
-        return self._pricing(to_buy[0].circuit).exact(to_buy)
-
-    def _forward(self, chip_pass: ChipPass) -> PassResults:
-        found = super()._forward(chip_pass)
-        self.fits = found.fits
-        return found
-
-    def _passes(self, state: State, gradient: bool) -> Iterator[ChipPass]:
-        # In a loop of the user's own, the angles tell which step this is, so a loop that is run again is replayed.
-        if gradient and self.step != self._anchored_step:
-            note = f"step {self._key(self._fit(state).circuit, 0)}", _values(state.angles)
-            if (step := self.journal.recall(*note)) is None:
-                self.journal.note(*note, self.step)
-            else:
-                self.seek(step)
-        return super()._passes(state, gradient)
-
-    def _admit(self, chip_pass: ChipPass) -> None:
-        self._allowance = Allowance(self.journal)
-        if any(self._purchases(sweeps, chip_pass.draw).must_buy for sweeps in _both_ways(chip_pass)):
+    def _read(self, chip_pass: ChipPass, shifted: bool) -> list[Readings]:
+        sweeps, draw = chip_pass.sweeps(shifted), chip_pass.draw
+        if not shifted:
+            self._allowance = Allowance(self.journal)
+            if any(self._purchases(each, draw).must_buy for each in _both_ways(chip_pass)):
+                with self._account.spending():
+                    self._authorize(chip_pass)
+        purchases = self._purchases(sweeps, draw)
+        if purchases.must_buy or purchases.unusable:
             with self._account.spending():
-                self._authorize(chip_pass)
+                # A later round buys the rest of a job that was cut off, or packs the rest by what was learned.
+                while self._account.to_buy(purchases := self._purchases(sweeps, draw)) or purchases.unusable:
+                    self._buy(chip_pass, purchases)
+        self._names_used.update(job.name for job in purchases.jobs)
+        if shifted:
+            return [purchases.readings(purchases.jobs)]
+        self.jobs_used, self.counted_at = purchases.jobs, datetime.fromisoformat(purchases.jobs[0].sent)
+        return fitted_readings(chip_pass, purchases)
 
     def _authorize(self, chip_pass: ChipPass) -> None:
         """Quote all that a pass and its backward pass still lack. No job is sent beyond such a quote."""
@@ -303,7 +293,7 @@ class CloudBackend(ChipBackend):
         for sweep in passes[0]:
             platform.check(sweep)
         wanted = sum(len(sweep) for sweeps in passes for sweep in sweeps)
-        plan = replace(self._price_of(to_buy), images=round(chip_pass.images * sum(map(len, to_buy)) / wanted))
+        plan = replace(self._price_of(to_buy), images=round(chip_pass.state.batch * sum(map(len, to_buy)) / wanted))
         if self.approve is not None:
             self.approve(plan)
         elif not self._jobs_ended:
@@ -314,39 +304,30 @@ class CloudBackend(ChipBackend):
         if self._by_default:
             self.journal.note(self._samples_topic(chip_pass.circuit), np.array([self.samples]), self.samples or 0)
 
-    def _read(self, chip_pass: ChipPass, shifted: bool) -> list[Readings]:
-        sweeps, draw = chip_pass.sweeps(shifted), chip_pass.draw
-        purchases = self._purchases(sweeps, draw)
-        if purchases.must_buy or purchases.unusable:
-            with self._account.spending():
-                # A later round buys the rest of a job that was cut off, or packs the rest by what was learned.
-                while self._account.to_buy(purchases := self._purchases(sweeps, draw)) or purchases.unusable:
-                    self._buy(chip_pass, purchases)
-        self._names_used.update(job.name for job in purchases.jobs)
-        if shifted:
-            return [purchases.readings(purchases.jobs, self.hardware.noise.mesh_error)]
-        self.jobs_used = purchases.jobs
-        return fitted_readings(chip_pass, purchases, self.hardware)
-
     def _buy(self, chip_pass: ChipPass, purchases: Purchases) -> None:
         """Run one round of jobs. If it would cost more than was agreed, only quote again, and leave it to the next."""
-        circuit, draw = chip_pass.circuit, chip_pass.draw
         if purchases.to_buy:
             if not self._allowance.covers(plan := self._price_of(purchases.to_buy)):
                 return self._authorize(chip_pass)
             self.check_budgets(plan)
-        orders = [
-            Order(purchases.key, circuit.parameters, sweep.values[rows], samples, shots, sweep.image)
-            for sweep in purchases.to_buy
-            for rows, samples, shots in self._pricing(circuit).jobs(sweep)
-        ]
 
         def found_broken() -> bool:
-            return self._account.check_new_jobs(circuit, self.seed, draw) and not self.accept_broken
+            return self._account.check_new_jobs(chip_pass.circuit, self.seed, chip_pass.draw) and not self.accept_broken
 
-        running = [job.name for job in purchases.unusable]
-        dispatch(self._account, circuit, orders, running, found_broken, self.wait, self._report)
+        dispatch(self._account, purchases, self._pricing(chip_pass.circuit), found_broken, self.wait, self._report)
         self._learn_times()
+
+    def _learn_times(self) -> None:
+        self.run_config = replace(self.run_config, hardware=self._account.timed_hardware())
+
+    def _purchases(self, sweeps: Sequence[Sweep], draw: int) -> Purchases:
+        return self._account.purchases(sweeps, self.seed, draw, self.accept_broken)
+
+    def _pricing(self, circuit: Circuit) -> Pricing:
+        return replace(super()._pricing(circuit), tariff=self.journal.tariff())
+
+    def _price_of(self, to_buy: Sequence[Sweep]) -> Plan:
+        return self._pricing(to_buy[0].circuit).exact(to_buy)
 
     def _report(self, ended: int, jobs_left: int, seconds_left: float) -> None:
         self._jobs_ended += ended

@@ -1,8 +1,7 @@
 """Takes the readings of one pass through the steps in `counts`, to probabilities with error bars."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from ..chip.hardware import Noise
 from ..counts.diagnosis import ChipFit, fit_chip
 from ..counts.measurement import Covariance, EfficiencyDoubt, Measurement, shot_noise
 from ..counts.readings import Readings, mean_noise
-from ..counts.tally import Tally, corrected
+from ..counts.tally import Tally
 from ..lowerings.lowered import on_host
 from ..simulator import divided
 from .chip_pass import ChipPass
@@ -43,7 +42,6 @@ class _Modelled(NamedTuple):
     """(settings, modes): each output's clicks per event in the total that a share is divided by. Rates have none."""
 
 
-@dataclass(frozen=True, eq=False)
 class PassResults:
     """The readings of one forward pass, corrected by the chip's fitted efficiencies.
 
@@ -51,22 +49,15 @@ class PassResults:
         chip_pass: The settings that were run. Its `fits` has an entry for each of `readings`.
         readings: The raw counts of each calibration.
         tally: The corrected counts, with a row for each setting.
-        chip_modes: The chip's width.
     """
 
-    chip_pass: ChipPass
-    readings: Sequence[Readings]
-    tally: Tally
-    chip_modes: int
-
-    @classmethod
-    def of(cls, chip_pass: ChipPass, readings: Iterable[Readings], chip_modes: int) -> "PassResults":
+    def __init__(self, chip_pass: ChipPass, readings: Iterable[Readings]) -> None:
         """Fit the chip to the readings of each calibration, unless the pass already holds a fit, and correct them."""
-        readings = list(readings)
+        self.chip_pass, self.readings = chip_pass, list(readings)
         if not chip_pass.fits:
-            chip_pass.fits.extend(fit_of(chip_pass, each, chip_modes) for each in readings)
-        tally = _corrected(chip_pass, zip(readings, chip_pass.fits, strict=True), len(chip_pass.lowered))
-        return cls(chip_pass, readings, tally, chip_modes)
+            chip_pass.fits.extend(fit_of(chip_pass, each) for each in self.readings)
+        parts = zip(self.readings, chip_pass.fits, strict=True)
+        self.tally = Tally.of(chip_pass.cells, parts, len(chip_pass.lowered))
 
     @property
     def fits(self) -> tuple[ChipFit, ...]:
@@ -85,7 +76,7 @@ class PassResults:
         chip_pass = self.chip_pass
         held = max(chip_pass.fits, key=lambda fit: fit.settings)
         settings = len(chip_pass.lowered) * len(chip_pass.rule.shifts)
-        return _corrected(chip_pass, ((each, held) for each in readings), settings)
+        return Tally.of(chip_pass.cells, ((each, held) for each in readings), settings)
 
     def results(self, tally: Tally | None = None) -> Tensor:
         """Return R, the (settings, outcomes) results of this pass, or of its `shifted` tally."""
@@ -101,7 +92,7 @@ class PassResults:
         counts, shares = self._by_setting()
         mesh_errors = np.sqrt(np.array([fit.assumed_mesh_error**2 for fit in fits]) @ shares)
         deviations, rng = np.stack([fit.deviations for fit in fits]), np.random.default_rng(0)
-        drift, state = np.zeros(len(counts)), chip_pass.lowered.state
+        drift, state = np.zeros(len(counts)), chip_pass.state
         for readings in self.readings:
             drift[readings.positions] = readings.drift
         tile_shares = None if state.shares is None else on_host(state.shares)
@@ -115,7 +106,7 @@ class PassResults:
                 tiles=probabilities[rows].numpy(),
                 shares=None if tile_shares is None else tile_shares[images],
                 terms=terms,
-                shots=shot_noise(self.tally[settings], conditional, sampled),
+                shots=shot_noise(self.tally.select(settings), conditional, sampled),
                 mesh=Covariance.of(mesh),
                 bias=self._mixed(model.mean, terms) - self._mixed(model.ideal, terms),
                 doubt=EfficiencyDoubt(deviations, shares[:, settings], model.mean, model.clicks, cells.outcome_photons)
@@ -139,7 +130,7 @@ class PassResults:
 
     def _mixed(self, results: np.ndarray, terms: list[tuple[slice, np.ndarray]]) -> np.ndarray:
         mixed = np.stack([weights @ results[settings] for settings, weights in terms])
-        program = self.chip_pass.lowered.state.program
+        program = self.chip_pass.state.program
         return divided(torch.from_numpy(mixed), program).numpy() if program.conditional else mixed
 
     def _modelled(
@@ -173,12 +164,12 @@ class PassResults:
         chip_pass = self.chip_pass
         if not mesh_errors.any():
             return chip_pass.results(chip_pass.rates(columns[None], noise))
-        unit = mesh_noise(1.0, self.chip_modes, draws * len(columns), rng).unflatten(0, (draws, -1))
+        unit = mesh_noise(1.0, chip_pass.chip.modes, draws * len(columns), rng).unflatten(0, (draws, -1))
         errors = torch.cat([unit, -unit]) * mesh_errors[:, None, None]
         return chip_pass.results(chip_pass.rates(columns.to(errors), noise, errors))  # Single precision is enough.
 
 
-def fit_of(chip_pass: ChipPass, readings: Readings, chip_modes: int) -> ChipFit:
+def fit_of(chip_pass: ChipPass, readings: Readings) -> ChipFit:
     """Fit the chip to the pass's counts of one calibration."""
     if chip_pass.transfer is None:  # Without a closed form there is nothing to compare the counts with.
         return ChipFit.known(readings.noise, chip_pass.circuit.modes)
@@ -186,15 +177,7 @@ def fit_of(chip_pass: ChipPass, readings: Readings, chip_modes: int) -> ChipFit:
     def columns(rows: np.ndarray) -> Tensor:
         return chip_pass.columns(torch.from_numpy(readings.positions[rows]), chip_pass.angles)
 
-    return fit_chip(chip_pass.cells, readings, columns, chip_modes, chip_pass.samples is not None)
-
-
-def _corrected(chip_pass: ChipPass, parts: Iterable[tuple[Readings, ChipFit]], settings: int) -> Tally:
-    """Divide each part's counts by its fitted efficiencies, and add them up by setting."""
-    total = Tally.empty(settings, chip_pass.cells.outcomes)
-    for readings, fit in parts:
-        total.add(readings.positions, corrected(chip_pass.cells, readings, fit))
-    return total
+    return fit_chip(chip_pass.cells, readings, columns, chip_pass.chip.modes, chip_pass.samples is not None)
 
 
 class _Piece(NamedTuple):
@@ -207,18 +190,18 @@ class _Piece(NamedTuple):
 
 
 def _pieces(chip_pass: ChipPass) -> Iterator[_Piece]:
-    weights, owners = chip_pass.lowered.coefficients.detach().cpu().double().numpy(), chip_pass.lowered.owners
+    weights, owners = on_host(chip_pass.lowered.coefficients), chip_pass.lowered.owners
     if owners is None:
         settings = slice(0, len(chip_pass.lowered))
         terms = [(settings, row) for row in weights]
-        yield _Piece(slice(0, chip_pass.images), settings, terms, math.ceil(_SHARED_DRAWS / settings.stop))
+        yield _Piece(slice(0, chip_pass.state.batch), settings, terms, math.ceil(_SHARED_DRAWS / settings.stop))
         return
-    tiles = chip_pass.lowered.state.program.tiles
-    by_tile = owners.bincount(minlength=chip_pass.images * tiles).cpu().numpy()
+    tiles = chip_pass.state.program.tiles
+    by_tile = owners.bincount(minlength=chip_pass.state.batch * tiles).cpu().numpy()
     edges, lengths = [0, *by_tile.cumsum().tolist()], by_tile.reshape(-1, tiles).sum(1)
     draws = min(_MOST_DRAWS, math.ceil(_DRAWS_FOR_AN_IMAGE / np.median(lengths)))
     size = max(1, _PIECE // (2 * draws * int(lengths.max()) * chip_pass.cells.outcomes))
-    for first in range(0, chip_pass.images, size):
+    for first in range(0, chip_pass.state.batch, size):
         own = edges[first * tiles : (first + size) * tiles + 1]
         terms = [(slice(low - own[0], high - own[0]), weights[low:high]) for low, high in pairwise(own)]
         yield _Piece(slice(first, first + size), slice(own[0], own[-1]), terms, draws)

@@ -9,7 +9,6 @@ from dataclasses import asdict
 
 import numpy as np
 
-from ..chip.hardware import Hardware
 from ..cloud.records import Job
 from ..cloud.shortfall import Purchases
 from ..counts.diagnosis import ChipFit
@@ -18,21 +17,17 @@ from .chip_pass import ChipPass
 from .error_bars import fit_of
 
 
-def fitted_readings(chip_pass: ChipPass, purchases: Purchases, chip: Hardware) -> list[Readings]:
+def fitted_readings(chip_pass: ChipPass, purchases: Purchases) -> list[Readings]:
     """Divide a forward pass's counts by the fit that corrects them, and add those fits to the pass.
 
     New jobs get the fit to all the pass's counts of their calibration, the earlier jobs' included. If they add to every
     setting, there is no earlier result left to keep, and that fit serves all the jobs.
     """
-
-    def readings(jobs: list[Job]) -> Readings:
-        return purchases.readings(jobs, chip.noise.mesh_error)
-
-    groups: dict[str, list[Job]] = {}
+    readings, groups = purchases.readings, dict[str, list[Job]]()
     for jobs in purchases.calibrations():
         whole, latest = readings(jobs), jobs[-1].fit or ""
         if new := [job.name for job in jobs if job.fit is None]:
-            latest = json.dumps(asdict(fit_of(chip_pass, whole, chip.modes)), default=lambda array: array.tolist())
+            latest = json.dumps(asdict(fit_of(chip_pass, whole)), default=lambda array: array.tolist())
             purchases.journal.keep_fit(new, latest)
         topped_up = len(readings([job for job in jobs if job.fit in (None, latest)]).counts) == len(whole.counts)
         for job in jobs:

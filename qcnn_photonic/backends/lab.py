@@ -14,7 +14,6 @@ from ..chip.circuit import Sweep
 from ..chip.clements import phases_for
 from ..chip.hardware import load_hardware
 from ..chip.shots import FEWEST_SAMPLES
-from ..counts.diagnosis import ChipFit
 from ..counts.readings import Readings
 from ..counts.slips import checked_counts, expected_rates
 from ..errors import HardwareError, InputError, InputTypeError, brief
@@ -64,7 +63,6 @@ class LabBackend(ChipBackend):
             raise HardwareError(f"A lab's mesh may have {limits.MESH_MODES} modes; {chip.name} has {chip.modes:,}.")
         super().__init__(chip, lowering, samples, gradient)
         self.seed = choose_seed(seed)
-        self.fits: tuple[ChipFit, ...] = ()
         self._measure = measure
 
     def __repr__(self) -> str:
@@ -109,7 +107,6 @@ class LabBackend(ChipBackend):
             return Readings(table, pairs, chip.noise, shifted_positions)
         readings, fit, _ = checked_counts(counts, pairs, cells, columns, chip, "from `measure`")
         chip_pass.fits.append(fit)
-        self.fits = (fit,)
         return readings
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import perceval as pcvl
@@ -37,12 +36,13 @@ class PercevalBackend(SimulatedChip):
 
     def _rates(self, chip_pass: ChipPass, sweep: Sweep) -> np.ndarray:
         """The (settings, cells) rates for outputs of equal efficiency."""
-        noise, reader = self.hardware.noise, _reader(chip_pass.cells)
+        noise, cells = self.hardware.noise, chip_pass.cells
         probs, rows = slos(noise), []
         experiments = self._erring(chip_pass, sweep) if noise.mesh_error else _experiments(sweep, select=noise.g2 > 0)
         for experiment in experiments:
             found = probs(experiment)
-            rows.append(reader.tally(found["results"]) * found["global_perf"])
+            places = np.array([1 + _cell(cells, state) for state in found["results"].keys()], dtype=int)  # noqa: SIM118
+            rows.append(np.bincount(places, list(found["results"].values()), len(cells) + 1)[1:] * found["global_perf"])
         return np.stack(rows) / noise.transmittance**sweep.circuit.photon_count
 
     def _erring(self, chip_pass: ChipPass, sweep: Sweep) -> Iterator[pcvl.Experiment]:
@@ -95,20 +95,7 @@ def _lost_phases(chip_pass: ChipPass, sweep: Sweep) -> np.ndarray:
     return np.exp(1j * np.angle(np.stack(phases, 1)))[..., None]
 
 
-class _Reader:
-    """Sums a distribution by cell. Perceval's states are slow to read, so each is read only once."""
-
-    def __init__(self, cells: Cells) -> None:
-        self.cells = cells
-        self.known: dict[Any, int] = {}
-
-    def tally(self, distribution: Any) -> np.ndarray:
-        states = list(distribution.keys())
-        if new := [state for state in states if state not in self.known]:
-            patterns = np.array([list(state) for state in new])[:, : self.cells.circuit.modes]
-            self.known.update(zip(new, (self.cells.find(patterns) + 1).tolist(), strict=True))
-        places = np.array([self.known[state] for state in states], dtype=int)
-        return np.bincount(places, list(distribution.values()), len(self.cells) + 1)[1:]
-
-
-_reader = lru_cache(maxsize=4)(_Reader)
+@lru_cache(maxsize=2**16)
+def _cell(cells: Cells, state: pcvl.FockState) -> int:
+    """The cell of a detection pattern, or -1. Perceval's states are slow to read, so each is read only once."""
+    return int(cells.find(np.array([list(state)[: cells.circuit.modes]]))[0])

@@ -14,7 +14,6 @@ from ..chip.coincidences import mesh_noise
 from ..counts.readings import Readings
 from ..counts.tally import corrected
 from ..lowerings import LOWERINGS
-from ..network.program import Program
 from ..simulator import State
 from .base import Backend
 from .chip_pass import ChipPass
@@ -54,17 +53,6 @@ class VirtualChip(SimulatedChip):
     """
 
     _virtual = True
-
-    @property
-    def costly(self) -> bool:
-        return self.gradient != "backprop"
-
-    @property
-    def _weights_keep_gradients(self) -> bool:
-        return self.gradient == "backprop" or super()._weights_keep_gradients
-
-    def _reaches_images(self, program: Program) -> bool:
-        return (self.gradient == "backprop" and program.rank is not None) or super()._reaches_images(program)
 
     def _needs_no_fit(self, gradient: bool) -> bool:
         """Back-propagation sees the chip's insides anyway, so it takes what the fit of a long run would find."""

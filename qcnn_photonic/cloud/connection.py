@@ -22,6 +22,7 @@ from .replies import Details, Envelope, Queue, Status, UsageReport, fault_in
 RETRY_DELAYS: tuple[float, ...] = (0.25, 0.5, 1, 2, 4, 8, 15, 30)
 """The seconds between the tries of a request that only reads."""
 
+_URL = re.compile(r"(https?://(?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?)((?:/[\w.~/-]*)?)", re.I | re.A)
 _FULL = "Other jobs have filled the account's queue."
 _REPLY_SECONDS = 90
 """Replies have taken longer than Perceval's own limit of 10 s, though not 60 s."""
@@ -44,18 +45,14 @@ def is_job_id(text: object) -> bool:
 
 def _checked_url(url: str) -> tuple[str, bool]:
     """Return the normalized URL, and whether it points to this machine."""
-    parts = re.fullmatch(
-        r"(https?://(?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?)((?:/[\w.~/-]*)?)", url.strip(), re.I | re.A
-    )
-    if parts is None:
-        raise InputError(
-            f"{argument('url')} must look like https://host or http://127.0.0.1:8765, with no password or query."
-        )
+    expected = f"{argument('url')} must look like https://host or http://127.0.0.1:8765"
+    if (parts := _URL.fullmatch(url.strip())) is None:
+        raise InputError(f"{expected}, with no password or query.")
     url = parts[1].lower() + parts[2].rstrip("/")
     try:
         host, _ = urlsplit(url).hostname or "", urlsplit(url).port
     except ValueError as error:
-        raise InputError(f"{argument('url')} must look like https://host or http://127.0.0.1:8765: {error}.") from None
+        raise InputError(f"{expected}: {error}.") from None
     try:
         local = host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:

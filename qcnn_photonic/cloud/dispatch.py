@@ -2,9 +2,9 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from ..chip.circuit import Circuit
+from ..chip.cost import Pricing
 from ..chip.hardware import Hardware
 from ..errors import counted
 from . import charges, jobs
@@ -13,6 +13,10 @@ from .connection import Busy
 from .errors import CloudError, StillRunning
 from .platform import Platform
 from .records import RUNNING, Order
+from .shortfall import Purchases
+
+Progress = Callable[[int, int, float], None]
+"""Takes a number of jobs that have ended, the jobs that are left, and their seconds on the chip."""
 
 POLL_SECONDS = (0.05, 30.0)
 """The first pause between polls, and the longest that it grows to."""
@@ -32,24 +36,27 @@ _REPACK = 0.07
 
 def dispatch(
     account: Account,
-    circuit: Circuit,
-    orders: Sequence[Order],
-    running: Sequence[str],
+    purchases: Purchases,
+    pricing: Pricing,
     found_broken: Callable[[], bool],
     wait: bool,
-    report: Callable[[int, int, float], None],
+    report: Progress,
 ) -> None:
-    """Send each order as one job, the first alone, and wait for those and for the jobs that are `running`.
+    """Send the jobs that `purchases` lack, the first alone, and wait for those and for the ones that are running.
 
     It returns early if a job ends badly, or if the rest should be packed or priced again. The caller sees what lacks.
-    `found_broken` checks the counts that have arrived. `report` takes the jobs that have just ended, the jobs left,
-    and their seconds on the chip.
+    `found_broken` checks the counts that have arrived.
     """
-    journal, connection, packed_for = account.journal, account.connection, account.timed_hardware()
-    unsent, queued = deque(orders), {name: journal.stored(name).order for name in running}
+    journal, connection, circuit, packed_for = account.journal, account.connection, pricing.circuit, pricing.hardware
+    orders = [
+        Order(purchases.key, circuit.parameters, sweep.values[rows], samples, shots, sweep.image)
+        for sweep in purchases.to_buy
+        for rows, samples, shots in pricing.jobs(sweep)
+    ]
+    unsent, queued = deque(orders), {job.name: journal.stored(job.name).order for job in purchases.unusable}
     left = sum(_seconds(packed_for, order) for order in (*queued.values(), *orders))
     report(0, len(unsent) + len(queued), left)
-    pause, since, at_once, obstacle, tariff = POLL_SECONDS[0], time.monotonic(), 1, "", journal.tariff()
+    pause, since, at_once, obstacle = POLL_SECONDS[0], time.monotonic(), 1, ""
     while True:
         since = time.monotonic() if queued else since
         statuses = [jobs.collect(journal, connection, name) for name in queued]
@@ -57,7 +64,7 @@ def dispatch(
             charges.read_charges(journal, connection)
             left -= sum(_seconds(packed_for, queued.pop(job.name)) for job in ended)
             report(len(ended), len(unsent) + len(queued), max(left, 0.0))
-            if found_broken() or any(job.state != "done" for job in ended) or journal.tariff() != tariff:
+            if found_broken() or any(job.state != "done" for job in ended) or journal.tariff() != pricing.tariff:
                 return
             at_once = _MOST_AT_ONCE
         if not (unsent or queued):

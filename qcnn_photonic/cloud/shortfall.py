@@ -43,7 +43,8 @@ class Wanted:
     """The settings of some sweeps of one circuit, in order, as `points` of a `space` with the `samples` of each."""
 
     def __init__(self, sweeps: Sequence[Sweep], mesh_error: float) -> None:
-        self.sweeps, self.samples = sweeps, np.concatenate([np.asarray(sweep.samples) for sweep in sweeps])
+        self.sweeps, self.mesh_error = sweeps, mesh_error
+        self.samples = np.concatenate([np.asarray(sweep.samples) for sweep in sweeps])
         self.space = SettingSpace(sweeps[0].circuit, angle_tolerance(mesh_error, int(self.samples.max())))
         self.points = np.concatenate([self.space.points(sweep.values, sweep.image) for sweep in sweeps])
 
@@ -65,7 +66,8 @@ class Purchases:
     """The purchases in the journal that serve `sweeps`, which share the circuit that `key` is for.
 
     A setting uses its oldest purchases that reach the samples wanted, so later ones never change a result. Counts of
-    payload version 1 serve nothing, and those of a broken chip only with `accept_broken`.
+    payload version 1 serve nothing, and those of a broken chip only with `accept_broken`. No platform publishes its
+    `mesh_error`, so that is the config's.
     """
 
     def __init__(
@@ -132,8 +134,8 @@ class Purchases:
             groups[-1].append(stored)
         return [[each.job for each in group] for group in groups]
 
-    def readings(self, jobs: Sequence[Job], mesh_error: float) -> Readings:
-        """The counts that some of `jobs` hold. No platform publishes its `mesh_error`, so the caller guesses that."""
+    def readings(self, jobs: Sequence[Job]) -> Readings:
+        """The counts that some of `jobs` hold."""
         cells, names, parts = cells_of(self.circuit), {job.name for job in jobs}, []
         by_job = np.argsort(self._job, kind="stable")
         for own in np.split(by_job, np.flatnonzero(np.diff(self._job[by_job])) + 1):
@@ -146,4 +148,4 @@ class Purchases:
         counts = np.zeros((len(settings), len(cells)), dtype=np.int64)
         np.add.at(counts, places, found)
         sent = shots / shots_per_sample(self.circuit, figures[:, SOURCE.index("transmittance")])
-        return Readings(counts, np.bincount(places, sent), mean_noise(figures, sent, mesh_error), settings)
+        return Readings(counts, np.bincount(places, sent), mean_noise(figures, sent, self._wanted.mesh_error), settings)

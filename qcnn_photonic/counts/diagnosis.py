@@ -87,15 +87,8 @@ class ChipFit:
     @classmethod
     def known(cls, noise: Noise, modes: int) -> "ChipFit":
         """Take a simulated chip's config for the truth, with no doubt. No settings were fitted."""
-        return cls(
-            0,
-            noise.efficiencies(modes),
-            np.zeros((0, modes)),
-            None,
-            noise.mesh_error,
-            noise.indistinguishability,
-            noise.g2,
-        )
+        source = noise.indistinguishability, noise.g2
+        return cls(0, noise.efficiencies(modes), np.zeros((0, modes)), None, noise.mesh_error, *source)
 
     @property
     def efficiency_errors(self) -> np.ndarray:

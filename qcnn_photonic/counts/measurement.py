@@ -55,7 +55,7 @@ def shot_noise(tally: Tally, conditional: bool, sampled: bool) -> Covariance:
     With d for `squares`, a rate has the variance d / pairs². Shares R of the total X have the covariance
     (diag d - d Rᵀ - R dᵀ + Σd R Rᵀ) / X², in which Σd counts the events with no outcome too.
     """
-    sums, squares, events, pairs = (each.numpy() for each in (tally.sums, tally.squares, tally.events, tally.pairs))
+    sums, squares, events, pairs = (each.numpy() for each in tally)
     nothing = np.zeros((len(sums), 0, sums.shape[1] - 1))
     if not sampled:
         return Covariance.of(nothing)

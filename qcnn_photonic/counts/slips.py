@@ -28,10 +28,8 @@ def checked_counts(
     """
     table, misfit = counts[:, *cells.detectors.numpy()], f"The counts {origin} do not fit the phases that were given"
     fit = fit_chip(cells, Readings(table, seconds, chip.noise), lambda rows: columns[rows], chip.modes)
-    even, counts = (
-        expected_rates(cells, columns, fit.applied_to(chip.noise)),
-        np.triu(counts, int(cells.circuit.threshold)),
-    )
+    even = expected_rates(cells, columns, fit.applied_to(chip.noise))
+    counts = np.triu(counts, int(cells.circuit.threshold))
     if not counts.any():
         raise SamplingError(f"There is no coincidence in the counts {origin}. Count for longer.")
     if fault := _detector_fault(counts.sum(1) + counts.sum(2), normalised(even @ cells.photons), fit):
@@ -110,9 +108,7 @@ def _drift(totals: np.ndarray, rates: np.ndarray, seconds: np.ndarray, fit: Chip
     """Return each setting's `Readings.drift`: the totals' spread beyond noise, or an odd total's own error."""
     bright = rates >= rates.mean() / 2
     pairs = seconds * max(np.quantile((totals / seconds)[bright] / rates[bright], [0.25, 0.75]).mean(), 1e-30)
-    scale = pairs * rates.clip(
-        min=0.5
-    )  # A dim setting's total is mostly the mesh's error, and says little of its time.
+    scale = pairs * rates.clip(min=0.5)  # A dim setting's total is mostly the mesh's error, and not its time.
     errors = np.abs(totals - pairs * rates) / scale
     # The mesh error changes how often both photons reach one detector.
     noise = 1 / scale + 2 * fit.assumed_mesh_error**2 / len(fit.output_efficiencies)

@@ -1,8 +1,8 @@
 """Corrects counts for uneven outputs, and sums them into each setting's outcomes."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,8 +10,7 @@ from .diagnosis import ChipFit
 from .readings import Cells, Readings
 
 
-@dataclass(frozen=True, eq=False)
-class Tally:
+class Tally(NamedTuple):
     """Each setting's counts by outcome. A count weighs its multiplicity over its detectors' efficiencies.
 
     Attributes:
@@ -27,17 +26,17 @@ class Tally:
     pairs: Tensor
 
     @classmethod
-    def empty(cls, settings: int, outcomes: int) -> "Tally":
-        widths = outcomes + 1, outcomes + 1, 1, 1
-        return cls(*(torch.zeros(settings, width, dtype=torch.float64, device="cpu") for width in widths))
+    def of(cls, cells: Cells, parts: Iterable[tuple[Readings, ChipFit]], settings: int) -> "Tally":
+        """Divide each part's counts by its fitted efficiencies, and add them up by setting."""
+        widths = cells.outcomes + 1, cells.outcomes + 1, 1, 1
+        total = cls(*(torch.zeros(settings, width, dtype=torch.float64, device="cpu") for width in widths))
+        for readings, fit in parts:
+            for whole, part in zip(total, corrected(cells, readings, fit), strict=True):
+                whole.index_add_(0, torch.from_numpy(readings.positions), part)
+        return total
 
-    def add(self, settings: np.ndarray, other: "Tally") -> None:
-        """Add the rows of `other` to those settings, in place."""
-        for field in fields(self):
-            getattr(self, field.name).index_add_(0, torch.from_numpy(settings), getattr(other, field.name))
-
-    def __getitem__(self, rows: slice | Tensor) -> "Tally":
-        return Tally(*(getattr(self, field.name)[rows] for field in fields(self)))
+    def select(self, rows: slice) -> "Tally":
+        return Tally(*(each[rows] for each in self))
 
     def results(self, conditional: bool, sampled: bool) -> Tensor:
         """Return R, (settings, outcomes): each outcome's rate per photon pair if `conditional`, or else its share.

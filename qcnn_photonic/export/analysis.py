@@ -1,7 +1,7 @@
 """Takes a lab's counts for an export through the estimator that the cloud uses."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from ..backends.chip_pass import ChipPass
 from ..chip.cost import Plan
 from ..chip.hardware import Hardware, hardware_from
 from ..chip.shots import FEWEST_SAMPLES
+from ..chip.transfer import Transfer
 from ..counts.readings import Readings, cells_of
 from ..counts.slips import checked_counts
 from ..data import Dataset
@@ -58,11 +59,10 @@ def analyse(folder: str | Path, counts: str | Path) -> Analysis:
         counts: The lab's CSV file. Counts that do not fit the export are an error.
     """
     folder, about = Path(folder), _manifest(Path(folder))
-    file, model = read_counts(Path(counts)), QCNNClassifier.load(folder / MODEL)
+    model = QCNNClassifier.load(folder / MODEL)
     with np.load(folder / IMAGES) as arrays:
-        data = Dataset(
-            arrays["images"], arrays["labels"] if (arrays["labels"] != "").any() else None, arrays["origins"]
-        )
+        labels = arrays["labels"] if (arrays["labels"] != "").any() else None
+        data = Dataset(arrays["images"], labels, arrays["origins"])
     try:
         chip, lowering = hardware_from(about["hardware"], str(folder / MANIFEST)), about["lowering"]
         cells = cells_of(fitted_circuit(model.program, chip, lowering))
@@ -73,9 +73,9 @@ def analyse(folder: str | Path, counts: str | Path) -> Analysis:
     except (LookupError, TypeError, ValueError):
         raise InputError(f"{folder / MANIFEST} was changed. Restore it, or repeat the export.") from None
 
-    (table, seconds), tiles = file.table(len(columns), chip.modes), model.program.tiles
-    readings, fit, faults = checked_counts(table, seconds, cells, columns, chip, f"in {file.path}")
-    kept, missing = _complete_images(data, None if owners is None else owners // tiles, faults, file.path)
+    (table, seconds), tiles = read_counts(Path(counts), len(columns), chip.modes), model.program.tiles
+    readings, fit, faults = checked_counts(table, seconds, cells, columns, chip, f"in {counts}")
+    kept, missing = _complete_images(data, None if owners is None else owners // tiles, faults, Path(counts))
     if owners is not None:  # Keep the settings of the kept images, and number their owners anew.
         rows, data = kept[owners // tiles], data.subset(kept)
         columns, weights, owners = columns[rows], weights[rows], (kept.repeat(tiles).cumsum() - 1)[owners[rows]]
@@ -85,10 +85,8 @@ def analyse(folder: str | Path, counts: str | Path) -> Analysis:
     fewest = FEWEST_SAMPLES * LOWERINGS[lowering].settings(model.program)
     # Where images share their settings, the accuracy's interval comes from virtual chips, which must err like this one.
     as_fitted = chip.model_copy(update={"noise": fit.applied_to(chip.noise)})
-    backend = model.backend = _CountedChip(
-        as_fitted, lowering, max(samples, fewest), (columns, weights, owners), readings
-    )
-    plan = backend.plan(model, torch.from_numpy(data.batch()))
+    model.backend = _CountedChip(as_fitted, lowering, max(samples, fewest), (columns, weights, owners), readings)
+    plan = model.backend.plan(model, torch.from_numpy(data.batch()))
     return Analysis(compare(model, data), replace(selection, data=data), missing, chip, samples, plan)
 
 
@@ -137,14 +135,6 @@ def _complete_images(
     return kept, [(str(data.origins[image]), reason) for image, reason in reasons.items()]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _StoredPass(ChipPass):
-    stored: Tensor
-
-    def columns(self, rows: Tensor, angles: Tensor) -> Tensor:
-        return self.stored[rows]
-
-
 class _CountedChip(ChipBackend):
     """A back end whose one pass has already been run, by the lab."""
 
@@ -156,9 +146,12 @@ class _CountedChip(ChipBackend):
 
     def _passes(self, state: State, gradient: bool) -> Iterator[ChipPass]:
         own, (columns, weights, owners) = self.prepare(state), self._settings
-        lowered = Lowered(own.circuit, state, torch.tensor(weights), None if owners is None else torch.tensor(owners))
-        own = replace(own, lowered=lowered, samples=self._readings.counts.sum(1))
-        yield _StoredPass(**{field.name: getattr(own, field.name) for field in fields(own)}, stored=columns)
+        owned = None if owners is None else torch.tensor(owners)
+        lowered = Lowered(own.circuit, state, torch.tensor(weights), owned, columns.unbind(1))
+        # The stored amplitudes are those at the detectors, so they are loaded into a circuit with no gates.
+        modes = tuple(range(own.circuit.modes))
+        empty = replace(own.circuit, components=(), loaders=0, sections=(), loaded=(modes, modes))
+        yield replace(own, lowered=lowered, transfer=Transfer(empty, state.program))
 
     def _read(self, chip_pass: ChipPass, shifted: bool) -> list[Readings]:
         return [self._readings]

@@ -3,7 +3,6 @@
 import itertools
 from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
 
@@ -17,40 +16,18 @@ _REQUIRED = ("setting", "first", "second", "count")
 _Rows = Iterator[tuple[int, list[str]]]
 
 
-@dataclass(frozen=True, eq=False)
-class CountsFile:
-    """The columns of a counts file. `numbers` are the rows' places as a spreadsheet shows them."""
+def read_counts(path: Path, settings: int, modes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the upper triangular (settings, modes, modes) counts, and each setting's time.
 
-    path: Path
-    numbers: np.ndarray
-    setting: np.ndarray
-    first: np.ndarray
-    second: np.ndarray
-    count: np.ndarray
-    seconds: np.ndarray
-
-    def table(self, settings: int, modes: int) -> tuple[np.ndarray, np.ndarray]:
-        """Add up the upper triangular (settings, modes, modes) counts. Return them with each setting's time, or 0."""
-        for name, end in (("setting", settings), ("first", modes), ("second", modes)):
-            if (values := getattr(self, name)).max() >= end:
-                raise InputError(
-                    f"{_cell(self.path, self.numbers[values.argmax()], name)}: expected 0 to {end - 1}; got "
-                    f"{values.max()}. Settings and detectors are numbered from 0. Check that these are this export's."
-                )
-        counts, seconds = np.zeros((settings, modes, modes), np.int64), np.zeros(settings)
-        np.add.at(counts, (self.setting, *np.sort([self.first, self.second], 0)), self.count)
-        seconds[self.setting] = self.seconds
-        return counts, seconds
-
-
-def read_counts(path: Path) -> CountsFile:
-    """Read a counts file, and check all that can be checked without its export. Without `seconds`, each is 1."""
+    That time is 0 for a setting with no row, and 1 in a file without `seconds`.
+    """
     separator = find_separator(path, _REQUIRED)
     rows = table_rows(path, separator)
     columns, width = _header(path, rows, separator)
     numbers, table = _numbers(path, rows, columns, width, DecimalMarks(separator))
     if not len(numbers):
         raise InputError(f"{path} has a header, and no counts below it.")
+    ends = {"setting": settings, "first": modes, "second": modes}
     for name, values in zip(columns, table, strict=True):
         whole = (values == values.round()) & (values >= 0)
         right = (values > 0 if name == "seconds" else whole) & (values <= limits.SAMPLES)
@@ -58,12 +35,22 @@ def read_counts(path: Path) -> CountsFile:
             row, expected = right.argmin(), "a time above 0" if name == "seconds" else "a whole number from 0 to 10¹²"
             advice = " Give the raw coincidences, with nothing subtracted or divided." if name == "count" else ""
             raise InputError(f"{_cell(path, numbers[row], name)}: expected {expected}; got {values[row]:g}.{advice}")
+        if name in ends and values.max() >= ends[name]:
+            raise InputError(
+                f"{_cell(path, numbers[values.argmax()], name)}: expected 0 to {ends[name] - 1}; got "
+                f"{values.max():.0f}. Settings and detectors are numbered from 0. Check that these are this export's."
+            )
     setting, first, second, count = table[:4].astype(np.int64)
-    seconds = table[4] if "seconds" in columns else np.ones(len(numbers))
-    file = CountsFile(path, numbers, setting, first, second, count, seconds)
-    _check_times(file)
-    _check_not_mirrored(file)
-    return file
+    counts, seconds = np.zeros((settings, modes, modes), np.int64), np.zeros(settings)
+    np.add.at(counts, (setting, first, second), count)
+    # Adding the halves of a symmetric table would shrink the error bars. A few counts can be symmetric by chance.
+    if np.array_equal(counts, counts.mT) and np.triu(counts, 1).sum() >= 100:
+        raise InputError(
+            f"{path} lists every pair of detectors in both orders with the same count, so each coincidence "
+            "would count twice. Keep only the rows whose first detector is not above their second."
+        )
+    seconds[setting] = _checked_times(path, numbers, setting, table[4]) if "seconds" in columns else 1
+    return np.triu(counts) + np.triu(counts.mT, 1), seconds
 
 
 def _cell(path: Path, row: int, column: str) -> str:
@@ -88,7 +75,7 @@ def _header(path: Path, rows: _Rows, separator: str) -> tuple[dict[str, int], in
 def _numbers(
     path: Path, rows: _Rows, columns: dict[str, int], width: int, marks: DecimalMarks
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's number, and the (columns, rows) values."""
+    """Return each row's number as a spreadsheet shows it, and the (columns, rows) values."""
     numbers, values = array("q"), array("d")
     pick, needed = itemgetter(*columns.values()), max(columns.values()) + 1
     known: dict[str, float] = {}  # A large file has few different cells, so each is parsed only once.
@@ -112,29 +99,13 @@ def _numbers(
     return np.asarray(numbers), np.asarray(values).reshape(-1, len(columns)).T
 
 
-def _check_times(file: CountsFile) -> None:
-    _, starts, own = np.unique(file.setting, return_index=True, return_inverse=True)
-    if (differs := file.seconds != file.seconds[starts][own]).any():
+def _checked_times(path: Path, numbers: np.ndarray, setting: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+    _, starts, own = np.unique(setting, return_index=True, return_inverse=True)
+    if (differs := seconds != seconds[starts][own]).any():
         row = differs.argmax()
         start = starts[own[row]]
         raise InputError(
-            f"{_cell(file.path, file.numbers[row], 'seconds')}: expected {file.seconds[start]:g}, as in row "
-            f"{file.numbers[start]} of the same setting; got {file.seconds[row]:g}. "
-            "Give the setting's whole counting time on all of its rows."
+            f"{_cell(path, numbers[row], 'seconds')}: expected {seconds[start]:g}, as in row {numbers[start]} of the "
+            f"same setting; got {seconds[row]:g}. Give the setting's whole counting time on all of its rows."
         )
-
-
-def _check_not_mirrored(rows: CountsFile) -> None:
-    """Refuse a whole symmetric table. Adding its halves would count each event twice, and shrink the error bars."""
-    upper, lower = ((order & (rows.count > 0)) for order in (rows.first < rows.second, rows.first > rows.second))
-    if upper.sum() != lower.sum() or rows.count[upper].sum() < 100:
-        return
-    above, below = (
-        np.unique(np.stack([rows.setting, a, b, rows.count], 1)[half], axis=0)
-        for a, b, half in ((rows.first, rows.second, upper), (rows.second, rows.first, lower))
-    )
-    if np.array_equal(above, below):
-        raise InputError(
-            f"{rows.path} lists every pair of detectors in both orders with the same count, so each coincidence "
-            "would count twice. Keep only the rows whose first detector is not above their second."
-        )
+    return seconds

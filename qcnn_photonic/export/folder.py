@@ -121,7 +121,7 @@ def export(
         f"experiment{f'_{i}' if i else ''}.pcvl": serialize(build_experiment(circuit, sweep.image, on_chip)).encode()
         for i, sweep in enumerate(chip_pass.sweeps())
     }
-    title = None if bare else f"The {chip_pass.lowering} circuit on {circuit.modes} modes"
+    title = None if bare else f"The {config.lowering} circuit on {circuit.modes} modes"
     drawing = draw(circuit, {} if symbols else on_chip, title)
     table = angle_table(model.program, circuit, angles)
     files = experiments | {
@@ -135,7 +135,7 @@ def export(
     facts = {
         "model": model.export_config(),
         "class_names": model.class_names,
-        "lowering": chip_pass.lowering,
+        "lowering": config.lowering,
         "hardware": chip.model_dump(),
         "modes": circuit.modes,
         "photons": model.program.photons,

@@ -15,7 +15,7 @@ import flask
 import numpy as np
 import pytest
 import torch
-from cloud_support import PURE, assert_agrees, recalibrated
+from cloud_support import assert_agrees, recalibrated
 from networks import gradients, images
 from typer.testing import CliRunner
 
@@ -194,12 +194,12 @@ def test_a_stored_journal_opens_whole(tmp_path, fixture):
 @pytest.mark.parametrize("fixture", [V2, V3, V4], ids=["2", "3", "4"])
 def test_a_stored_journal_serves_its_paid_counts(tmp_path, fixture):
     held = Purchases(Journal(shutil.copy(fixture, tmp_path)), purchase_key(*SCOPE, CIRCUIT), [sweep([0.25, -1.5])])
-    assert (held.to_buy, held.unusable, held.readings(held.jobs, 0).counts.tolist()) == ([], [], [[10, 90, 0]])
+    assert (held.to_buy, held.unusable, held.readings(held.jobs).counts.tolist()) == ([], [], [[10, 90, 0]])
 
 
 def test_a_format_2_journal_serves_its_counts_of_payload_version_2_and_no_others(tmp_path):
     journal, key = Journal(shutil.copy(V2, tmp_path)), purchase_key(*SCOPE, CIRCUIT)
-    readings = Purchases(journal, key, [sweep([0.25, -1.5])]).readings(journal.jobs()[:1], 0)
+    readings = Purchases(journal, key, [sweep([0.25, -1.5])]).readings(journal.jobs()[:1])
     assert readings.counts.tolist() == [[10, 90, 0]]
     assert readings.pairs == pytest.approx([3600 * 0.05 / 1.95])
     assert (readings.noise.indistinguishability, readings.noise.output_efficiencies) == (0.87, None)
@@ -226,7 +226,7 @@ def test_a_format_4_journal_keeps_its_charges_its_fits_and_its_partial_settings(
     assert (journal.tariff().factor, journal.credits()) == pytest.approx((2, 2.01 + 1.0039 + 2 * 2.01))
     assert (journal.stored(lowered.name).order.samples, journal.raw_results()[1]["samples"]) == ([400], 100)
     held, chip_pass = Purchases(journal, purchase_key(*SCOPE, CIRCUIT), [sweep([0.25, -1.5])]), SimpleNamespace(fits=[])
-    fitted_readings(chip_pass, held, PURE)
+    fitted_readings(chip_pass, held)
     [kept] = chip_pass.fits
     assert (kept.output_efficiencies.tolist(), kept.indistinguishability, kept.g2) == ([0.75, 1.25], 0.88, 0.01)
 

@@ -105,7 +105,7 @@ def test_the_doubt_is_the_effect_of_wrong_efficiencies(stages):
     [measured], [fit] = found.measurements(), found.fits
     for deviation, claimed in zip(fit.deviations, measured.common_errors(0)[1:], strict=True):
         lower = replace(fit, output_efficiencies=fit.output_efficiencies * np.exp(-deviation))
-        other = error_bars.PassResults.of(replace(chip_pass, fits=[lower]), found.readings, 24)
+        other = error_bars.PassResults(replace(chip_pass, fits=[lower]), found.readings)
         moved = chip_pass.probabilities(other.results())[0].detach().numpy() - measured.probabilities[0]
         assert np.abs(moved - claimed).max() < 0.01 * np.abs(claimed).max() + 1e-10
 
