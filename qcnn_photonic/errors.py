@@ -1,7 +1,7 @@
 """Every error that the package raises on purpose. The command line prints these without a traceback."""
 
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from numbers import Integral
 
@@ -61,6 +61,12 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
     ('1 job', '1,200 jobs', '2 classes')
     """
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(names: Sequence[str], most: int = 12, spell: Callable[[str], str] = brief) -> str:
+    """List the first few names for a message, and count the rest."""
+    shown = ", ".join(map(spell, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def whole_number(name: str, value: object, least: int, most: int) -> int:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from .learning import loss_panels
 from .lettering import legible, title
 from .style import COLUMN, PAGE, new_figure, styled
+from .training import loss_panels
 
 Rows = list[dict[str, Any]]
 

@@ -8,12 +8,12 @@ import typer
 
 import qcnn_photonic as qp
 
-from .._support.files import write_files
+from .._support.files import csv_bytes, write_files
 from ..errors import InputError, counted
 from . import messages
 from .inputs import Force, check_different, check_output
 from .output import Report
-from .score import CsvPath, csv_of
+from .score import CsvPath
 
 if TYPE_CHECKING:
     from ..workflows import Comparison, Selection
@@ -57,7 +57,7 @@ class ResultFiles:
         """
         out, figure, records = self.out, self.figure, found.records()
         columns = [name for name, value in records[0].items() if not isinstance(value, list)]
-        files = {} if out is None else {out: csv_of(records, columns)}
+        files = {} if out is None else {out: csv_bytes(columns, ([each[name] for name in columns] for each in records))}
         if figure is not None:
             files[figure] = found.figure(title, figure.suffix[1:].lower())
         write_files(files)

@@ -8,7 +8,7 @@ import typer
 
 import qcnn_photonic as qp
 
-from ..errors import InputError, counted
+from ..errors import InputError, counted, listed
 from . import messages
 from .inputs import Preset, Stages, load_model, parse_sides
 from .output import Report
@@ -30,7 +30,6 @@ def info(
 
     Name a saved model, a --preset, or a --size with any --stages.
     """
-    from ..data.labels import listed
 
     if [path, preset, size].count(None) != 2:
         raise InputError("Expected one of MODEL, --preset NAME and --size N.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import qcnn_photonic as qp
 
-from ..errors import counted
+from ..errors import counted, listed
 
 CONTINUES = (
     "This continues from the result of a run that this journal has paid for, so it buys further steps and repeats "
@@ -68,7 +68,6 @@ def score_notes(score: "qp.workflows.Score") -> list[str]:
 
 def balance(score: "qp.workflows.Score") -> str:
     """Say what keeps an accuracy from misleading, which is nothing where the classes are of about one size."""
-    from ..data.labels import listed
 
     sizes = score.confusion_matrix.sum(1)
     if sizes.max() <= 1.5 * sizes.min():

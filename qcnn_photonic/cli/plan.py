@@ -84,7 +84,7 @@ def plan(
         lines.append(f"It takes {messages.samples(quote.samples, backend.lowering)}.")
     else:
         lines += [messages.outlook(quote.outlook, backend.lowering), *messages.caveats(selection)]
-    lines += advice(quote, model, budget, None if selection is None else len(selection.data))
+    lines += advice(quote, budget, None if selection is None else len(selection.data))
     if budget.credits == math.inf and quote.plan.credits > FREE_CREDITS:
         lines.append(f"It does not fit the free plan's {FREE_CREDITS} credits. --credit-budget shows what would.")
     lines.append(messages.journal(place.journal.resolve(), shots, jobs, credits))

@@ -3,7 +3,6 @@
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import timedelta
 
 import qcnn_photonic as qp
@@ -12,15 +11,15 @@ from ..errors import InputError, counted
 from . import messages
 from .output import say
 
+_CHEAPER = (
+    "The cost grows with the settings per image, which `info` gives for any network and lowering. QLoad(1) before a "
+    'conv and a pool lowers them, `train --preset ascella-phases` takes one, and under "probed" images share theirs.'
+)
 
-def advice(
-    quote: "qp.workflows.Quote", model: "qp.QCNNClassifier", budget: "qp.workflows.Budget", available: int | None
-) -> list[str]:
+
+def advice(quote: "qp.workflows.Quote", budget: "qp.workflows.Budget", available: int | None) -> list[str]:
     """Say whether a run fits the budget, how many images would, and what would be cheaper."""
-    from ..workflows.advice import cheaper_ways
-
-    count, chip = quote.images_in_budget, model.backend.hardware
-    assert chip is not None
+    count = quote.images_in_budget
     if count is None:
         bought = "any number of images"
     elif count == available:
@@ -29,37 +28,32 @@ def advice(
         bought = counted(count, "image") + (f" (--limit {count})" if count else "")
     limits = {"credit": budget.credits, "job": budget.jobs, "shot": budget.shots}
     kinds = " and ".join(kind for kind, limit in limits.items() if limit < math.inf)
-    ways = [] if quote.fits_budget else cheaper_ways(model.program, chip, quote.plan.lowering)
-    return [
-        f"It {'fits' if quote.fits_budget else 'does not fit'} the {kinds} budget. "
-        f"The {budget} left in it would buy {bought}.",
-        *(f"Cheaper: {way}." for way in ways),
-    ]
+    verdict = f"It {'fits' if quote.fits_budget else 'does not fit'} the {kinds} budget."
+    return [f"{verdict} The {budget} left in it would buy {bought}.", "" if quote.fits_budget else _CHEAPER]
 
 
-@dataclass
 class Purchase:
-    """Stands between a back end and its first purchase, and then reports its jobs."""
+    """Stands between a back end and its first purchase, and then reports its jobs.
 
-    backend: "qp.backends.CloudBackend"
-    yes: bool
-    outlook: Callable[[], str]
-    """Gives a sentence for the first quote."""
-    cost_from: "Callable[[int], qp.backends.Plan] | None" = None
-    """In training, the cost of the steps from a given one on."""
-    rehearsal: Callable[[], str] = str
-    """Gives another, once the budgets are known to cover the run."""
-    advice: Callable[[], list[str]] = list
-    """Gives sentences for a run that the budgets do not cover."""
-    _whole_run: "qp.backends.Plan | None" = None
-    _jobs_before: int = 0
-    _shown: tuple[int, int] | None = None
+    Args:
+        remarks: Gives sentences for the first quote, and is told whether the budgets cover it.
+        cost_from: In training, gives the cost of the steps from a given one on.
+    """
 
-    def attach(self) -> None:
+    def __init__(
+        self,
+        backend: "qp.backends.CloudBackend",
+        yes: bool,
+        remarks: Callable[[bool], list[str]],
+        cost_from: "Callable[[int], qp.backends.Plan] | None" = None,
+    ) -> None:
         from ..cloud.budgets import Allowance
 
-        self._allowance, self._quoted = Allowance(self.backend.journal), False
-        self.backend.approve, self.backend.progress = self._approve, self._report
+        self.backend, self.yes, self.remarks, self.cost_from = backend, yes, remarks, cost_from
+        self._allowance, self._quoted, self._jobs_before = Allowance(backend.journal), False, 0
+        self._whole_run: qp.backends.Plan | None = None
+        self._shown: tuple[int, int] | None = None
+        backend.approve, backend.progress = self._approve, self._report
 
     def _approve(self, plan: "qp.backends.Plan") -> None:
         """Quote and ask, unless the last quote still covers `plan`."""
@@ -73,12 +67,8 @@ class Purchase:
         say(f"To buy from {backend.hardware.name}: {plan}.", messages.spending(backend))
         if not self._quoted:
             say(*(f"Warning: {each}" for each in (backend.calibration_warning(), backend.journal.warning()) if each))
-            say(self.outlook())
-            if not backend.budget.covers(plan):
-                say(*self.advice())
+            say(*self.remarks(backend.budget.covers(plan)))
         backend.check_budgets(plan)
-        if not self._quoted:
-            say(self.rehearsal())
         if not self.yes:
             say("Spend this? Type y or n.")
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):

@@ -1,7 +1,7 @@
 """`evaluate` and `predict`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -13,9 +13,6 @@ from . import messages
 from .inputs import Device, Force, Limit, ModelPath, Reading, Source, check_output, load_model
 from .output import Report, say
 from .target import Target
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 CsvPath = Annotated[Path | None, typer.Option(metavar="CSV", help="Write the table to this file.")]
 _MOST_SHOWN_CLASSES, _MOST_SHOWN_PROBABILITIES = 12, 4
@@ -58,13 +55,10 @@ def evaluate(
     return Report(
         score.as_dict()
         | selection.as_dict()
+        | target.facts(backend)
         | {
             "hardware": None if backend.hardware is None else backend.hardware.name,
-            "platform": target.platform,
-            "url": target.url,
-            "samples": backend.samples,
             "fits": [fit.as_dict() for fit in fits],
-            "counted_at": backend.counted_at and backend.counted_at.isoformat(),
             "trained_for": messages.trained_for(model),
             "notes": notes,
         },
@@ -79,17 +73,14 @@ def evaluate(
     )
 
 
-def csv_of(records: list[dict[str, Any]], columns: list[str]) -> bytes:
-    return csv_bytes(columns, ([record[name] for name in columns] for record in records))
-
-
-def _answers(names: list[str], logits: "Tensor", temperature: float) -> list[dict[str, Any]]:
+def _answers(model: "qp.QCNNClassifier", data: "qp.data.Dataset") -> list[dict[str, Any]]:
+    names, images, logits = model.class_names, data.origins.tolist(), qp.training.logits(model, data.batch())
     if len(names) == 1:
-        return [{"value": value} for value in logits[:, 0].tolist()]
-    chances = (dict(zip(names, row, strict=True)) for row in (logits / temperature).softmax(1).tolist())
+        return [{"image": image, "value": value} for image, value in zip(images, logits[:, 0].tolist(), strict=True)]
+    chances = (dict(zip(names, row.tolist(), strict=True)) for row in (logits / model.temperature).softmax(1))
     return [
-        {"class": names[best], "confidence": each[names[best]], "probabilities": each}
-        for best, each in zip(logits.argmax(1).tolist(), chances, strict=True)
+        {"image": image, "class": names[best], "confidence": each[names[best]], "probabilities": each}
+        for image, best, each in zip(images, logits.argmax(1).tolist(), chances, strict=True)
     ]
 
 
@@ -111,17 +102,16 @@ def predict(
     for source in sources:
         if Path(source).name.lower() in ("thumbs.db", "desktop.ini", ".ds_store"):  # What `folder/*` sweeps up.
             say(f"Skipped {source}.")
-            continue
-        data = reading.load(source, model, labelled=False)
-        answers = _answers(model.class_names, qp.training.logits(model, data.batch()), model.temperature)
-        records += [{"image": origin} | answer for origin, answer in zip(data.origins.tolist(), answers, strict=True)]
+        else:
+            records += _answers(model, reading.load(source, model, labelled=False))
     result = {"predictions": records, "lowering": model.backend.lowering}
-    columns = ["image", "value"] if model.num_classes == 1 else ["image", "class", "confidence"]
-    rows = [each | {f"p({name})": p for name, p in each.get("probabilities", {}).items()} for each in records]
-    if model.num_classes > 1 and (out is not None or model.num_classes <= _MOST_SHOWN_PROBABILITIES):
-        columns += [f"p({name})" for name in model.class_names]
+    fields = ["image", "value"] if model.num_classes == 1 else ["image", "class", "confidence"]
+    shown = model.num_classes > 1 and (out is not None or model.num_classes <= _MOST_SHOWN_PROBABILITIES)
+    classes = model.class_names if shown else []
+    header = fields + [f"p({name})" for name in classes]
+    rows = [[each[name] for name in fields] + [each["probabilities"][name] for name in classes] for each in records]
     summary = f"Classified {counted(len(records), 'image')} on the simulator."
     if out is None:
-        return Report(result, [summary], columns, [[row[name] for name in columns] for row in rows])
-    write_files({out: csv_of(rows, columns)})
+        return Report(result, [summary], header, rows)
+    write_files({out: csv_bytes(header, rows)})
     return Report(result, [summary, f"Wrote {out}."])

@@ -36,16 +36,12 @@ def submit(
     plan = backend.plan(model, torch.from_numpy(selection.data.batch()))
     found = qp.workflows.compare(model, selection.data)
     shots, jobs = backend.journal.spent()
-    run = {
-        "platform": target.platform,
-        "url": target.url,
-        "samples": backend.samples,
+    run = target.facts(backend) | {
         "plan": plan.as_dict(),
         "journal": str(backend.journal.path),
         "shots_spent": shots,
         "jobs_spent": jobs,
         "credits_spent": backend.journal.credits(),
-        "counted_at": backend.counted_at and backend.counted_at.isoformat(),
     }
     place = messages.place(backend, target.server)
     report = files.report(found, selection, backend.title, place, messages.counts(backend), run)

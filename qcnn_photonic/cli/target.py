@@ -130,13 +130,18 @@ class Target(Place):
         backend = self.connect(model, data)
         usual = backend.usual_config.hardware if self.samples is None else None
 
-        def outlook() -> str:
+        def remarks(affordable: bool) -> list[str]:
             found = qp.workflows.foresee(model, data, backend.hardware, backend.lowering, backend.samples)
-            return messages.outlook(found, backend.lowering)
+            said = [messages.outlook(found, backend.lowering)]
+            if not affordable:
+                quote = qp.workflows.quote(model, data, backend.budget, samples_for=usual)
+                said += advice(quote, backend.budget, len(data))
+            return said
 
-        def advise() -> list[str]:
-            quote = qp.workflows.quote(model, data, backend.budget, samples_for=usual)
-            return advice(quote, model, backend.budget, len(data))
-
-        Purchase(backend, self.yes, outlook, advice=advise).attach()
+        Purchase(backend, self.yes, remarks)
         return backend
+
+    def facts(self, backend: "Backend") -> dict[str, Any]:
+        """Where a run took place and on which counts, as --json gives it."""
+        counted_at = backend.counted_at and backend.counted_at.isoformat()
+        return {"platform": self.platform, "url": self.url, "samples": backend.samples, "counted_at": counted_at}

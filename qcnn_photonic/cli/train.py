@@ -1,12 +1,8 @@
 """`train`."""
 
 import copy
-import itertools
-import os
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,18 +12,15 @@ import qcnn_photonic as qp
 from .._support import limits
 from .._support.display import progress
 from ..errors import InputError, whole_number
-from . import inputs, messages, train_report
+from . import inputs, messages
 from .inputs import ClassWeight, Device, Force, Preset, Reading, Source, Stages
 from .output import Report
-from .purchase import Purchase
 from .target import Target
-from .train_report import aside, pictures
 
 if TYPE_CHECKING:
     from ..backends import CloudBackend
     from ..data import Dataset
     from ..model import QCNNClassifier
-    from ..workflows.training_run import TrainingRun
 
 
 @dataclass
@@ -52,14 +45,12 @@ class Start:
             data = reading.whole(source, model)
             if reading.class_names is not None:
                 cut_to_classes(model, data.only(reading.class_names))
-        elif self.preset == PHASES:
-            data = reading.load(source, None, image_size=PHASE_SIZE, may_be_blank=True)
-            model = new_model(data, None, seed, self.preset)
         else:
             stages = None if self.stages is None else parse_stages(self.stages)
-            phases = any(isinstance(stage, QPhase) for stage in stages or ())
-            like = None if self.preset is None else preset(self.preset)
-            data = reading.load(source, like, as_images=bool(stages) and not phases, may_be_blank=phases)
+            phases = self.preset == PHASES or any(isinstance(stage, QPhase) for stage in stages or ())
+            like = None if self.preset is None or phases else preset(self.preset)
+            size, as_images = PHASE_SIZE if self.preset == PHASES else None, bool(stages) and not phases
+            data = reading.load(source, like, image_size=size, as_images=as_images, may_be_blank=phases)
             model = new_model(data, stages, seed, self.preset)
         if self.common_light is not None:
             model.common_light = self.common_light
@@ -91,14 +82,15 @@ def train(
     """
     from ..charts.style import is_our_chart
     from ..workflows.training_run import TrainingRun
+    from . import train_report
 
     if target.platform is not None and steps is None and freeze != "angles":
         raise InputError("Training on a platform needs --steps N, so that its cost can be quoted, or --freeze angles.")
     seed, where = whole_number("--seed", target.seed or 0, 0, limits.SEED), qp.training.pick_device(device)
-    named, out = out is not None, out or _unused_name(source)
+    named, out = out is not None, out or train_report.unused_name(source)
     inputs.check_different(out, target.journal)
     inputs.check_output(out, replace=force or inputs.is_model(out))
-    for picture in pictures(out):
+    for picture in train_report.pictures(out):
         inputs.check_output(picture, replace=force or is_our_chart(picture))
     model, data = start.begin(source, reading, seed)
     parts = qp.workflows.split(data, seed, model, any_scale=target.platform is not None)
@@ -111,17 +103,17 @@ def train(
             model, parts, seed, validation, limit, class_weight, steps=steps, batch=batch, restarts=restarts
         )
         if run.guarded:
-            inputs.check_output(aside(out), replace=force or inputs.is_model(aside(out)))
+            inputs.check_output(aside := train_report.aside(out), replace=force or inputs.is_model(aside))
         train_report.announce(run, target)
         known = {"read": data.report()} | ({"cost": run.cost().as_dict()} if model.backend.costly else {})
         if cloud is not None:
-            _quote_first(cloud, run, target.yes)
+            train_report.quote_first(cloud, run, target.yes)
         out.parent.mkdir(parents=True, exist_ok=True)
         with progress("Training", run.recipe.race_steps + run.recipe.steps, live=cloud is None) as advance:
             history, tuned = run.carry_out(checkpoint=checkpoint, progress=advance)
-    out = out if named else _unused_name(source)  # Another run may have taken the name meanwhile.
+    out = out if named else train_report.unused_name(source)  # Another run may have taken the name meanwhile.
     kept = unchanged if tuned and tuned.worse else model
-    model.save(out if kept is model else aside(out))
+    model.save(out if kept is model else train_report.aside(out))
     if cloud is not None:
         cloud.note_trained(model)
     if kept is not model:
@@ -129,32 +121,6 @@ def train(
     if checkpoint is not None:
         checkpoint.unlink(missing_ok=True)
     return train_report.report(run, history, tuned, kept, source, out, known, messages.counts(cloud) if cloud else [])
-
-
-def _unused_name(source: str) -> Path:
-    """digits.safetensors, or else digits-2.safetensors and so on: the first whose files are all new."""
-    stem = Path(source).resolve().name.partition(".")[0].lstrip("-") or "model"
-    names = (Path(f"{stem}{f'-{number}' * (number > 1)}.safetensors") for number in itertools.count(1))
-    return next(name for name in names if not any(map(os.path.lexists, [name, aside(name), *pictures(name)])))
-
-
-def _quote_first(cloud: "CloudBackend", run: "TrainingRun", yes: bool) -> None:
-    """Have the platform's back end quote the whole run, with its rehearsal, and ask before its first job."""
-    from ..training.freezing import measures_once
-
-    with TemporaryDirectory() as folder:  # A model that cannot be saved must not be paid for.
-        run.model.save(Path(folder, "model"))
-    rehearsal = partial(
-        qp.workflows.rehearse, copy.deepcopy(run.model), run.parts, run.recipe, class_weight=run.class_weight
-    )
-    continues = cloud.has_trained(run.model)
-    Purchase(
-        cloud,
-        yes,
-        outlook=lambda: messages.CONTINUES if continues else "",
-        cost_from=None if measures_once(run.model) else run.cost,
-        rehearsal=lambda: f"Rehearsed on the virtual chip: expect {train_report.compared(rehearsal())}.",
-    ).attach()
 
 
 def _aim(

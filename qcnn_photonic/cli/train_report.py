@@ -1,33 +1,36 @@
-"""What `train` says before it starts, and what it reports at the end."""
+"""What `train` says before it starts, and what it writes and reports at the end. Only a running command imports it."""
 
+import copy
+import itertools
+import os
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from tempfile import TemporaryDirectory
+from typing import Any
 
-import qcnn_photonic as qp
-
+from .. import backends
 from .._support.files import write_files
+from ..charts.style import file_bytes
 from ..errors import counted
+from ..lowerings import LOWERINGS
+from ..model import QCNNClassifier
+from ..studies import first_look
+from ..training import History
+from ..training.freezing import measures_once
+from ..workflows import FineTuning, Score, Selection, misfit, rehearse
+from ..workflows.training import settings_for_dimming
+from ..workflows.training_run import Outcome, TrainingRun
 from . import messages
 from .output import Report, say
+from .purchase import Purchase
 from .target import Target
-
-if TYPE_CHECKING:
-    from ..model import QCNNClassifier
-    from ..training import History
-    from ..workflows import FineTuning, Score
-    from ..workflows.training_run import Outcome, TrainingRun
 
 _USEFUL_GAIN = 0.1  # In balanced accuracy, over chance.
 
 
-def announce(run: "TrainingRun", target: Target) -> None:
-    from ..workflows.training import settings_for_dimming
-
+def announce(run: TrainingRun, target: Target) -> None:
     model, parts, recipe = run.model, run.parts, run.recipe
-    own = (
-        "" if run.start is None else f", in the model's {model.num_classes} classes"
-    )  # It may lack some of the data's.
+    own = "" if run.start is None else f", in the model's {model.num_classes} classes"  # The data may have more.
     say(f"{len(parts.train):,} to train on, {len(parts.test):,} to test{own}.")
     if parts.train.greyed:
         hint = "" if model.trained_for else " A new model keeps it with --colour."
@@ -44,8 +47,31 @@ def announce(run: "TrainingRun", target: Target) -> None:
     starts = f", from the best of {recipe.restarts} starts" if recipe.restarts > 1 else ""
     steps = f"{counted(recipe.steps, 'step')} at a batch of {recipe.batch:,}{starts}"
     say(f"Training{aim} on {messages.place(model.backend, target.server)}: {steps}.")
-    if chip and (reason := qp.workflows.misfit(model)):
+    if chip and (reason := misfit(model)):
         say(f"The model does not fit that chip. {reason}")
+
+
+def quote_first(cloud: "backends.CloudBackend", run: TrainingRun, yes: bool) -> None:
+    """Have the platform's back end quote the whole run, with its rehearsal, and ask before its first job."""
+    with TemporaryDirectory() as folder:  # A model that cannot be saved must not be paid for.
+        run.model.save(Path(folder, "model"))
+    start = copy.deepcopy(run.model)
+
+    def remarks(affordable: bool) -> list[str]:
+        said = [messages.CONTINUES] if cloud.has_trained(start) else []
+        if affordable:
+            rehearsal = rehearse(start, run.parts, run.recipe, class_weight=run.class_weight)
+            said.append(f"Rehearsed on the virtual chip: expect {_compared(rehearsal)}.")
+        return said
+
+    Purchase(cloud, yes, remarks, None if measures_once(run.model) else run.cost)
+
+
+def unused_name(source: str) -> Path:
+    """digits.safetensors, or else digits-2.safetensors and so on: the first whose files are all new."""
+    stem = Path(source).resolve().name.partition(".")[0].lstrip("-") or "model"
+    names = (Path(f"{stem}{f'-{number}' * (number > 1)}.safetensors") for number in itertools.count(1))
+    return next(name for name in names if not any(map(os.path.lexists, [name, aside(name), *pictures(name)])))
 
 
 def pictures(out: Path, *charts: str) -> list[Path]:
@@ -61,19 +87,16 @@ def aside(out: Path) -> Path:
 
 
 def report(
-    run: "TrainingRun",
-    history: "History",
-    tuned: "FineTuning | None",
-    kept: "QCNNClassifier",
+    run: TrainingRun,
+    history: History,
+    tuned: FineTuning | None,
+    kept: QCNNClassifier,
     source: str,
     out: Path,
     facts: dict[str, Any],
     notes: list[str],
 ) -> Report:
     """Score the run and write its charts. The `kept` model is at `out`. The `facts` and `notes` are known already."""
-    from ..charts.style import file_bytes
-    from ..studies import first_look
-
     say("Scoring...")
     parts, replaced, baseline = run.parts, kept is run.model, first_look.baseline_accuracy(run)
     lines, scores = ["" if kept.convention == "ry" else "The model has MerLin's Rx gates, which can learn less."], {}
@@ -81,7 +104,7 @@ def report(
     if tuned is not None:
         choice = {"kept": "result" if replaced else "start", "result": str(out if replaced else aside(out))}
         facts["fine_tuning"] = tuned.as_dict() | choice
-        lines.append(f"On {'the counts of this run' if tuned.on_counts else 'the virtual chip'}: {compared(tuned)}.")
+        lines.append(f"On {'the counts of this run' if tuned.on_counts else 'the virtual chip'}: {_compared(tuned)}.")
         if not replaced:
             lines.append(f"That is no better, so {out} has the start, and {aside(out)} has the result.")
     if len(parts.test):
@@ -98,7 +121,7 @@ def report(
         lines += [messages.balance(outcome.ideal), *collapse_warning(outcome.ideal)]
     else:
         lines.append("There is no test score: every held-out image is a copy of a training image.")
-    lines += messages.caveats(qp.workflows.Selection(parts.test, parts.unseen, parts.left_out)) + notes
+    lines += messages.caveats(Selection(parts.test, parts.unseen, parts.left_out)) + notes
     if round(kept.temperature, 1) > 1:
         lines.append(f"A temperature of {kept.temperature:.1f} brings its confidence down to its held-out accuracy.")
     verdict = "is left out, at this size of data" if baseline is None else f"scores {baseline:.2%} on the same split"
@@ -129,18 +152,16 @@ def report(
     wrote = f"Wrote {out}, and {' and '.join(facts['pictures'])} with PDF copies."
     lines += [f"Logistic regression {verdict}.", *_division(kept), wrote]
     model, data = shlex.quote(str(out)), shlex.quote(source)
-    if kept.trained_for is None or qp.workflows.misfit(kept):
+    if kept.trained_for is None or misfit(kept):
         lines += ["Next, draw the circuit:", f"  qcnn-photonic export {model} --data {data} --out circuit"]
     else:
         lines += ["Next, price a run:", f"  qcnn-photonic plan {model} {data} --credit-budget 200"]
     return Report(facts, lines)
 
 
-def _division(model: "QCNNClassifier") -> list[str]:
+def _division(model: QCNNClassifier) -> list[str]:
     """Say which layers are optical on the model's chip, and which the host computes, with their parameters."""
-    from ..lowerings import LOWERINGS
-
-    front_on_host = LOWERINGS[qp.backends.resolve(model).lowering].front_on_host
+    front_on_host = LOWERINGS[backends.resolve(model).lowering].front_on_host
     optics, host = list[str](), list[str]()
     for name, layer in model.layers.named_children():
         optical = name == "QDense" or not (front_on_host or name.startswith(("QTile", "QLoad", "Readout")))
@@ -149,14 +170,14 @@ def _division(model: "QCNNClassifier") -> list[str]:
     return [f"On the optics: {', '.join(optics)}.", f"On the host: {', '.join(host)}."]
 
 
-def _scores(outcome: "Outcome") -> dict[str, "Score"]:
+def _scores(outcome: Outcome) -> dict[str, Score]:
     """The scores that there are, by where they were taken."""
     chip = messages.place(outcome.stand_in) if outcome.stand_in else ""
     places = {"the ideal simulator": outcome.ideal, chip: outcome.chip, "the counts of this run": outcome.measured}
     return {place: score for place, score in places.items() if score}
 
 
-def _changes(before: "Outcome", after: "Outcome", figure: str) -> list[str]:
+def _changes(before: Outcome, after: Outcome, figure: str) -> list[str]:
     return [
         f"On {counted(new.images, 'test image')}, training took the {figure.replace('_', ' ')} "
         f"from {getattr(old, figure):.2%} to {getattr(new, figure):.2%} on {place}."
@@ -164,7 +185,7 @@ def _changes(before: "Outcome", after: "Outcome", figure: str) -> list[str]:
     ]
 
 
-def collapse_warning(score: "Score") -> list[str]:
+def collapse_warning(score: Score) -> list[str]:
     """Warn of a model that is no better than a constant answer, unless it gave up accuracy to find rare classes."""
     classes = score.confusion_matrix.any(1).sum()
     if classes < 2 or score.accuracy > score.majority_share or score.balanced_accuracy > 1 / classes + _USEFUL_GAIN:
@@ -175,7 +196,7 @@ def collapse_warning(score: "Score") -> list[str]:
     ]
 
 
-def compared(run: "FineTuning") -> str:
+def _compared(run: FineTuning) -> str:
     return (
         f"{'a balanced' if run.balanced else 'an'} accuracy of {run.before:.2%} before training and {run.after:.2%} "
         f"after, on {counted(run.images, 'training image')} set aside"

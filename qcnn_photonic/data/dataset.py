@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, InputTypeError, argument, brief, counted, whole_number
+from ..errors import InputError, InputTypeError, argument, brief, counted, listed, whole_number
 from .axes import checked_sides
 from .identity import sampling_keys
-from .labels import label_text, listed, natural_key
+from .labels import label_text, natural_key
 from .pixels import check_room, prepare
 
 
@@ -60,7 +60,7 @@ class Dataset:
         return len(self.images)
 
     def __repr__(self) -> str:
-        return f"<Dataset: {self.summary()[0].removeprefix('Read ').rstrip('.')}>"
+        return f"<Dataset: {self._description()}>"
 
     def __getitem__(self, index: int) -> np.ndarray | tuple[np.ndarray, int]:
         """Give one (channels, H, W) image and its class index, or the image alone if there are no labels."""
@@ -81,15 +81,17 @@ class Dataset:
         """1 for grey and 3 for colour."""
         return self.batch().shape[1]
 
-    def summary(self) -> list[str]:
-        """Say what was read in one line, and in another what was left out, if anything was."""
+    def _description(self) -> str:
         (height, width), classes = self.size, self.classes()
         what = f"{counted(len(self), 'colour image' if self.channels == 3 else 'grey image')} of {height}×{width}"
         if self.columns:
             what = f"a table of {counted(len(self), 'row')} and {counted(width, 'column')}"
-        kinds = f", in {counted(len(classes), 'class', 'classes')}: {listed(classes)}" if classes else ""
+        return f"{what}, in {counted(len(classes), 'class', 'classes')}: {listed(classes)}" if classes else what
+
+    def summary(self) -> list[str]:
+        """Say what was read in one line, and in another what was left out, if anything was."""
         left = "; ".join(f"{kind}: {listed(names, 3, repr)}" for kind, names in self.left_out.items())
-        return [f"Read {what}{kinds}.", *([f"Left out {left}."] if left else [])]
+        return [f"Read {self._description()}.", *([f"Left out {left}."] if left else [])]
 
     def report(self) -> dict[str, Any]:
         """The facts of `summary` in full, for JSON."""

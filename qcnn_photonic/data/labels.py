@@ -2,9 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 
-from ..errors import InputError, brief
+from ..errors import InputError, listed
 
 # Leading zeros are left out on purpose: "007" is a name, not the number 7.
 _NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,14})(\.[0-9]*)?([eE][+-][0-9]{1,2})?")
@@ -21,12 +21,6 @@ def label_text(value: object) -> str:
     if _NUMBER.fullmatch(number) and float(number).is_integer():
         return str(int(float(number)))
     return text
-
-
-def listed(names: Sequence[str], most: int = 12, spell: Callable[[str], str] = brief) -> str:
-    """List the first few names for a message, and count the rest."""
-    shown = ", ".join(map(spell, names[:most]))
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def check_trained_on(train: Iterable[str], other: Iterable[str], part: str) -> None:

@@ -5,8 +5,7 @@ from textwrap import fill
 from matplotlib.figure import Figure
 
 from ..backends import Simulator
-from ..charts.confusion import confusion_chart
-from ..charts.network import network_chart
+from ..charts.training import confusion_chart, network_chart
 from ..model import QCNNClassifier
 from ..training import History, logits
 from ..workflows import Score, Split, running_on

@@ -48,6 +48,6 @@ class History:
         return f"<History of {len(self.race) + len(self.final):,} steps{loss}{score}>"
 
     def _repr_png_(self) -> bytes:
-        from ..charts.learning import learning_curves
+        from ..charts.training import learning_curves
 
         return learning_curves(self.race, self.final, self.validation)._repr_png_()

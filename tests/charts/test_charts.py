@@ -5,10 +5,9 @@ import pytest
 from matplotlib import font_manager
 
 from qcnn_photonic.charts.agreement import agreement
-from qcnn_photonic.charts.confusion import confusion_chart
-from qcnn_photonic.charts.learning import learning_curves
 from qcnn_photonic.charts.lettering import legible
 from qcnn_photonic.charts.style import COLUMN, file_bytes, is_our_chart
+from qcnn_photonic.charts.training import confusion_chart, learning_curves
 
 
 def test_the_confusion_matrix_gives_percent_of_each_class_and_its_images():

@@ -1,4 +1,4 @@
-"""A plan that does not fit its budget says what would be cheaper."""
+"""A plan that does not fit its budget says what would be cheaper, and that is true."""
 
 import re
 
@@ -6,12 +6,13 @@ from networks import seeded
 from running import invoke, run
 
 
-def test_it_names_the_cheapest_network_that_keeps_the_conv_and_the_pool(tmp_path):
+def test_what_it_calls_cheaper_is(tmp_path):
     seeded((8, 8), 10).save(path := tmp_path / "paper")
+    assert "cost grows" not in invoke(f"plan {path} --hardware belenos --credit-budget 2000").stdout
     text = invoke(f"plan {path} --hardware belenos --credit-budget 20").stdout
-    stages, settings = re.search(
-        r"--stages ('.*?'), which keeps the conv and the pool .* in (\d+) settings", text
-    ).groups()
-    assert stages == "'QLoad(1), QConv(2, 2), QPool(2), QDense()'"
-    assert run(f"info --size 8 --stages {stages}")["lowerings"]["routed"]["settings"] == int(settings) == 13
-    assert "--preset belenos" in text
+    stage, preset = re.search(r"(\S+) before a conv and a pool .* `train (--preset \S+)` takes one", text).groups()
+    own, loaded, phases = (
+        run(f"info {model}")["lowerings"]
+        for model in (path, f"--size 8 --stages '{stage}, QConv(2, 2), QPool(2), QDense()'", preset)
+    )
+    assert (own["routed"]["settings"], loaded["routed"]["settings"], phases["folded"]["settings"]) == (1441, 13, 1)

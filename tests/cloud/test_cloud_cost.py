@@ -9,7 +9,6 @@ from networks import images, seeded
 
 from qcnn_photonic import QConv, QDense, QLoad, QMerge
 from qcnn_photonic.cloud.errors import BudgetError
-from qcnn_photonic.workflows.advice import cheaper_ways
 
 
 def statuses(cloud):
@@ -135,7 +134,3 @@ def test_a_pass_of_many_sweeps_is_admitted_as_a_whole(serve):
     with pytest.raises(BudgetError, match="needs 3 jobs"), torch.no_grad():
         model(images(model, 3))
     assert not cloud.bodies
-
-
-def test_nothing_is_cheaper_than_two_settings():
-    assert cheaper_ways(seeded((4, 4), 2, [QLoad(2), QDense(bunching=False)]).program, PURE, "routed") == []

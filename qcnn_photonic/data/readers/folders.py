@@ -6,10 +6,10 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
-from ...errors import InputError, brief
+from ...errors import InputError, brief, listed
 from ..assemble import Ledger, Request, join
 from ..dataset import Dataset
-from ..labels import label_text, listed, natural_key
+from ..labels import label_text, natural_key
 from .delimited import count_numbers
 from .names import are_parts, names_labels, part_in
 from .pictures import is_picture, read_picture

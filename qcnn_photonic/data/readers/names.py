@@ -4,8 +4,7 @@ import functools
 import re
 from collections.abc import Collection, Iterable
 
-from ...errors import InputError
-from ..labels import listed
+from ...errors import InputError, listed
 
 IDX_ENDING = r"(\.idx\d?|idx\d[-.]\w+|ubyte)(\.gz)?"
 _PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test", "t10k": "test"}

@@ -12,11 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import InputError, argument, brief, counted
+from ...errors import InputError, argument, brief, counted, listed
 from ..assemble import Request, assemble, with_parts
 from ..axes import are_pixels
 from ..dataset import Dataset
-from ..labels import listed
 from ..pixels import check_bytes
 from .delimited import HEAD_ROWS, NUMBER, DecimalMarks, count_numbers, find_separator, listed_numbers, table_rows
 from .names import part_in
