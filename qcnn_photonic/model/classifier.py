@@ -175,11 +175,7 @@ class QCNNClassifier(Optics):
         return amplitudes[:, None] if self.channels == 1 else amplitudes.movedim(-1, 1)
 
     def factors(self, x: Tensor | np.ndarray) -> Prepared:
-        """The product states that `QLoad` makes of images. The model takes them for the images, and saves the SVD.
-
-        Args:
-            x: (N, 1, *input_shape) pixels.
-        """
+        """The product states that `QLoad` makes of a batch. The model takes them for the images, and saves the SVD."""
         tiling, rank = self.program.tiling, self.program.rank
         if rank is None:
             raise InputError("Only a model with QLoad takes the factors of images.")
@@ -195,11 +191,7 @@ class QCNNClassifier(Optics):
         return [zlib.crc32(each.numpy().tobytes()) for each in weights]
 
     def fingerprints(self, x: Tensor | np.ndarray) -> np.ndarray:
-        """The `data.fingerprints` of images, as `seen` holds them. This alone decides which images count as copies.
-
-        Args:
-            x: (N, channels, *input_shape) pixels.
-        """
+        """The `data.fingerprints` of a batch, as `seen` holds them. This alone decides which images count as copies."""
         pixels = torch.as_tensor(x).detach().cpu()
         recipe = exact_fingerprints if self.program.phases else fingerprints  # Phases see an input's scale.
         return recipe((pixels.float() if pixels.dtype == torch.bfloat16 else pixels).numpy())
@@ -221,23 +213,18 @@ class QCNNClassifier(Optics):
     @property
     def plain(self) -> bool:
         """Whether the model has its own stages and a linear readout, with no layer added, replaced or hooked."""
-        layers = self.layers
-        *stages, readout = layers
+        *stages, readout = self.layers
         return (
             len(stages) == len(self.program.stages)
             and type(readout) in (ScaledLinear, nn.Linear, DetectorGroups)
             and all(
                 type(layer) in (StageLayer, PhaseLayer, DenseLayer) and layer.engine is self.engine for layer in stages
             )
-            and not is_watched(layers, *stages, readout)
+            and not is_watched(self.layers, *stages, readout)
         )
 
     def forward(self, x: Tensor | Factors | Prepared) -> Tensor:
-        """(batch, num_classes) logits.
-
-        Args:
-            x: (batch, channels, *input_shape) pixels. A model with `QLoad` also takes their `factors`.
-        """
+        """The (batch, num_classes) logits for a batch of images. A model with `QLoad` also takes their `factors`."""
         if (torch.compiler.is_compiling() and not exporting()) or not self.plain:
             self._check_layers()
             return self.layers(x)
@@ -254,14 +241,7 @@ class QCNNClassifier(Optics):
         return sums * scale if bias is None else torch.add(bias, sums, alpha=scale)
 
     def readout(self, probabilities: Tensor) -> Tensor:
-        """Apply whatever follows `layers.QDense`.
-
-        Args:
-            probabilities: (batch, outcomes).
-
-        Returns:
-            (batch, num_classes) logits.
-        """
+        """Apply whatever follows `layers.QDense` to (batch, outcomes) probabilities, which gives the logits."""
         return self.layers[len(self.program.stages) :](probabilities)
 
     def summary(self) -> str:
@@ -286,11 +266,7 @@ class QCNNClassifier(Optics):
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
-        """An untrained model.
-
-        Args:
-            config: From `export_config`. One that names no convention is MerLin's, so it gives "rx".
-        """
+        """An untrained model from an `export_config`. One that names no convention is MerLin's, so it gives "rx"."""
         required = {"input_shape", "num_classes", "stages"}
         if not (isinstance(config, Mapping) and required <= set(config) and isinstance(config["stages"], list | tuple)):
             raise InputError(
@@ -307,12 +283,7 @@ class QCNNClassifier(Optics):
 
     @classmethod
     def from_merlin(cls, config: Mapping[str, Any], state_dict: Mapping[str, Tensor]) -> Self:
-        """The model that gives the logits of one of MerLin's.
-
-        Args:
-            config: That model's `export_config()`.
-            state_dict: Its `state_dict()`.
-        """
+        """The model that gives the logits of one of MerLin's, from its `export_config()` and its `state_dict()`."""
         if not (isinstance(state_dict, Mapping) and all(isinstance(t, Tensor) for t in state_dict.values())):
             raise InputError(
                 f"Expected a state dict of tensors; got {brief(state_dict)}. "
@@ -336,11 +307,7 @@ class QCNNClassifier(Optics):
         return model
 
     def save(self, path: str | Path) -> None:
-        """Write one safetensors file. An existing file is replaced atomically.
-
-        Args:
-            path: Where to write.
-        """
+        """Write one safetensors file. An existing file is replaced atomically."""
         self._check_layers()
         config, tensors = self.export_config(), self.state_dict()
         # Nothing is written that `load` would refuse, or read as another model.
@@ -355,11 +322,7 @@ class QCNNClassifier(Optics):
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        """Read a model onto the CPU. Loading never runs code.
-
-        Args:
-            path: A file from `save` or `train`.
-        """
+        """Read a file from `save` or `train` onto the CPU. Loading never runs code."""
         record, tensors, seen = read_model(Path(path))
         try:
             model = cls._restore(record.config, tensors)

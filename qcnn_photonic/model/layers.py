@@ -76,22 +76,13 @@ class StageLayer(nn.Module):
         given = {place: start for place, start in enumerate(getattr(self.step, "starts", ())) if start is not None}
         self.px.detach()[list(given)] = self.px.new_tensor(list(given.values()))
 
-    def draw_restarts(self, parameter: str, starts: Tensor, rng: np.random.Generator) -> None:
-        """Redraw rivals for a race in `starts`, whose rows are copies of that parameter. The first row must stay."""
+    def draw_restarts(self, starts: Tensor, rng: np.random.Generator) -> None:
+        """Redraw rivals for a race in `starts`, whose rows are copies of `px`. The first row must stay."""
         drawn = starts[(len(starts) + 1) // 2 :]  # Half of them keep these angles, which start well placed.
         drawn.copy_(torch.from_numpy(rng.uniform(0, 2 * math.pi, drawn.shape)))
 
-    def pace(self, parameter: str) -> float:
-        """A factor on the learning rate of that parameter, against that of a splitter's angle."""
-        return 1.0
-
     def extra_repr(self) -> str:
         return repr(self.engine.program.stages[self.depth])
-
-    @property
-    def prepares(self) -> bool:
-        """Whether it changes pixels before it encodes them."""
-        return self.background is not None or self.common_image is not None
 
     def prepare(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         """The pixels that it encodes for `x`, in `dtype` or a wider one."""
@@ -107,7 +98,7 @@ class StageLayer(nn.Module):
         dtype = torch.float64 if self.px is None else self.px.dtype  # Without angles, it loses no precision.
         if isinstance(x, Prepared):
             x, dtype = x.inputs, torch.float32  # They have the model's precision, and are not narrowed.
-        elif self.prepares:
+        elif self.background is not None or self.common_image is not None:
             if isinstance(x, Factors):
                 raise InputError(
                     "This model dims the common image or subtracts backgrounds, which it cannot do to factors. "
@@ -203,7 +194,7 @@ class DenseLayer(StageLayer, PhotonicLayer):
             meshes[1:] = nn.init.uniform_(meshes[0], 0, 2 * math.pi)  # Every record starts with the same mesh.
             self._start_as_given()
 
-    def draw_restarts(self, parameter: str, starts: Tensor, rng: np.random.Generator) -> None:
+    def draw_restarts(self, starts: Tensor, rng: np.random.Generator) -> None:
         meshes = starts[1:].unflatten(1, (-1, self.program.dense.angles_per_mesh))  # Every record starts alike.
         meshes.copy_(torch.from_numpy(rng.uniform(0, 2 * math.pi, meshes[:, :1].shape)))
 

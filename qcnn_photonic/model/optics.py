@@ -119,30 +119,15 @@ class Optics(nn.Module):
         self._dense.trained_for = None if chip is None else TrainedFor(load_hardware(chip[0]), chip[1])
 
     def probabilities(self, x: Tensor | Factors) -> Tensor:
-        """The chance of each outcome.
-
-        Args:
-            x: (batch, channels, *input_shape) pixels.
-
-        Returns:
-            (batch, outcomes), in the order of `layers.QDense.output_keys`.
-        """
+        """The (batch, outcomes) chances for a batch of inputs, in the order of `layers.QDense.output_keys`."""
         return self._dense(self._front(x))
 
     def estimate(self, x: Tensor) -> Estimate:
-        """Run the back end once, and give the model's outputs with their standard errors.
-
-        Args:
-            x: (batch, channels, *input_shape) pixels.
-        """
+        """Run the back end once on a batch of inputs, and give the model's outputs with their standard errors."""
         return estimate(self, x)
 
     def final_state(self, x: Tensor | Factors) -> State:
-        """What a back end is given: the encoded images and all the angles.
-
-        Args:
-            x: (batch, channels, *input_shape) pixels.
-        """
+        """What a back end is given for a batch of inputs: the encoded images and all the angles."""
         return self._dense.advance(self._front(x))
 
     def _front(self, x: Any) -> Tensor | Factors | State:
@@ -247,9 +232,5 @@ class QCNNLayer(Optics):
         return self.probabilities(stand_ins) * (lit[:, None] * self.output_size)
 
     def save(self, path: str | Path) -> NoReturn:
-        """Refuse, since a model file holds a whole classifier.
-
-        Args:
-            path: It is left as it is.
-        """
+        """Refuse, since a model file holds a whole classifier."""
         raise InputTypeError("Only a QCNNClassifier has a model file. Save a QCNNLayer's `state_dict()` with torch.")

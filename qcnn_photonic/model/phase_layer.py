@@ -57,7 +57,7 @@ class PhaseLayer(StageLayer):
             gains.fill_(FIRST_GAIN)
             offsets.zero_()
 
-    def draw_restarts(self, parameter: str, starts: Tensor, rng: np.random.Generator) -> None:
+    def draw_restarts(self, starts: Tensor, rng: np.random.Generator) -> None:
         for start in starts[1:]:
             drawn = start if self.step.meshes else self.engine.phase_photons.parts(start)[0]
             drawn.copy_(torch.from_numpy(rng.normal(0, np.pi if self.step.meshes else _FIRST_MESH, drawn.shape)))

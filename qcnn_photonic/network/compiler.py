@@ -136,13 +136,17 @@ class _Compiler:
 
     def _tile_advice(self, sides: Sequence[int], size: int, stride: int) -> str:
         strides = [step for step in range(1, size + 1) if not any((side - size) % step for side in sides)]
-        larger = "×".join(str(1 if side == 1 else side + (size - side) % stride) for side in self.image)
-        smaller = "×".join(str(1 if side == 1 else side - (side - size) % stride) for side in self.image)
-        return (
-            f"the tiles must cover the image exactly (the strides {strides} would). "
-            f"To keep these tiles, resample the images to {larger} or to {smaller} "
-            f"with {argument('size')} as you load them."
-        )
+        rule = f"the tiles must cover the image exactly (the strides {strides} would)."
+        return f"{rule} To keep these tiles, {self._nearest_sizes(size, stride)}."
+
+    def _nearest_sizes(self, least: int, step: int) -> str:
+        """Advise the next larger and smaller images whose sides are `least` plus a multiple of `step`."""
+        larger = "×".join(str(1 if side == 1 else side + (least - side) % step) for side in self.image)
+        smaller = "×".join(str(1 if side == 1 else max(side - (side - least) % step, least)) for side in self.image)
+        sizes = f"the {'×'.join(map(str, self.image))} images to {' or to '.join(dict.fromkeys((larger, smaller)))}"
+        if len(self.image) > 2:
+            return f"resample {sizes}. Pass any channel axis as `channels`"
+        return f"resample {sizes} with {argument('size')} as you load them"
 
     def _phases(self, stage: QPhase) -> Phases:
         spatial, channels = self.shape[: len(self.image)], prod(self.shape[len(self.image) :])
@@ -212,14 +216,7 @@ class _Compiler:
         rule = f"kernel_size must divide each spatial one ({f'{kernels} would' if kernels else 'no kernel does'})."
         if isinstance(self.stages[0], QTile):
             return f"{rule} To keep these stages, give QTile a size that is a multiple of {step}."
-        larger = "×".join(str(1 if side == 1 else -(-side // step) * step) for side in self.image)
-        smaller = "×".join(str(1 if side == 1 else max(side // step, 1) * step) for side in self.image)
-        resample = f" with {argument('size')} as you load them"
-        how = resample if len(self.image) == 2 else ". Pass any channel axis as `channels`"
-        return (
-            f"{rule} To keep these stages, resample the {'×'.join(map(str, self.image))} images "
-            f"to {' or to '.join(dict.fromkeys((larger, smaller)))}{how}."
-        )
+        return f"{rule} To keep these stages, {self._nearest_sizes(step, step)}."
 
     def dense(self, front: Sequence[Step]) -> Dense:
         self.position, stage = len(self.stages) - 1, self.stages[-1]

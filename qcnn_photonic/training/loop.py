@@ -168,7 +168,6 @@ def _restarts(model: nn.Module, recipe: Recipe) -> Tensor:
     rng = np.random.default_rng(np.random.SeedSequence(recipe.seed).spawn(1)[0])
     weights = weights_of(model).repeat(recipe.restarts, 1)
     for name, stack in named_views(model, weights).items():
-        path, _, parameter = name.rpartition(".")
-        if isinstance(layer := model.get_submodule(path), StageLayer):
-            layer.draw_restarts(parameter, stack, rng)
+        if isinstance(layer := model.get_submodule(name.rpartition(".")[0]), StageLayer):
+            layer.draw_restarts(stack, rng)
     return weights

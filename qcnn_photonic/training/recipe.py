@@ -147,7 +147,7 @@ class Recipe:
         outcomes = program.output_size
         pace = self.pace * min(1.0, 6 / math.sqrt(outcomes))
         if isinstance(owner, StageLayer):
-            return pace * regime.angle_rate * owner.pace(parameter.rpartition(".")[2])
+            return pace * regime.angle_rate
         alone = isinstance(owner, nn.Linear) and _classical(model) == [owner]
         rate = pace * (regime.readout_rate if alone else CLASSICAL_RATE)
         if program.photons > 2:  # A step moves a logit by about the rate times the number of outcomes.

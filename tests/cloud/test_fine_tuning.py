@@ -4,6 +4,7 @@ import copy
 import json
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -147,7 +148,10 @@ def test_the_limit_bounds_the_purchase_and_not_the_images_that_judge_it(cloud):
 def test_a_few_images_on_a_chip_do_not_replace_a_better_start(paper, tmp_path, monkeypatch, options):
     monkeypatch.chdir(tmp_path)
     paper[0].save("start")
-    found = run(f"train digits --init start --out out --hardware belenos --lowering probed {options}")
+    # At Belenos's own mesh error the start does so badly on one run's counts that even this refit beats it.
+    config = (Path(__file__).parents[2] / "hardware_configs/belenos.toml").read_text()
+    Path("chip.toml").write_text(re.sub("(?m)^mesh_error = .*", "mesh_error = 0.16", config))
+    found = run(f"train digits --init start --out out --hardware chip.toml --lowering probed {options}")
     judged, kept = found["fine_tuning"], QCNNClassifier.load("out")
     assert (judged["images"], judged["kept"], judged["on_counts"]) == (287, "start", "--freeze" in options)
     assert found["after"]["chip_accuracy"] < found["before"]["chip_accuracy"] == found["chip_accuracy"]
