@@ -11,6 +11,8 @@ validation:
   omitted_files: warn
   unrecognized_links: warn
   anchors: warn
+markdown_extensions:
+  - codehilite: {noclasses: true, guess_lang: false}
 hooks: [public_names.py, notebooks.py]
 extra_css: [manual.css]
 plugins:
