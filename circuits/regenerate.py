@@ -14,6 +14,19 @@ from qcnn_photonic.export import example_image, export
 from qcnn_photonic.presets import preset
 
 
+def set_round_angles(model: QCNNClassifier) -> None:
+    """Leave the model untrained, and the same on every machine."""
+    for parameter in model.parameters():
+        parameter.data = (torch.arange(parameter.numel()).view_as(parameter) % 7 + 1) / 4
+
+
+def bare_circuit() -> str:
+    """The default network at 4×4 as a notebook shows it, without a title or a legend."""
+    model = QCNNClassifier((4, 4), 2)
+    set_round_angles(model)
+    return model._repr_svg_()
+
+
 def regenerate(root: Path) -> None:
     two_pools = [QConv(3, 1), QPool(2), QConv(2, 2), QPool(2), QDense()]
     two_settings = [QLoad(2), QConv(2, 2), QMerge(2), QDense(bunching=False)]
@@ -27,8 +40,7 @@ def regenerate(root: Path) -> None:
         "three-photons-4x4x2": (QCNNClassifier((4, 4), 2, channels=2), None),
     }
     for name, (model, hardware) in examples.items():
-        for parameter in model.parameters():  # Untrained, and the same on every machine.
-            parameter.data = (torch.arange(parameter.numel()).view_as(parameter) % 7 + 1) / 4
+        set_round_angles(model)
         bars = torch.tensor([1.0, 2.0, 1.0, 3.0, 1.0, 2.0])[: model.input_shape[1]]
         image = bars + example_image(model.input_shape, model.channels)
         export(model, image, root / name, hardware, samples=10_000 if hardware else None, force=True)
@@ -45,6 +57,6 @@ def digit_picture(path: Path) -> None:
 if __name__ == "__main__":
     here = Path(__file__).parent
     regenerate(here)
-    shutil.copy(here / "default-4x4/circuit.svg", here.parent / "docs/circuit.svg")
+    (here.parent / "docs/circuit.svg").write_text(bare_circuit())
     shutil.copy(here / "per-click-4x4/circuit.svg", here.parent / "docs/per-click.svg")
     digit_picture(here.parent / "docs/digit.png")

@@ -211,12 +211,13 @@ def test_an_export_replaces_one_of_version_1(tmp_path):
 
 
 def test_the_example_circuits_are_current(tmp_path, capsys):
-    assert (ROOT / "docs/circuit.svg").read_text() == (ROOT / "circuits/default-4x4/circuit.svg").read_text()
-    runpy.run_path(str(ROOT / "circuits/regenerate.py"))["regenerate"](tmp_path)
+    script = runpy.run_path(str(ROOT / "circuits/regenerate.py"))
+    words = re.compile(r">([^<]*)</text>").findall  # The markup around them differs between releases of matplotlib.
+    assert words((ROOT / "docs/circuit.svg").read_text()) == words(script["bare_circuit"]()) != []
+    script["regenerate"](tmp_path)
     for fresh in tmp_path.iterdir():
         kept = ROOT / "circuits" / fresh.name
-        # The markup around a drawing's words differs between releases of matplotlib.
-        old, new = (re.findall(r">([^<]*)</text>", (folder / "circuit.svg").read_text()) for folder in (kept, fresh))
+        old, new = (words((folder / "circuit.svg").read_text()) for folder in (kept, fresh))
         assert old == new != [], "Run `make circuits`."
         for name in ("angles.json", "predict.py"):
             assert (kept / name).read_text() == (fresh / name).read_text(), "Run `make circuits`."

@@ -172,7 +172,9 @@ class _Circuit(Drawing):
             self._permutation(part)
             return
         last, height = part.modes[-1], _PITCH * (part.width - 1) + 15
-        width, height, rounding = (self.gate_width + 4, 17, 7.0) if part.width == 1 else (self.gate_width, height, 2.0)
+        width, rounding = self.gate_width, 2.0
+        if part.width == 1:  # A phase's value lies along its wire.
+            width, height, rounding = max(width, 27), 17, 7.0
         centre = self._take(part.mode, last, width) + width / 2, self.y((part.mode + last) / 2)
         self.box(centre, (width, height), fill, INK, rounding)
         if isinstance(part, Unitary):
@@ -183,7 +185,7 @@ class _Circuit(Drawing):
             self.text(self.symbols[part.parameter], centre, _LARGE)
         else:
             radians = self.values[part.parameter] if part.parameter else part.angle
-            self.text(f"{radians:.2f}", centre, _SMALL, turn=90)
+            self.text(f"{radians:.2f}", centre, _SMALL, turn=0 if part.width == 1 else 90)
 
     def _permutation(self, part: Permutation) -> None:
         moves = {mode: part.mode + target for mode, target in enumerate(part.targets, part.mode)}
