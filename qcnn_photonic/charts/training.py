@@ -59,7 +59,7 @@ def network_chart(
 ) -> Figure:
     """Draw one input's table from `studies.features` and its classes' `chances`, above a `History` and accuracies."""
     figure = new_figure(PAGE, 4.5)
-    top, bottom = figure.subfigures(2, hspace=0.08)
+    top, bottom = figure.subfigures(2, hspace=0.08, squeeze=False)[:, 0]
     stages = {stage: list(rows) for stage, rows in groupby(features, lambda row: row["stage"])}
     *panels, answer = top.subplots(1, len(stages) + 1)
     top.suptitle("One input, and where its photons are after a stage, on the ideal simulator", size="medium")

@@ -46,6 +46,8 @@ def export(
         if index or limit:
             raise InputError(f"--{'index' if index else 'limit'} picks images from a data set. Name it with --data.")
         x = qp.export.example_image(model.input_shape, model.channels)
+        if model.program.phases:  # Phases see an input's scale, so the example takes that of the training data.
+            x = model.get_buffer("layers.QPhase.centre") + model.get_buffer("layers.QPhase.spread") * x
         images = ["a built-in example (choose one with --data and --index)"]
     elif limit:
         x = reading.to_classify(data, model, limit)

@@ -15,6 +15,10 @@ from .output import Report
 from .target import HardwareName
 
 _USUAL_CLASSES = 10
+_REMARKS = {
+    "probed": "Under probed they serve any number of images.",
+    "adaptive": "Under adaptive, the photons include the spare ones that pools inject.",
+}
 
 
 def info(
@@ -53,8 +57,8 @@ def info(
             own["fits"] = qp.workflows.misfit(model, chip, name) is None
             row.append("yes" if own["fits"] else "no")
     lines = [
-        "Settings are the most that one image can need. Under probed they serve any number of images.",
-        "Under adaptive, the photons include the spare ones that pools inject.",
+        "Settings are the most that one image can need.",
+        *(remark for name, remark in _REMARKS.items() if name in resources.lowerings),
         model.summary(),
         f"{counted(resources.photons, 'photon')} for the input, {counted(resources.outcomes, 'outcome')} and "
         f"{counted(resources.parameters, 'parameter')}, with {counted(resources.angles, 'angle')} among them.",

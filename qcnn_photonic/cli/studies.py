@@ -169,7 +169,7 @@ def study(
         raise InputError(f"Expected the study {', '.join(KINDS[:-1])} or {KINDS[-1]}; got {brief(kind)}.")
     function = getattr(studies, kind)
     takes = inspect.signature(function).parameters
-    given = {"hardware": hardware, "lowering": lowering, "limit": limit, "runs": runs, "steps": steps}
+    given: dict[str, Any] = {"hardware": hardware, "lowering": lowering, "limit": limit, "runs": runs, "steps": steps}
     options = {name: value for name, value in (given | {"class_weight": class_weight}).items() if value is not None}
     if unused := [name for name in options if name not in takes]:
         raise InputError(f"The study {kind} does not use {argument(unused[0])}. Leave it out.")

@@ -143,3 +143,10 @@ def test_balanced_classes_are_equally_likely_where_the_images_say_nothing(counts
     chances = run("predict model same.npz")["predictions"][0]["probabilities"]
     assert list(chances.values()) == pytest.approx([1 / len(counts)] * len(counts), abs=0.01)
     assert '--class-weight must be "balanced"' in refused(f"train same.npz --class-weight even --out other {QUICK}")
+
+
+def test_a_model_of_phases_is_exported_without_data_whatever_its_units():
+    np.savez("table.npz", x=5000 + RANDOM[:, :3] * [1, 10, 100], y=Y)
+    save_model("table.npz", "QPhase(4), QDense()")
+    assert run("export model --out circuit")["built_in_example"]
+    assert "probed" not in invoke("info model").stdout
