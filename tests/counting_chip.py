@@ -38,8 +38,8 @@ class CountingChip(ChipBackend):
     """`hardware` is what the estimator is told, and `real` is what counts."""
 
     def __init__(self, hardware, lowering, samples, seed, real=None):
-        super().__init__(hardware, lowering, samples, "shift")
-        self.seed, self.real, self.rng = seed, real or hardware, np.random.default_rng(seed)
+        super().__init__(hardware, lowering, samples, "shift", seed)
+        self.real, self.rng = real or hardware, np.random.default_rng(seed)
 
     def _read(self, chip_pass, shifted):
         [sweep] = chip_pass.sweeps(shifted)

@@ -31,7 +31,7 @@ from ..lowerings import LOWERINGS, ROUNDING, Lowered, Lowering, check_settings, 
 from ..lowerings.lowered import EVERY_TERM, on_host
 from ..network.program import Program
 from ..simulator import State, transformed
-from .base import Backend, Measured, Plan
+from .base import Backend, Measured, Plan, choose_seed
 from .chip_pass import ChipPass, ShiftedResults
 from .config import CHIP_GRADIENTS, HardwareSource, Trained, resolve
 from .error_bars import PassResults
@@ -71,13 +71,26 @@ class ChipBackend(Backend):
     _served: tuple[object, object] = (None, None)
     _fitted: tuple[_Fitted, ...] = ()
 
-    def __init__(self, hardware: HardwareSource, lowering: str | None, samples: int | None, gradient: str | None):
+    def __init__(
+        self,
+        hardware: HardwareSource,
+        lowering: str | None = None,
+        samples: int | None = None,
+        gradient: str | None = None,
+        seed: int | None = None,
+    ) -> None:
         if not self._virtual and (gradient := "shift" if gradient is None else gradient) not in CHIP_GRADIENTS:
             raise InputError(
                 f"{argument('gradient')} must be one of {', '.join(CHIP_GRADIENTS)}; got {brief(gradient)}."
             )
         self._named_lowering = lowering
         self.run_config = resolve(None, hardware, lowering, samples, gradient, passive=self._virtual)
+        self.seed = choose_seed(seed)
+        self.seek(0)
+
+    def __repr__(self) -> str:
+        options = f"samples={self.samples}, gradient={self.gradient!r}, seed={self.seed}"
+        return f"{type(self).__name__}({self.hardware.name!r}, {self.lowering!r}, {options})"
 
     def serve(self, model: Trained) -> None:
         if (served := (model.program, model.trained_for)) != self._served:

@@ -109,7 +109,6 @@ class CloudBackend(ChipBackend):
             )
         total_budget(credit_budget, job_budget, shot_budget)
         self.credit_budget, self.job_budget, self.shot_budget = credit_budget, job_budget, shot_budget
-        seed = None if seed is None else whole_number("seed", seed, 0, limits.SEED)
         job_seconds = whole_number("job_seconds", job_seconds, 1, 10**7)
         self.wait, self.accept_broken = wait, accept_broken
         self.jobs_used: list[Job] = []
@@ -124,10 +123,11 @@ class CloudBackend(ChipBackend):
             hardware = chip
         self.config = None if hardware is None else load_hardware(hardware)
         record = Platform(self._connection, self.config)
-        super().__init__(record.hardware, lowering, whole_number("samples", samples, 1, limits.SAMPLES), gradient)
+        samples = whole_number("samples", samples, 1, limits.SAMPLES)
+        super().__init__(record.hardware, lowering, samples, gradient, 0 if seed is None else seed)
         self.job_seconds, self.journal = job_seconds, Journal(journal)
-        first = self.journal.first_seed(seed or 0)
-        self.seed = first if seed is None else seed
+        first = self.journal.first_seed(self.seed)
+        self.seed = first if seed is None else self.seed
         self._account = Account(self._connection, record, self.journal, job_seconds)
         self._learn_times()
 

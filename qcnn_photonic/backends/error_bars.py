@@ -180,21 +180,13 @@ def fit_of(chip_pass: ChipPass, readings: Readings) -> ChipFit:
     return fit_chip(chip_pass.cells, readings, columns, chip_pass.chip.modes, chip_pass.samples is not None)
 
 
-class _Piece(NamedTuple):
-    """Some images, their settings, the settings and weights of each image or tile, and the draws per setting."""
-
-    images: slice
-    settings: slice
-    terms: list[tuple[slice, np.ndarray]]
-    draws: int
-
-
-def _pieces(chip_pass: ChipPass) -> Iterator[_Piece]:
+def _pieces(chip_pass: ChipPass) -> Iterator[tuple[slice, slice, list[tuple[slice, np.ndarray]], int]]:
+    """Yield some images, their settings, the settings and weights of each image or tile, and the draws per setting."""
     weights, owners = on_host(chip_pass.lowered.coefficients), chip_pass.lowered.owners
     if owners is None:
         settings = slice(0, len(chip_pass.lowered))
         terms = [(settings, row) for row in weights]
-        yield _Piece(slice(0, chip_pass.state.batch), settings, terms, math.ceil(_SHARED_DRAWS / settings.stop))
+        yield (slice(0, chip_pass.state.batch), settings, terms, math.ceil(_SHARED_DRAWS / settings.stop))
         return
     tiles = chip_pass.state.program.tiles
     by_tile = owners.bincount(minlength=chip_pass.state.batch * tiles).cpu().numpy()
@@ -204,4 +196,4 @@ def _pieces(chip_pass: ChipPass) -> Iterator[_Piece]:
     for first in range(0, chip_pass.state.batch, size):
         own = edges[first * tiles : (first + size) * tiles + 1]
         terms = [(slice(low - own[0], high - own[0]), weights[low:high]) for low, high in pairwise(own)]
-        yield _Piece(slice(first, first + size), slice(own[0], own[-1]), terms, draws)
+        yield (slice(first, first + size), slice(own[0], own[-1]), terms, draws)

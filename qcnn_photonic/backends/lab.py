@@ -19,7 +19,6 @@ from ..counts.slips import checked_counts, expected_rates
 from ..errors import HardwareError, InputError, InputTypeError, brief
 from ..lowerings import ROUNDING, Lowered
 from ..simulator import State
-from .base import choose_seed
 from .chip import ChipBackend
 from .chip_pass import ChipPass
 from .config import HardwareSource
@@ -61,12 +60,8 @@ class LabBackend(ChipBackend):
             raise InputTypeError(f"Expected a function of theta, phi and samples as `measure`; got {brief(measure)}.")
         if chip.modes > limits.MESH_MODES:
             raise HardwareError(f"A lab's mesh may have {limits.MESH_MODES} modes; {chip.name} has {chip.modes:,}.")
-        super().__init__(chip, lowering, samples, gradient)
-        self.seed = choose_seed(seed)
+        super().__init__(chip, lowering, samples, gradient, seed)
         self._measure = measure
-
-    def __repr__(self) -> str:
-        return f"LabBackend({self.hardware.name!r}, {self.lowering!r}, samples={self.samples})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # A copied model runs on the same bench.

@@ -1,4 +1,4 @@
-"""What the two chips that are simulated on this machine share: their options, and their shot noise."""
+"""What the two chips that are simulated on this machine share: their detectors, and their shot noise."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -11,32 +11,14 @@ from ..counts.diagnosis import ChipFit
 from ..counts.readings import Cells, Readings, cells_of
 from ..counts.tally import Tally
 from ..simulator import State
-from .base import choose_seed
 from .chip import ChipBackend
 from .chip_pass import ChipPass
-from .config import HardwareSource
 
 
 class SimulatedChip(ChipBackend):
-    def __init__(
-        self,
-        hardware: HardwareSource,
-        lowering: str | None = None,
-        samples: int | None = None,
-        gradient: str | None = None,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(hardware, lowering, samples, gradient)
-        self.seed = choose_seed(seed)
-        self._streams: dict[tuple[bool, bool], tuple[int, np.random.Generator]] = {}
-
-    def __repr__(self) -> str:
-        options = f"samples={self.samples}, gradient={self.gradient!r}, seed={self.seed}"
-        return f"{type(self).__name__}({self.hardware.name!r}, {self.lowering!r}, {options})"
-
     def seek(self, step: int) -> None:
         super().seek(step)
-        self._streams = {}
+        self._streams: dict[tuple[bool, bool], tuple[int, np.random.Generator]] = {}
 
     def _cells(self, circuit: Circuit) -> Cells:
         # Rates need no dumped events, and drawing them would take most of a step.

@@ -2,6 +2,7 @@
 
 import math
 import re
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,20 +24,6 @@ _DOWN = ("unreachable", "unavailable", "offline", "retired", "decommissioned")
 _OLDEST_SERVER = (1, 3)
 """The first version of Perceval that reads payload version 2."""
 _WIDEST = 4096
-
-
-class _Drafts:
-    """Stands in for Perceval's handler, so that its client encodes a job and hands it back unsent."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def fetch_platform_details(self) -> dict[str, Any]:
-        # This key makes Perceval write payload version 2. Real servers take it even when they lack the key.
-        return {"specs": {"commands": ["sample_count"]}}
-
-    def create_job(self, body: dict[str, Any]) -> dict[str, Any]:
-        return body
 
 
 class Platform:
@@ -155,7 +142,11 @@ class Platform:
         work.add_params(max_samples=int(samples.max()), max_shots=int(order.shots.max()))
         # With mitigations unset, the platform may alter the counts and split the sweep.
         payload = PayloadGenerator.from_computation(work, mitigations=[])
-        return RPCBasedCommunicationLayer(_Drafts(self.name)).send(payload)
+        # "commands" makes Perceval write payload version 2. Real servers take that even when they lack the key.
+        details = {"specs": {"commands": ["sample_count"]}}
+        # With this in the place of its handler, Perceval's client hands the encoded job back unsent.
+        handler = SimpleNamespace(name=self.name, fetch_platform_details=lambda: details, create_job=lambda body: body)
+        return RPCBasedCommunicationLayer(handler).send(payload)
 
 
 def _capabilities(specs: Specs) -> dict[str, Any]:

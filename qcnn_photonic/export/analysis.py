@@ -138,10 +138,8 @@ def _complete_images(
 class _CountedChip(ChipBackend):
     """A back end whose one pass has already been run, by the lab."""
 
-    seed = 0
-
     def __init__(self, chip: Hardware, lowering: str, samples: int, settings: _Settings, readings: Readings) -> None:
-        super().__init__(chip, lowering, samples, "simulator")
+        super().__init__(chip, lowering, samples, "simulator", seed=0)
         self._settings, self._readings = settings, readings
 
     def _passes(self, state: State, gradient: bool) -> Iterator[ChipPass]:
