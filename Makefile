@@ -8,8 +8,8 @@ READY := .venv/.ready
 demo: $(READY)
 	$(BIN)/qcnn-photonic train digits --out demo/digits.safetensors
 	$(BIN)/qcnn-photonic export demo/digits.safetensors --data digits --out demo/circuit
-	$(BIN)/qcnn-photonic train digits --preset ascella-tiled --out demo/tiled.safetensors
-	$(BIN)/python docs/examples/rehearse.py demo/tiled.safetensors digits
+	$(BIN)/qcnn-photonic train digits --preset ascella-phases --out demo/phases.safetensors
+	$(BIN)/python docs/examples/rehearse.py demo/phases.safetensors digits
 
 test: $(READY)
 	$(BIN)/pytest -q -n 2 --dist worksteal

@@ -15,6 +15,6 @@ with Emulator(chip, seed=0) as emulator, tempfile.TemporaryDirectory() as scratc
     command = [sys.executable, "-m", "qcnn_photonic", "submit", path, source, "--limit", "200"]
     command += ["--platform", emulator.platform, "--url", emulator.url, "--journal", f"{scratch}/rehearsal.db"]
     command += ["--credit-budget", "200", "--out", f"{scratch}/answers.csv", "--yes"]
-    if model.program.rank is None:  # Without QLoad, each image would take more than a job.
+    if not (model.program.rank or model.program.phases):  # Each image would take more than a job.
         command += ["--lowering", "probed"]
     sys.exit(subprocess.run(command, check=False).returncode)
