@@ -27,7 +27,7 @@ from qcnn_photonic.cloud.errors import JournalError, StillRunning
 from qcnn_photonic.cloud.journal import Journal
 from qcnn_photonic.cloud.keys import purchase_key
 from qcnn_photonic.cloud.shortfall import Purchases
-from qcnn_photonic.network.gates import Permutation, Phase, Splitter
+from qcnn_photonic.network.gates import Permutation, Phase, Splitter, Unitary
 from qcnn_photonic.training import Recipe, fit
 
 V1, V2, V3, V4 = (Path(__file__).parents[1] / "fixtures" / f"journal-v{version}.db" for version in (1, 2, 3, 4))
@@ -163,6 +163,16 @@ def test_the_keys_encoding_is_pinned():
     more = (Splitter(0, convention="rx"), Reinjection("pool", (0,), 1, (1,)))
     key = purchase_key(*SCOPE, replace(CIRCUIT, components=(*CIRCUIT.components, *more)))
     assert key == hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def test_the_keys_encoding_of_a_users_fixed_gates_is_pinned():
+    text = (
+        '{"bought by":"samples","components":[["splitter",0,{"fixed":0.5},"h"],["phase",1,{"fixed":0.25}],'
+        '["unitary",0,[[0.0,1.0],[0.0,0.0]],[[0.0,0.0],[1.0,0.0]]]],"detectors":"pnr","draw":0,"modes":2,'
+        '"photons":[0,1],"platform":"qpu:ascella","registers":[],"seed":7,"server":"localhost:8765"}'
+    )
+    gates = Splitter(0, 0.5, "h"), Phase(1, 0.25), Unitary(0, ((0j, 1 + 0j), (1j, 0j)))
+    assert purchase_key(*SCOPE, replace(CIRCUIT, components=gates)) == hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def test_renaming_a_parameter_changes_no_key():

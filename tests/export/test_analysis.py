@@ -107,9 +107,10 @@ def test_a_model_that_subtracts_the_background_does_so_in_its_export(tmp_path):
     assert torch.allclose(found.measured.logits, expected, atol=0.01)
 
 
-def test_a_stored_export_of_version_3_is_analysed():
+@pytest.mark.parametrize("version", [3, 4], ids=["3, tiles", "4, a circuit that takes phases"])
+def test_a_stored_export_is_analysed(version):
     """Its counts are a perfect lab's, so they give the logits that were stored with it."""
-    folder = FIXTURES / "export-v3"
+    folder = FIXTURES / f"export-v{version}"
     found = analyse(folder, folder / "counts.csv").comparison
     stored = json.loads((folder / "export.json").read_text())["logits"]
     assert np.allclose(found.measured.logits, stored, atol=0.01)

@@ -192,7 +192,7 @@ def test_exporting_again_replaces_only_its_own_files_and_all_or_none(tmp_path, f
         export(model, images(model, 1), tmp_path, "ascella")
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_stored_export_opens(capsys, version):
     folder = ROOT / f"tests/fixtures/export-v{version}"
     about = json.loads((folder / "export.json").read_text())

@@ -88,6 +88,20 @@ def test_a_version_3_model_with_a_mesh_for_each_click_opens():
     assert model(x).tolist()[0] == pytest.approx([-1.3415663, -0.6098152], abs=1e-5)
 
 
+def test_a_version_4_model_with_a_users_circuits_opens():
+    model = QCNNClassifier.load(FIXTURES / "model-v4.safetensors")
+    assert "mesh=<circuit: modes=4, gates=17" in model.summary()
+    assert (model.layers.QLoad.common_kept < 1, len(model.seen)) == (True, 16)
+    assert model(torch.tensor([[[[1.0, 2], [4, 3]]]])).tolist()[0] == pytest.approx([-0.372048, -0.056650], abs=1e-5)
+
+
+def test_a_version_4_model_that_writes_a_table_as_phases_opens():
+    model = QCNNClassifier.load(FIXTURES / "model-v4-phases.safetensors")
+    assert model.summary().endswith("QPhase(modes=4, passes=2) -> QDense(bunching=False)])")
+    assert (model.columns, model.temperature, len(model.seen)) == (["a", "b", "c"], 2.5, 16)
+    assert model(torch.tensor([[[[0.5, 2, 70]]]])).tolist()[0] == pytest.approx([-0.710882, -0.465644], abs=1e-5)
+
+
 def rewrite(path, change):
     with safetensors.safe_open(path, "pt") as file:
         record = json.loads(file.metadata()["qcnn_photonic"])
