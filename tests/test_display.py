@@ -81,5 +81,6 @@ def test_slow_work_shows_the_time_left_in_a_command_and_not_in_python(monkeypatc
     monkeypatch.setattr("qcnn_photonic.backends.requests._PIECE_BYTES", 2**19)
     said = invoke(f"evaluate {path} bas --hardware ascella --lowering probed --limit 4").stderr
     assert re.search(r"Virtual chips: .* 2/32, [\d:]+ left", said)
+    assert "\x1b" not in said
     said = invoke(f"plan {path} bas --hardware ascella --samples 10000 --job-budget 0").stderr
     assert re.search(r"Counting settings: .* [\d:]+ left", said)

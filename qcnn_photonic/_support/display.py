@@ -78,7 +78,8 @@ def progress_bar(description: str, total: int | None = None, **options: Any) -> 
 
 def progress(description: str, total: int | None = None, live: bool = True) -> AbstractContextManager[Callable]:
     """A command's `progress_bar`. It appears on a terminal after a second, and goes to a log every ten."""
-    pace = {"delay": 1} if sys.stderr and sys.stderr.isatty() else {"delay": 10, "mininterval": 10, "maxinterval": 60}
+    in_a_log = {"delay": 10, "mininterval": 10, "maxinterval": 60, "position": 0}  # It has no cursor to move.
+    pace = {"delay": 1} if sys.stderr and sys.stderr.isatty() else in_a_log
     return progress_bar(description, total, disable=not (live and in_command.get()), leave=False, **pace)
 
 

@@ -9,6 +9,7 @@ import torch
 import torch.utils.checkpoint
 from torch import Tensor
 
+from .._support.display import tracked
 from .._support.recording import abandon, unrecorded
 from ..chip.coincidences import mesh_noise
 from ..counts.readings import Readings
@@ -65,7 +66,7 @@ class VirtualChip(SimulatedChip):
             return
         pieces = np.cumsum(self._lowering.count(state, self._tolerance(state))) // most
         first = None
-        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(pieces)) + 1), state.batch]):
+        for start, stop in tracked([*pairwise([0, *(np.flatnonzero(np.diff(pieces)) + 1), state.batch])], "Settings"):
             chip_pass = self.prepare(state.select(slice(start, stop)), gradient)
             first = first or chip_pass
             yield replace(chip_pass, mesh_rng=first.mesh_rng, fits=first.fits)

@@ -29,7 +29,8 @@ def advice(quote: "qp.workflows.Quote", budget: "qp.workflows.Budget", available
     limits = {"credit": budget.credits, "job": budget.jobs, "shot": budget.shots}
     kinds = " and ".join(kind for kind, limit in limits.items() if limit < math.inf)
     verdict = f"It {'fits' if quote.fits_budget else 'does not fit'} the {kinds} budget."
-    return [f"{verdict} The {budget} left in it would buy {bought}.", "" if quote.fits_budget else _CHEAPER]
+    could_save = not quote.fits_budget and quote.plan.settings > quote.plan.images
+    return [f"{verdict} The {budget} left in it would buy {bought}.", _CHEAPER if could_save else ""]
 
 
 class Purchase:
