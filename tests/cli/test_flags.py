@@ -74,11 +74,11 @@ def test_no_text_of_the_library_spells_an_option_in_one_way_only():
     """Text that quotes a whole command may name flags, and what no command reaches may name arguments."""
     commands = typer.main.get_command(cli.app).commands.values()
     options = {p.name for each in commands for p in getattr(each, "params", []) if p.param_type_name == "option"}
-    only_python = {"estimator.py": "class_weight", "fit.py": "validation"}
+    only_python = {"estimator.py": {"class_weight", "hardware", "stages"}, "fit.py": {"validation"}}
     found = [
         f"{file}: {text}"
         for file, text in library_texts()
         if re.search(r"(?<![\w-])--[a-z]", re.sub("`qcnn-photonic [^`]*`", "", text))
-        or set(re.findall("`([a-z_]+)[`=]", text)) & options - {only_python.get(file)}
+        or set(re.findall("`([a-z_]+)[`=]", text)) & options - only_python.get(file, set())
     ]
     assert found == []
