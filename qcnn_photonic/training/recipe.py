@@ -93,8 +93,7 @@ class Recipe:
         """
         regime, images = regime_of(model), whole_number("The number of images", images, 1, 2**62)
         if steps is None:
-            enough = max(images // 4, 100) if regime.table else max(2 * images, 1000)
-            steps = regime.steps or min(enough, regime.most_steps)
+            steps = int(np.clip(images * regime.steps_per_image, *regime.steps))
         if restarts is None:
             restarts = 1 if fine_tune else regime.restarts
         batch = min(whole_number("batch", regime.batch if batch is None else batch, 1, _MOST["batch"]), images)

@@ -25,15 +25,14 @@ class Regime(NamedTuple):
     Attributes:
         paid: Each step buys settings. It is then admitted as a whole and saved, and nothing else runs on the chip.
         on_counts: The chip runs once, and the steps fit the readout to its counts.
-        steps: None if they grow with the data, up to `most_steps`.
+        steps: The fewest and the most. Between those they grow with the data, at `steps_per_image`.
         noise: A factor on the noise that images get.
-        table: A table is soon learnt by heart, so the steps go through its rows only about 32 times.
     """
 
     paid: bool = False
     on_counts: bool = False
-    steps: int | None = None
-    most_steps: int = 10_000
+    steps: tuple[int, int] = (1000, 10_000)
+    steps_per_image: float = 2
     batch: int = 128
     restarts: int = 8
     fine_tuning_pace: float = 0.2
@@ -41,7 +40,6 @@ class Regime(NamedTuple):
     readout_rate: float = 0.2
     label_smoothing: float = LABEL_SMOOTHING
     noise: float = 1.0
-    table: bool = False
 
 
 def regime_of(model: nn.Module) -> Regime:
@@ -56,8 +54,12 @@ def regime_of(model: nn.Module) -> Regime:
         regime = regime._replace(angle_rate=0.007, readout_rate=0.027, label_smoothing=0.003, restarts=1)
         if program.phases.meshes:  # Only a user knows how much noise the radians of their own circuit can take.
             regime = regime._replace(angle_rate=0.05, noise=0.0)
-        elif program.takes_table and bare_classifier(model):
-            regime = regime._replace(angle_rate=0.014, label_smoothing=LABEL_SMOOTHING, table=True)
+        elif not program.takes_table:
+            regime = regime._replace(steps=(1000, 15_000), steps_per_image=0.25, angle_rate=0.011, readout_rate=0.043)
+            regime = regime._replace(batch=256 if program.tiles == 1 else 128, noise=1.5)
+        elif bare_classifier(model):  # A table is soon learnt by heart, so the steps meet each row only 32 times.
+            regime = regime._replace(steps=(100, 10_000), steps_per_image=0.25)
+            regime = regime._replace(angle_rate=0.014, label_smoothing=LABEL_SMOOTHING)
     if costly:  # Noise would raise the images' rank, and so their settings.
         regime = regime._replace(noise=0.0)
     elif program.rank is not None:  # `QLoad` is meant for a chip, whose mesh error punishes large weights.
@@ -68,10 +70,11 @@ def regime_of(model: nn.Module) -> Regime:
 
     slow = lowering is not None and not shared and lowering.settings(program) > FULL_RUN_SETTINGS
     if (costly or slow) and not on_counts:
-        regime = regime._replace(steps=100, batch=512 if shared else 8)
+        regime = regime._replace(steps=(100, 100), batch=512 if shared else 8)
 
     if (classes := getattr(bare_classifier(model), "num_classes", 0)) > MANY_CLASSES:
-        regime = regime._replace(most_steps=regime.most_steps * MANY_CLASSES // classes, restarts=1)
+        fewest, most = regime.steps
+        regime = regime._replace(steps=(fewest, max(fewest, most * MANY_CLASSES // classes)), restarts=1)
 
     # Large meshes, tiles and hybrid models have few bad minima, so a race would not be worth its time.
     if costly or on_counts or program.dense.modes > 32 or program.tiles > 1 or not bare_classifier(model):
