@@ -37,6 +37,7 @@ nav:
       - interference.ipynb
   - Guides:
       - own-data.md
+      - tables.md
       - paper-on-a-chip.md
       - free-account.md
       - lab.md

@@ -19,7 +19,7 @@ from ._support.seeding import seeded
 from .backends import Simulator
 from .backends.config import HardwareSource
 from .data.axes import CHANNELS, are_pixels, channels_last
-from .errors import HardwareError, InputError, InputTypeError, brief, counted, whole_number
+from .errors import HardwareError, InputError, InputTypeError, argument, brief, counted, whole_number
 from .model import QCNNClassifier
 from .network.stages import QDense, QPhase, Stage, parse_stages
 from .presets import PHASE_STAGES, table_stages
@@ -76,9 +76,10 @@ class _Estimator(BaseEstimator):
         model.backend = Simulator(self.indistinguishability)
         if self.hardware is not None:
             if self.indistinguishability != 1:
-                raise InputError("A chip has its own `indistinguishability`. Leave that out, or `hardware`.")
-            if misfit(model, self.hardware):
-                raise HardwareError(f'{misfit(model, self.hardware)} `stages="{PHASE_STAGES}"` take any input.')
+                own, chip = argument("indistinguishability"), argument("hardware")
+                raise InputError(f"A chip has its own {own}. Leave that out, or {chip}.")
+            if reason := misfit(model, self.hardware):
+                raise HardwareError(f"{reason} {argument('stages', PHASE_STAGES)} take any input.")
             model.trained_for = choose_chip(model, self.hardware)
             model.backend = training_backend(model, seed=seed)
 
@@ -191,7 +192,15 @@ class QCNNEstimator(ClassifierMixin, _Estimator):
 class QCNNRegressor(RegressorMixin, _Estimator):
     """A photonic network as a scikit-learn regressor, for one target or several.
 
-    It takes the inputs and the parameters of `QCNNEstimator`, but for `class_weight`.
+    Args:
+        stages: As for `QCNNEstimator`, whose inputs it takes too.
+        image_shape: The shape of one flat row, if it is an image.
+        steps: Training steps. The default grows with the data.
+        restarts: Random starting points, each trained briefly. The best one goes on.
+        hardware: A chip to train and predict through, as for `QCNNEstimator`.
+        indistinguishability: Of the photons, from 0 to 1, where there is no `hardware`.
+        device: Where to fit and predict: "cpu", "cuda" or "cuda:N".
+        random_state: Seeds the first angles, the order of the batches and a chip's errors.
 
     Attributes:
         model_ (QCNNClassifier): The fitted torch module, in float64 and on the CPU. Its outputs are the targets.

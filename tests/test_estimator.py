@@ -6,16 +6,20 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from dask.distributed import Client
 from networks import seeded
+from running import run
+from sklearn.datasets import load_iris, load_wine
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from qcnn_photonic import QCNNClassifier, QCNNError, QCNNEstimator, QCNNRegressor, data
+from qcnn_photonic.backends import Simulator
 from qcnn_photonic.training import regime
 
 BARS = data.load("bas")
@@ -163,7 +167,7 @@ def test_class_weights_are_found_for_labels_that_are_digits_as_text():
 def test_balanced_classes_count_alike_whatever_their_sample_weights(counts, weights):
     y = np.repeat(range(len(counts)), counts)
     x = np.tile([[1.0, 2.0, 3.0]], (len(y), 1))
-    estimator = QCNNEstimator(steps=150, restarts=1, class_weight="balanced", random_state=0)
+    estimator = QCNNEstimator("QDense()", steps=150, restarts=1, class_weight="balanced", random_state=0)
     estimator.fit(x, y, sample_weight=np.take(weights, y))
     assert estimator.predict_proba(x[:1])[0] == pytest.approx(1 / len(counts), abs=0.01)
 
@@ -179,3 +183,57 @@ def test_signals_may_have_any_number_of_channels(stored, image_shape):
     estimator = QCNNEstimator(image_shape=image_shape, steps=60, restarts=1, random_state=0)
     assert estimator.fit(x.reshape(40, *stored), y).score(x.reshape(40, *stored), y) == 1
     assert (estimator.model_.channels, *estimator.model_.input_shape) == shape
+
+
+def test_a_table_is_learnt_alike_in_any_units():
+    x, y = load_wine(return_X_y=True)
+    other = x * np.logspace(-6, 6, 13) - 50
+    found = [QCNNEstimator(random_state=0).fit(own[::2], y[::2]).predict_proba(own[1::2]) for own in (x, other)]
+    assert np.mean(found[0].argmax(1) == y[1::2]) > 0.93
+    np.testing.assert_allclose(*found, atol=1e-3)
+
+
+def test_train_takes_iris_with_no_option(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    load_iris(as_frame=True).frame.to_csv("iris.csv", index=False)
+    assert run("train iris.csv")["test_accuracy"] >= 0.9
+
+
+def test_a_regressor_matches_columns_by_name_also_once_saved(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)), columns=list("abc"))
+    regressor = QCNNRegressor(random_state=0).fit(x, 1000 + 50 * x.a)
+    assert regressor.score(x[list("cab")], 1000 + 50 * x.a) > 0.95
+    regressor.model_.save("model")
+    x[list("cab")].to_csv("new.csv", index=False)
+    values = [each["value"] for each in run("predict model new.csv")["predictions"]]
+    assert values == pytest.approx(regressor.predict(x), abs=0.01)
+
+
+def test_several_targets_count_alike_whatever_their_units():
+    x = np.random.default_rng(0).uniform(-1, 1, (300, 2))
+    y = np.column_stack([1e6 * x[:, 0], 1e-6 * x[:, 1] + 5])
+    errors = QCNNRegressor(random_state=0).fit(x[:200], y[:200]).predict(x[200:]) - y[200:]
+    assert (np.sqrt(np.mean(errors**2, 0)) < 0.2 * y.std(0)).all()
+
+
+@pytest.mark.parametrize("kind", [QCNNEstimator, QCNNRegressor])
+def test_hardware_trains_and_predicts_through_that_chip(kind):
+    x, y = load_iris(return_X_y=True)
+    ideal, on_chip = (kind(hardware=chip, random_state=0).fit(x[::2], y[::2]) for chip in (None, "ascella"))
+    assert on_chip.score(x[1::2], y[1::2]) > 0.88
+    assert on_chip.model_.trained_for.hardware.name == "ascella"
+    assert on_chip.model_.angles() != ideal.model_.angles()
+    answers = getattr(on_chip, "predict_proba", on_chip.predict)
+    with_errors = answers(x)
+    np.testing.assert_array_equal(answers(x), with_errors)
+    on_chip.model_.backend = Simulator(on_chip.model_.backend.indistinguishability)
+    assert 1e-3 < np.abs(answers(x) - with_errors).max() < 0.5
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"indistinguishability": 0.5}, "its own"), ({"image_shape": (8, 8)}, "QPhase")]
+)
+def test_what_a_chip_cannot_do_is_refused(options, message):
+    with pytest.raises(QCNNError, match=message):
+        QCNNEstimator(hardware="ascella", **options).fit(np.eye(64), np.arange(64) % 2)
