@@ -1,6 +1,6 @@
 """The ablation tables of docs/results.md, and how far the ablation's intervals can be trusted.
 
-python benchmarks/ablation.py tables        the paper's network, a tiled one and a per_click one, on digits
+python benchmarks/ablation.py tables        the paper's network, a tiled one, a per_click one and phases, on digits
 python benchmarks/ablation.py intervals     on data whose answer is known
 """
 
@@ -21,6 +21,7 @@ NETWORKS = {
     "paper": (8, "QConv(2, 2), QPool(2), QDense()", None),
     "tiled": (18, "QTile(6, 4), QLoad(1), QDense(bunching=False)", "ascella"),
     "per_click": (8, "QConv(8, 8, False), QPool(2), QDense(per_click=True)", None),
+    "phases": (12, "QPhase(12, passes=2), QDense(bunching=False)", "ascella"),
 }
 """The side, the stages and the chip."""
 

@@ -75,7 +75,7 @@ def design(
 
     with _running(workers, device) as advance:
         found = studies.design(
-            load,
+            first if first.columns else load,
             hardware,
             settings or 4,
             lowering=lowering,

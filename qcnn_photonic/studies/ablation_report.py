@@ -15,6 +15,7 @@ _VARIANTS = {
     "mlp": ("a classical network of about the model's size", None),
     "quadratic": ("a quadratic kernel machine", None),
     "cnn": ("a small CNN", None),
+    "fourier": ("logistic regression on as many random Fourier features as the model has outcomes", None),
 }
 """What each variant is, and the part of the model that it lacks, unless it is a classical rival."""
 

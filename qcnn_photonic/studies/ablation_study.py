@@ -163,10 +163,11 @@ def _difference(variant: list[Row], model: list[Row], overlap: float) -> Row:
 def _caveats(trial: Trial, train: Dataset, runs: int) -> str:
     """What a reader must know before trusting any verdict of the study."""
     model, steps, usual_steps = trial.untrained(), trial.steps, trial._replace(steps=None).recipe(len(train)).steps
-    inputs = ["each image", *["less its background"] * model.subtracts_background]
+    inputs = ["each row" if model.columns else "each image", *["less its background"] * model.subtracts_background]
     if model.dim_common_image(train.batch()):
         inputs.append(f"with the common image dimmed to {model.common_light:.0%} of the light")
-    notes = [f"Every variant and baseline gets the same input: {', '.join(inputs)}, at unit norm."]
+    inputs.append("centred and scaled by the training data" if model.program.phases else "at unit norm")
+    notes = [f"Every variant and baseline gets the same input: {', '.join(inputs)}."]
     if model.trained_for is not None and LOWERINGS[model.trained_for.lowering].front_on_host:
         notes.append("The host computes every stage before the dense one.")
     if steps and steps < usual_steps:

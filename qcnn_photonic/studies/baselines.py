@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -54,10 +54,11 @@ class Task(NamedTuple):
         return cls(parts.train, parts.test, trial.like.class_names, recipe, trial.class_weight is not None)
 
     def as_input_of(self, like: QCNNClassifier) -> Self:
-        """The task with the amplitudes in place of the pixels, as a new network of that kind would encode them."""
+        """The task with what a new network of that kind would encode: amplitudes, or a `QPhase`'s scaled values."""
         model = rebuilt(like).cpu()
         model.dim_common_image(self.train.batch())
-        return self.mapped(lambda x: model.prepared(x).numpy())
+        task = self.mapped(lambda x: model.prepared(x).numpy())
+        return _standardised(task, by_column=model.program.takes_table) if model.program.phases else task
 
     def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> Self:
         """The task with a function of each part's (N, channels, H, W) images in their place."""
@@ -83,9 +84,15 @@ class Answers(NamedTuple):
 
 
 def rivals(model: QCNNClassifier) -> dict[str, Callable[[Task], Answers]]:
-    """The baselines for a network, by their names."""
-    parameters = sum(parameter.numel() for parameter in model.parameters())
-    return {"linear": linear, "mlp": partial(mlp, parameters=parameters), "quadratic": quadratic, "cnn": cnn}
+    """The baselines for a network, by their names. Phases see an input's sign, so there the kernel has a constant."""
+    parameters, phases = sum(parameter.numel() for parameter in model.parameters()), bool(model.program.phases)
+    return {
+        "linear": linear,
+        "mlp": partial(mlp, parameters=parameters),
+        "quadratic": partial(quadratic, constant=int(phases)),
+        "cnn": cnn,
+        **({"fourier": partial(fourier, features=model.program.output_size)} if phases else {}),
+    }
 
 
 def linear(task: Task) -> Answers:
@@ -93,12 +100,28 @@ def linear(task: Task) -> Answers:
     return _tuned(regression, _standardised(task), [(0.001,), (0.01,), (0.1,), (1,), (10,)])
 
 
-def quadratic(task: Task) -> Answers:
-    """A support vector machine with the kernel (x·y)², for images of unit norm, with its penalty tuned."""
+def quadratic(task: Task, constant: float = 0) -> Answers:
+    """A support vector machine with the kernel (constant + x·y)², at a mean |x|² of 1. Its penalty is tuned."""
     from sklearn.svm import SVC
 
-    machine, fewer = partial(SVC, kernel="poly", degree=2, gamma=1, max_iter=10**6), task.train.sample(MOST_FOR_KERNEL)
+    fewer = task.train.sample(MOST_FOR_KERNEL)
+    gamma = len(fewer) / (np.square(fewer.images, dtype=float).sum() or 1)
+    machine = partial(SVC, kernel="poly", degree=2, gamma=gamma, coef0=constant, max_iter=10**6)
     return _tuned(lambda own, C: _fitted(machine(C=C), own), task._replace(train=fewer), [(1,), (10,), (100,), (1000,)])
+
+
+def fourier(task: Task, features: int) -> Answers:
+    """Logistic regression on that many random Fourier features, with their bandwidth and its penalty tuned."""
+    from sklearn.kernel_approximation import RBFSampler
+
+    def learner(own: Task, gamma: float, inverse_penalty: float) -> Answers:
+        values = own.train.images[0].size
+        waves = RBFSampler(gamma=gamma / values, n_components=features, random_state=own.recipe.seed % 2**32)
+        waves.fit(np.zeros((1, values)))
+        own = own.mapped(lambda x: waves.transform(x.reshape(len(x), -1))[:, None])
+        return regression(_standardised(own), inverse_penalty)
+
+    return _tuned(learner, _standardised(task), list(product((0.01, 0.03, 0.1, 0.3, 1), (0.1, 10))))
 
 
 def mlp(task: Task, parameters: int) -> Answers:
@@ -154,11 +177,11 @@ def _tuned(learner: Callable[..., Answers], task: Task, settings: Sequence[tuple
         )
 
 
-def _standardised(task: Task) -> Task:
-    """The task with the mean training image taken off, and with all pixels on one scale of about 1."""
+def _standardised(task: Task, by_column: bool = False) -> Task:
+    """The task less its mean training input, at a scale of about 1: all pixels alike, or a table's columns each."""
     mean = task.train.batch().mean(0)
-    spread = (task.train.batch() - mean).std() or 1
-    return task.mapped(lambda x: (x - mean) / spread)
+    spread = (task.train.batch() - mean).std(0 if by_column or task.train.columns else None)
+    return task.mapped(lambda x: (x - mean) / np.where(spread > 0, spread, 1))
 
 
 def _fitted(estimator: Any, task: Task) -> Answers:

@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..lowerings import LOWERINGS, choose_lowering
 from ..model import TrainedFor
 from ..network.compiler import compile_stages
-from ..network.stages import DEFAULT_STAGES, QConv, QDense, QLoad, QMerge, QPool, QTile, Stage
+from ..network.stages import DEFAULT_STAGES, QConv, QDense, QLoad, QMerge, QPhase, QPool, QTile, Stage
 
 _SIDES = {1: (8, 12, 16, 28), 3: (8, 12, 16)}
 """The sides that are tried for the simulator, by the number of channels."""
@@ -30,6 +30,9 @@ _TILE_RANKS = (2, 1)
 _PAPERS_TILE = 8
 _LARGEST_PER_CLICK = 16
 """The records of clicks, and with them the time of a step, grow with the square of the side."""
+
+_PHASE_SIDE, _MOST_PHASE_MODES = 12, 24
+"""A `QPhase` takes images or tiles of this side. It is that wide on the simulator, and fills a chip up to a limit."""
 
 _OTHER_CHIP = {"ascella": "belenos", "belenos": "ascella"}
 
@@ -56,9 +59,17 @@ def _sizes(sides: Iterable[int], signal: Size | None) -> list[Size]:
     return [(1, length) if signal[0] == 1 else (length, 1) for length in lengths]
 
 
+def _with_phases(modes: int, size: Size | None, signal: Size | None) -> Iterator[tuple[Size, Stages]]:
+    """The networks with a `QPhase`. A line is tried at several passes, and an image in four tiles too."""
+    dense, whole = QDense(bunching=False), size or _sizes([max(_LENGTHS) if signal else _PHASE_SIDE], signal)[0]
+    yield from ((whole, (QPhase(modes, passes), dense)) for passes in ((1, 2, 3) if signal else (2,)))
+    if not (size or signal):
+        yield (2 * _PHASE_SIDE, 2 * _PHASE_SIDE), (QTile(_PHASE_SIDE), QPhase(modes, 2), dense)
+
+
 def for_simulator(size: Size | None, channels: int, signal: Size | None = None) -> list[Candidate]:
     """The candidates for the simulator, at `size` or at several sizes."""
-    found = []
+    networks, found = list(_with_phases(_PHASE_SIDE, size, signal)), []
     for own in _sizes(_LENGTHS if signal else _SIDES[channels], signal) if size is None else [size]:
         convs = QConv(4, 2, shared=False), _wide_conv(own)
         # Empty modes give a grey image more outcomes. Three photons have plenty, and gain from a second pool.
@@ -71,11 +82,12 @@ def for_simulator(size: Size | None, channels: int, signal: Size | None = None) 
             lists.append((_wide_conv(own), QPool(2), QDense(per_click=True)))
         if channels == 1 and max(own) > _PAPERS_TILE:
             lists.append((QTile(_PAPERS_TILE, _PAPERS_TILE // 2), *DEFAULT_STAGES))
-        for stages in lists:
-            with suppress(InputError):
-                compile_stages(own, stages, "ry", channels)
-                found.append(Candidate(own, stages, None))
-    return list(dict.fromkeys(found))
+        networks += [(own, stages) for stages in lists]
+    for network in dict.fromkeys(networks):
+        with suppress(InputError):
+            compile_stages(*network, "ry", channels)
+            found.append(Candidate(*network, None))
+    return found
 
 
 def for_chip(
@@ -105,6 +117,9 @@ def for_chip(
             if (key := (name, kind, max(own) > _SMALL)) not in tried and (stages := next(fitting, None)):
                 tried.add(key)
                 found.setdefault((own, stages), name)  # The first lowering puts the most of a network on the chip.
+    for name, network in product(names, _with_phases(min(hardware.modes, _MOST_PHASE_MODES), size, signal)):
+        if fits(*network, name):
+            found[network] = name
     return [Candidate(*network, TrainedFor(hardware, name)) for network, name in found.items()]
 
 

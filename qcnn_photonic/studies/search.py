@@ -17,7 +17,7 @@ from ..data.pixels import Size
 from ..errors import InputError, argument, counted, whole_number
 from ..lowerings import LOWERINGS
 from ..model import QCNNClassifier
-from ..network.stages import stages_text
+from ..network.stages import QPhase, stages_text
 from ..training import logits, pick_device
 from ..workflows import Score, Split, chip_backend, new_model, score, score_for_chip, split
 from ..workflows.images import scorable_split
@@ -99,7 +99,7 @@ def design(
     """Search image sizes, tiles, stage lists and lowerings. The test images play no part in the choice.
 
     Args:
-        data: Labelled images, or a function that loads them at a given (height, width).
+        data: A labelled table, which is tried as phases, or images, or a function that loads them at a (height, width).
         hardware: The chip that the network must fit. Without one, the search is for the simulator.
         settings: The most that one image may take on that chip.
         lowering: Try only this one.
@@ -119,10 +119,11 @@ def design(
     """
     chip, where = None if hardware is None else load_hardware(hardware), pick_device(device)
     load = data.resampled if isinstance(data, Dataset) else data
+    size = size or (data.size if isinstance(data, Dataset) and data.columns else None)
     first = load(size or (8, 8))
     stored = data.size if isinstance(data, Dataset) else first.stored_size
     signal = stored if stored and min(stored) == 1 < max(stored) else None
-    own = _candidates(chip, settings, lowering, size and first.size, first.channels, signal)
+    own = _candidates(chip, settings, lowering, size and first.size, first, signal)
     tried = own + (for_other_chip(chip, settings, signal) if chip and lowering is None and size is None else [])
 
     # A split is drawn from the pixels. So it is drawn once, and every other size takes the same images by name.
@@ -142,7 +143,7 @@ def design(
         return Trial(like, seed, steps, class_weight)
 
     def phase(before: int) -> Progress:
-        return progress and (lambda done, _: progress(before + done, len(tried) + 3))  # The winner comes last.
+        return progress and (lambda done, _: progress(before + done, len(tried) + 2))  # The winner comes last.
 
     rows = spread([(_validated, trial(each), short_split(each.size)) for each in tried], keep, phase(0))
     measure = "validation_balanced_accuracy" if class_weight else "validation_accuracy"
@@ -152,10 +153,10 @@ def design(
 
     images = load(best.size)
     final = split(replace(images, test=np.isin(images.origins, parts.test.origins)), seed)
-    frozen, regression = spread([(run, trial(best), final) for run in (_frozen, _linear)], keep, phase(len(tried)))
+    [(frozen, regression)] = spread([(_yardsticks, trial(best), final)], keep, phase(len(tried)))
     model = trial(best).trained(final)[0].cpu()
     on_chip = None if chip is None else score_for_chip(model, final.test, seed)
-    model.backend, model.resample = Simulator(), True
+    model.backend, model.resample = Simulator(), not model.columns
     test = score(model, final.test)
     return Design(model, table, len(names[1]), first.greyed, test, on_chip, frozen, regression, next(others, None))
 
@@ -187,27 +188,24 @@ def _validated(trial: Trial, parts: Split) -> Row:
     }
 
 
-def _frozen(trial: Trial, parts: Split) -> float:
-    """The test accuracy with random angles, where only the readout is trained."""
-    model, _ = trial._replace(frozen=True).trained(parts)
-    return (score_for_chip(model, parts.test, trial.seed) if model.trained_for else score(model, parts.test)).accuracy
-
-
-def _linear(trial: Trial, parts: Split) -> float:
-    """The test accuracy of logistic regression on the same input."""
-    task = Task.of(trial, parts).as_input_of(trial.like)
-    return linear(task).accuracy(task)
+def _yardsticks(trial: Trial, parts: Split) -> tuple[float, float]:
+    """The test accuracies with random angles and a trained readout, and of logistic regression on the same input."""
+    (model, _), task = trial._replace(frozen=True).trained(parts), Task.of(trial, parts).as_input_of(trial.like)
+    frozen = score_for_chip(model, parts.test, trial.seed) if model.trained_for else score(model, parts.test)
+    return frozen.accuracy, linear(task).accuracy(task)
 
 
 def _candidates(
-    chip: Hardware | None, settings: int, lowering: str | None, size: Size | None, channels: int, signal: Size | None
+    chip: Hardware | None, settings: int, lowering: str | None, size: Size | None, data: Dataset, signal: Size | None
 ) -> list[Candidate]:
     if chip is None and lowering is not None:
         raise InputError(f"{argument('lowering')} is for a chip. Pass {argument('hardware')} too, or leave it out.")
-    if chip is not None and channels > 1:
+    if chip is not None and data.channels > 1:
         raise InputError(f"The search for a chip takes grey images. Leave out the colour, or {argument('hardware')}.")
     settings = whole_number("settings", settings, 1, limits.SETTINGS)
-    found = for_simulator(size, channels, signal) if chip is None else for_chip(chip, settings, lowering, size, signal)
+    found = for_chip(chip, settings, lowering, size, signal) if chip else for_simulator(size, data.channels, signal)
+    if data.columns:  # Amplitudes would lose a row's scale and sign.
+        found = [each for each in found if isinstance(each.stages[0], QPhase)]
     if not found:
         room = f"{chip.name}'s {chip.modes} modes in {counted(settings, 'setting')}" if chip else "these images"
         raise InputError(

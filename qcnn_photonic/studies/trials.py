@@ -41,9 +41,12 @@ class Trial(NamedTuple):
         model = rebuilt(self.like, self.seed)
         on_chip = model.trained_for is not None
         model.backend = training_backend(model, seed=self.seed) if on_chip else Simulator(self.indistinguishability)
-        generator = torch.Generator().manual_seed(self.seed)
-        for angles in model.layers[:-1].parameters() if self.frozen else ():
-            angles.requires_grad_(False).copy_(torch.empty(angles.shape).uniform_(0, 2 * math.pi, generator=generator))
+        if self.frozen:
+            model.layers[:-1].requires_grad_(False)
+            generator = torch.Generator().manual_seed(self.seed)
+            # A QPhase starts with random meshes, and gains of several radians would only scramble its input.
+            for angles in () if model.program.phases else model.layers[:-1].parameters():
+                angles.copy_(torch.empty(angles.shape).uniform_(0, 2 * math.pi, generator=generator))
         return model
 
     def recipe(self, images: int) -> Recipe:

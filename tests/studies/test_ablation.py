@@ -181,3 +181,21 @@ def test_the_command(tmp_path, monkeypatch):
     assert "already exists" in refused("study ablation m digits --out out")
     assert "two classes or more" in refused("study ablation m digits --classes 7 --out other")
     assert "does not use --class-weight" in refused("study noise m digits --class-weight balanced --out out")
+
+
+def test_phases_keep_their_start_when_frozen_and_meet_fourier_features():
+    # Two rings, in columns of unlike units: no line parts them, but a few waves do.
+    x = np.random.default_rng(0).normal(size=(300, 1, 2))
+    y = np.square(x).sum((1, 2)) > 1.4
+    rows = (x * [1e-3, 1e3] + [0, 1e4]).astype(np.float32)
+    rings = data.Dataset(rows, y.astype(str), np.arange(300).astype(str), columns=("a", "b"))
+    like = workflows.new_model(rings, "QPhase(6, passes=2), QDense(bunching=False)")
+    table = {row["variant"]: row for row in studies.ablation(like, rings, runs=2, steps=5)}
+    assert table["linear"]["accuracy"] < 0.7 < 0.9 < min(table[name]["accuracy"] for name in ("fourier", "quadratic"))
+    # Each has a weight for each feature and a bias: 15 pairs of outputs, or a weight and two complex states.
+    assert [table[name]["parameters"] for name in ("fourier", "host only")] == [15 + 1, 1 + 2 * 6 * 2 + 1]
+    assert "each row, centred and scaled by the training data." in table["model"]["note"]
+    assert len(studies.sentences(list(table.values()))) == 8
+    frozen, _ = Trial(like, 0, 2, frozen=True).trained(workflows.split(rings))
+    assert frozen.angles() == Trial(like, 0).untrained().angles()
+    assert frozen.layers.QPhase.spread.tolist() == pytest.approx([1e-3, 1e3], rel=0.2)

@@ -15,7 +15,7 @@ from running import refused, run
 from qcnn_photonic import QCNNClassifier, QCNNError, data, studies, workflows
 from qcnn_photonic.backends import Hardware, Noise, Simulator, VirtualChip, load_hardware
 from qcnn_photonic.studies import runs
-from qcnn_photonic.studies.candidates import for_chip, for_other_chip
+from qcnn_photonic.studies.candidates import for_chip, for_other_chip, for_simulator
 from qcnn_photonic.studies.table import Table
 from qcnn_photonic.training import Recipe, logits
 
@@ -254,7 +254,7 @@ def test_the_commands(tmp_path, monkeypatch):
         "study seeds m digits --runs 2 --steps 2 --out figures --workers 1"
     )  # It keeps to the three classes.
     assert repeated["chip_accuracy"] == pytest.approx(np.mean([row["chip_accuracy"] for row in repeated["table"]]))
-    assert "No candidate fits" in refused("design bas --hardware ascella --size 64 --out other")
+    assert "No candidate fits" in refused("design bas --hardware ascella --lowering routed --size 64 --out other")
 
 
 def test_a_colour_model_is_not_passed_off_as_running_on_a_chip():
@@ -308,3 +308,24 @@ def test_the_search_keeps_a_signal_a_line(tmp_path):
     assert {row["size"] for row in found["candidates"]} == {"1×12"}
     assert run(f"evaluate {tmp_path}/model {tmp_path}/signals.npz")["held_out"]
     assert {each.size[0] for each in for_chip(load_hardware("ascella"), 2, None, None, (1, 13))} == {1}
+
+
+@pytest.mark.parametrize(("settings", "expected"), [(1, [(12, 12)]), (4, [(12, 12), (24, 24)])])
+def test_the_search_tries_phases_on_images(settings, expected):
+    found = for_chip(load_hardware("ascella"), settings, None, None)
+    assert [each.size for each in found if "QPhase" in str(each.stages)] == expected
+    assert "QPhase" in str(for_simulator(None, 3))
+
+
+def test_the_search_writes_a_table_as_phases_and_every_study_takes_the_winner(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = np.column_stack([np.random.default_rng(0).random((40, 3)), np.arange(40) % 2])
+    np.savetxt("rows.csv", rows, "%g", ",", header="a,b,c,label", comments="")
+    found = run("design rows.csv --hardware ascella --steps 1 --workers 1 --out model")["candidates"]
+    assert [(row["size"], row["stages"][:9]) for row in found] == [("1×3", "QPhase(12")] * 3
+    model, table = QCNNClassifier.load("model"), data.load("rows.csv")
+    assert model.columns == ["a", "b", "c"]
+    assert run("evaluate model rows.csv")["held_out"]
+    assert {row["stage"] for row in studies.features(model, table)} == {"input", "QDense"}
+    assert {row["stage"] for row in studies.gradients(model, table, sides=[4], draws=2)} == {"QPhase", "QDense"}
+    assert studies.samples(model, table, limit=2)[0]["jobs"] == 1
