@@ -1,4 +1,4 @@
-"""Tiled networks on the official test sets, and their accuracy against jobs.
+"""Networks with phases or tiles on the official test sets, and their accuracy against jobs.
 
 python benchmarks/tiles.py MNIST FASHION --keep FOLDER [--plot docs/tiles.png] [--networks NAME ...]
 
@@ -16,7 +16,7 @@ from accuracy import accuracy_on, header, row, with_mesh_error
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from qcnn_photonic import data, workflows
+from qcnn_photonic import QCNNClassifier, data, workflows
 from qcnn_photonic.backends import Simulator
 from qcnn_photonic.charts.style import PAGE, file_bytes, new_figure, styled
 from qcnn_photonic.lowerings import LOWERINGS
@@ -48,16 +48,21 @@ NETWORKS = {
 }
 
 
+def trained(network: Network, parts: workflows.Split, path: Path) -> QCNNClassifier:
+    if not path.exists():
+        model = workflows.new_model(parts.train, network.stages)
+        model.resample = True
+        if network.chip is not None:
+            model.trained_for = workflows.choose_chip(model, network.chip)
+        model.backend = workflows.training_backend(model)
+        workflows.train(model, parts)
+        model.save(path)
+    return QCNNClassifier.load(path)
+
+
 def measure(network: Network, source: str, path: Path) -> Result:
     parts = workflows.split(data.load(source, size=(network.side, network.side)))
-    model = workflows.new_model(parts.train, network.stages)
-    model.resample = True
-    if network.chip is not None:
-        model.trained_for = workflows.choose_chip(model, network.chip)
-    model.backend = workflows.training_backend(model)
-    workflows.train(model, parts)
-    model.save(path)
-
+    model = trained(network, parts, path)
     model.backend = Simulator()
     result = {"ideal": workflows.score(model, parts.test).accuracy}
     if network.chip is None:
@@ -82,10 +87,16 @@ def kept(name: str, title: str, source: str, folder: Path) -> Result:
     return json.loads(path.read_text())
 
 
-def draw_chip(axes: Axes, chip: str, colour: str, results: dict[str, Result]) -> None:
-    own = {name: result for name, result in results.items() if NETWORKS[name].chip == chip and "merge" not in name}
-    points = sorted((result["jobs"], 100 * result["on_chip"], result["settings"]) for result in own.values())
-    axes.plot([point[0] for point in points], [point[1] for point in points], "o-", color=colour, label=chip.title())
+def family(name: str) -> str | None:
+    """The line of the figure that a network lies on, if any."""
+    chip, _, stages = NETWORKS[name]
+    return None if chip is None or "QMerge" in stages else chip.title() + ", phases" * ("QPhase" in stages)
+
+
+def draw_line(axes: Axes, label: str, colour: str, results: dict[str, Result]) -> None:
+    own = [result for name, result in results.items() if family(name) == label]
+    points = sorted((result["jobs"], 100 * result["on_chip"], result["settings"]) for result in own)
+    axes.plot([point[0] for point in points], [point[1] for point in points], "o-", color=colour, label=label)
     for jobs, accuracy, settings in points:
         axes.annotate(str(settings), (jobs, accuracy), (3, -8), textcoords="offset points", color=colour)
 
@@ -94,8 +105,8 @@ def draw_chip(axes: Axes, chip: str, colour: str, results: dict[str, Result]) ->
 def draw(results: dict[str, dict[str, Result]]) -> Figure:
     figure = new_figure(PAGE, 2.8)
     for axes, (title, own) in zip(figure.subplots(1, len(results)), results.items(), strict=True):
-        draw_chip(axes, "ascella", "C0", own)
-        draw_chip(axes, "belenos", "C1", own)
+        for label, colour in (("Ascella, phases", "C2"), ("Ascella", "C0"), ("Belenos", "C1")):
+            draw_line(axes, label, colour, own)
         axes.set(title=f"{title}, on virtual chips", xlabel="Jobs per 100 images", ylabel="Test accuracy, %")
         axes.margins(0.08)
         axes.set_xlim(left=0)
