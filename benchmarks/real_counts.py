@@ -1,4 +1,4 @@
-"""Fits real two-photon counts from Belenos: `python benchmarks/real_counts.py FILE.npz`.
+"""Takes real counts from Belenos through `export` and `analyse`: `python benchmarks/real_counts.py FILE.npz`.
 
 The counts are Team Qedi's (github.com/HUmutI/HPT-QRC, MIT licence), from July 2026.
 Photons enter modes 0 and 1 of ten, and meet the unitary `first`, the (settings, 10) `phases` and the unitary `second`.
@@ -6,39 +6,47 @@ Photons enter modes 0 and 1 of ten, and meet the unitary `first`, the (settings,
 """
 
 import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
+import perceval as pcvl
 import torch
 
-from qcnn_photonic.backends import load_hardware
-from qcnn_photonic.chip.circuit import Circuit
-from qcnn_photonic.counts.diagnosis import fit_chip
-from qcnn_photonic.counts.efficiencies import normalised
-from qcnn_photonic.counts.mesh_error import MeshModel
-from qcnn_photonic.counts.readings import Readings, cells_of
+from qcnn_photonic import QCNNClassifier, QDense, QPhase
+from qcnn_photonic.export import analyse, export
 
-CELLS = cells_of(Circuit((), (0, 1), (), tuple(range(10)), threshold=True, bunching=False, loaded=((0,), (1,))))
+MODES = 10
 
 
-def report(name: str, counts: np.ndarray, columns: torch.Tensor, **told: float) -> None:
-    noise = load_hardware("belenos").noise.model_copy(update={"output_efficiencies": None, **told})
-    fit = fit_chip(CELLS, Readings(counts, counts.sum(1), noise), lambda rows: columns[rows], 24)
-    efficiency, inside = CELLS.efficiency(fit.output_efficiencies).numpy(), []
-    for row, own in zip(counts, columns, strict=True):
-        drawn = normalised(MeshModel(CELLS, own[None], fit.applied_to(noise), 24).drawn(fit.mesh_error) * efficiency)
-        errors = np.sqrt(drawn.var(0) + drawn.mean(0) / row.sum())
-        inside.append(np.abs(normalised(row) - drawn.mean(0)) <= 2 * errors)
+def their_model(first: np.ndarray, second: np.ndarray) -> QCNNClassifier:
+    """Their circuit as a `QPhase`. Only its probabilities matter here, so the readout stays untrained."""
+    circuit = pcvl.Circuit(MODES) // pcvl.Unitary(pcvl.Matrix(first))
+    for mode in range(MODES):
+        circuit.add(mode, pcvl.PS(pcvl.P(f"x{mode}")))
+    circuit //= pcvl.Unitary(pcvl.Matrix(second))
+    return QCNNClassifier((1, MODES), 2, [QPhase(circuit, photons=(0, 1)), QDense(mesh=[], bunching=False)]).double()
+
+
+def report(name: str, model: QCNNClassifier, phases: np.ndarray, counts: np.ndarray) -> None:
+    pairs = np.transpose(np.triu_indices(MODES, 1))
+    rows = [(setting, *pairs[pair], count) for (setting, pair), count in np.ndenumerate(counts)]
+    with TemporaryDirectory() as scratch:
+        folder, file = Path(scratch, "export"), Path(scratch, "counts.csv")
+        export(model, torch.from_numpy(phases)[:, None, None], folder, "belenos", samples=int(counts.sum(1).mean()))
+        np.savetxt(file, rows, "%d", ",", header="setting,first,second,count")
+        found = analyse(folder, file).comparison
+    measured, [fit] = found.measured, found.measured.fits
+    inside = (measured.probabilities - found.simulated_probabilities).abs() <= 2 * measured.probability_errors
     print(
-        f"{name}, told {told or 'the config'}: mesh error {fit.mesh_error:.3f}, indistinguishability "
+        f"{name}, {len(inside)} of {len(counts)} settings: mesh error {fit.mesh_error:.3f}, indistinguishability "
         f"{fit.indistinguishability:.3f} ± {fit.indistinguishability_error:.3f}, g2 {fit.g2:.3f} ± {fit.g2_error:.3f}, "
-        f"{np.mean(inside):.1%} of cells within two bars, stops a purchase: {fit.broken or fit.has_collapsed(0.9)}"
+        f"{inside.double().mean():.1%} of the probabilities within two error bars"
     )
 
 
 if __name__ == "__main__":
     data = np.load(sys.argv[1])
-    unitaries = data["second"] @ (np.exp(1j * data["phases"])[..., None] * data["first"])
-    photons = torch.from_numpy(unitaries[..., :2]).mT
-    for title, chosen in (("job 0", data["job"] == 0), ("job 1", data["job"] == 1), ("both", data["job"] >= 0)):
-        for source in ({}, {"indistinguishability": 1.0, "g2": 0.18}, {"indistinguishability": 0.5}):
-            report(title, data["counts"][chosen], photons[chosen], **source)
+    theirs = their_model(data["first"], data["second"])
+    for title, chosen in (("Job 0", data["job"] == 0), ("Job 1", data["job"] == 1), ("Both", data["job"] >= 0)):
+        report(title, theirs, data["phases"][chosen], data["counts"][chosen])

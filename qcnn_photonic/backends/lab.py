@@ -100,7 +100,7 @@ class LabBackend(ChipBackend):
         pairs = np.full(len(table), table.sum() / expected_rates(cells, columns, chip.noise).sum())
         if shifted_positions is not None:
             return Readings(table, pairs, chip.noise, shifted_positions)
-        readings, fit, _ = checked_counts(counts, pairs, cells, columns, chip, "from `measure`")
+        readings, fit, _ = checked_counts(counts, pairs, cells, columns, chip, "from `measure`", mixed=True)
         chip_pass.fits.append(fit)
         return readings
 

@@ -14,7 +14,7 @@ _MOST_DRIFT, _ODD_TOTAL = 0.2, 0.5
 
 
 def checked_counts(
-    counts: np.ndarray, seconds: np.ndarray, cells: Cells, columns: Tensor, chip: Hardware, origin: str
+    counts: np.ndarray, seconds: np.ndarray, cells: Cells, columns: Tensor, chip: Hardware, origin: str, mixed: bool
 ) -> tuple[Readings, ChipFit, dict[int, str]]:
     """Refuse counts that are not of these settings. Return their readings, their fit, and each odd setting's fault.
 
@@ -25,6 +25,7 @@ def checked_counts(
         columns: (settings, 2, modes), the amplitudes that the two photons should have.
         chip: The lab's chip.
         origin: Where the counts came from, for messages.
+        mixed: Whether an input or tile adds up several settings. A lone one is divided by its own total.
     """
     table, misfit = counts[:, *cells.detectors.numpy()], f"The counts {origin} do not fit the phases that were given"
     fit = fit_chip(cells, Readings(table, seconds, chip.noise), lambda rows: columns[rows], chip.modes)
@@ -43,7 +44,9 @@ def checked_counts(
     odd = dict.fromkeys(_not_dialled(table, rates).tolist(), "has counts that do not fit its phases")
     # No light is a result where rates are measured. Shares need an event, and do not depend on the totals.
     counted, drift = seconds > 0 if cells.circuit.conditional else table.any(1), np.zeros(len(table))
-    if cells.circuit.conditional:
+    if cells.circuit.conditional and not mixed:  # It may have been counted for any time, which its total then tells.
+        seconds = counted * table.sum(1).clip(min=1) / rates.sum(1).clip(min=0.01)
+    elif cells.circuit.conditional:
         drift[counted] = _drift(table.sum(1)[counted], rates.sum(1)[counted], seconds[counted], fit, origin)
     odd |= dict.fromkeys(np.flatnonzero(drift > _ODD_TOTAL).tolist(), "has a total that does not fit its counting time")
     odd |= dict.fromkeys(np.flatnonzero(~counted).tolist(), "has no counts")

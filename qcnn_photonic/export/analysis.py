@@ -74,12 +74,15 @@ def analyse(folder: str | Path, counts: str | Path) -> Analysis:
         raise InputError(f"{folder / MANIFEST} was changed. Restore it, or repeat the export.") from None
 
     (table, seconds), tiles = read_counts(Path(counts), len(columns), chip.modes), model.program.tiles
-    readings, fit, faults = checked_counts(table, seconds, cells, columns, chip, f"in {counts}")
+    mixed = owners is None or len(np.unique(owners)) < len(owners)
+    readings, fit, faults = checked_counts(table, seconds, cells, columns, chip, f"in {counts}", mixed)
     kept, missing = _complete_images(data, None if owners is None else owners // tiles, faults, Path(counts))
     if owners is not None:  # Keep the settings of the kept images, and number their owners anew.
         rows, data = kept[owners // tiles], data.subset(kept)
         columns, weights, owners = columns[rows], weights[rows], (kept.repeat(tiles).cumsum() - 1)[owners[rows]]
-        readings = Readings(readings.counts[rows], seconds[rows], chip.noise, drift=np.asarray(readings.drift)[rows])
+        readings = Readings(
+            readings.counts[rows], readings.pairs[rows], chip.noise, drift=np.asarray(readings.drift)[rows]
+        )
 
     samples = round(readings.counts.sum() / (1 if owners is None else len(data)))
     fewest = FEWEST_SAMPLES * LOWERINGS[lowering].settings(model.program)

@@ -244,6 +244,16 @@ def test_totals_do_not_matter_to_a_network_that_needs_no_rates(tmp_path):
     assert coverage(analyse(tmp_path, save(tmp_path / "counts.csv", rows))) >= 0.9
 
 
+def test_a_lone_setting_for_each_input_may_be_counted_for_any_time(tmp_path):
+    model, seconds = seeded((2, 2), 3, "QPhase(6), QDense(bunching=False)"), np.geomspace(1, 10, 20)
+    export(model, images(model, 20), tmp_path, LAB, samples=10**4)
+    rows = Bench.of(tmp_path).run(tmp_path, seconds)
+    found = analyse(tmp_path, save(tmp_path / "counts.csv", rows))
+    assert not found.missing
+    assert coverage(found) >= 0.9
+    assert found.comparison.distances.max() < 0.2
+
+
 @pytest.mark.parametrize(
     "seconds",
     [np.random.default_rng(0).uniform(0.5, 1.5, 60).round(2), np.tile([3, 1], 30), np.repeat([1, 3], [40, 20])],
