@@ -84,7 +84,7 @@ def abandon() -> None:
     _current.recording = None
 
 
-def unrecorded(function: Callable[..., Sequence[Tensor]], *tensors: Tensor) -> Sequence[Tensor]:
+def unrecorded(function: Callable[..., Sequence[Tensor]], *tensors: Tensor | None) -> Sequence[Tensor]:
     """Call a function that a recording cannot follow, such as one in numpy. A recording calls it again each time.
 
     `tensors` must be all that it reads of what varies, and its results must be new tensors that keep their shapes.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -101,7 +102,7 @@ class VirtualChip(SimulatedChip):
             return [tally.results(now.circuit.conditional, sampled=True).to(rates)]
 
         for rows in blocks:
-            arguments = chip_pass, rows, torch.cat(lowered.state.angles), *unrecorded(errors, rows)
+            arguments: tuple[Any, ...] = chip_pass, rows, torch.cat(lowered.state.angles), *unrecorded(errors, rows)
             if len(blocks) <= _KEPT_BLOCKS:
                 rates = self._rates(*arguments)
             else:

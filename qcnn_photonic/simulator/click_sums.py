@@ -37,7 +37,7 @@ class ClickSums:
             counts = [len(step.angle_names) for step in program.front if isinstance(step, Conv)]
             none, *arbitrary = (torch.from_numpy(np.cos(1.0 + np.arange(count) ** 2)) for count in (0, *counts))
             paths = follow(Constants(front).beside(none), matrices(meshes[:-1], arbitrary), none)
-            links = np.flatnonzero(paths.chains)
+            links = np.flatnonzero(np.asarray(paths.chains))
         self._branches = Constants[tuple[Array, Array, Array]]((links, links // f, links // f**2 * f + links % f))
         """Each one's place in the flattened `Paths.chains`, and its first and last among the 2 F detectors."""
         self.values_per_image = (8 * f + 6 * (len(links) or f)) * program.dense.modes
@@ -50,7 +50,7 @@ class ClickSums:
             direct = (diagonals.flatten(0, 1).T @ chances.flatten(1)).unflatten(1, (-1, m)).transpose(0, 1).flatten(1)
             found = pairs.summed(torch.add(direct, exchange, alpha=histories.v), 1)
             found = found + in_pieces(_by_outcome, 2 * alpha.numel(), both.permute(2, 0, 1), alpha, beta)
-            return pairs.summed(on_each_side(*diagonals, both).flatten(0, 1), 0) + found.T
+            return pairs.summed(on_each_side(diagonals, both).flatten(0, 1), 0) + found.T
         weights = weights.squeeze(0)
         on_chances = (diagonals.flatten(0, 1) @ weights.view(-1, m).T).view(2 * f, len(weights), m)
         on_outcomes = weights.index_select(1, pairs.lows * m + pairs.highs)

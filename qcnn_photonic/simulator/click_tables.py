@@ -83,5 +83,5 @@ class ClickTables:
             s = alone[start:stop, None, :, None] * others[start:stop, :modes, None]
             table = (s[:, :, None] * exchanged(s, 2, v)[:, None]).flatten(3).flatten(0, 2)
             yield table, rho.view(len(table), both.shape[2])
-        s, both = row[:, :, None] * column[:, None], both if chains is None else on_each_side(*chains, both)
+        s, both = row[:, :, None] * column[:, None], both if chains is None else on_each_side(chains, both)
         yield (s * exchanged(s, 1, v)).real.flatten(1), both[:rows, :columns].flatten(0, 1)

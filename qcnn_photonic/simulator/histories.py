@@ -11,6 +11,7 @@ Histories do not interfere, so their chances add up. The images are the last axi
 whole rows however few the modes are.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -39,15 +40,16 @@ class Histories(NamedTuple):
     def of(cls, images: Tensor, paths: Paths, exits: Tensor, v: float) -> "Histories":
         """Follow (H, W, B) images."""
         _, f, k = paths.injected.shape
-        amplitudes = on_each_side(*paths.entering, like(images, exits))
+        amplitudes = on_each_side(paths.entering, like(images, exits))
         (psi, b), (c, e) = (half.split([k, f], 1) for half in amplitudes.split([k, f]))
-        psi = on_each_side(*exits[:2, :], psi)
+        psi = on_each_side(exits, psi)
         no_click = (psi * exchanged(psi, 0, v)).real.flatten(0, 1)
         return cls(paths, exits, v, no_click, torch.cat([c, b.transpose(0, 1)]), abs2(e))
 
 
-def on_each_side(left: Tensor, right: Tensor, values: Tensor) -> Tensor:
-    """(m, n, B): Σ left[i, m] right[j, n] values[i, j, B]."""
+def on_each_side(sides: Sequence[Tensor] | Tensor, values: Tensor) -> Tensor:
+    """(m, n, B): Σ left[i, m] right[j, n] values[i, j, B], where those are the first two of the `sides`."""
+    left, right = sides[:2]
     halfway = each_product(right.T, values)
     return (left.T @ halfway.flatten(1)).view(left.shape[1], *halfway.shape[1:])
 

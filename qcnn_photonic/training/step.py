@@ -78,7 +78,7 @@ class Stepper:
         totals = []
         for row in self.adam.weights:
             self._load(row)
-            totals.append(sum(self._loss(piece) for piece in self._pieces(rows)))
+            totals.append(torch.stack([self._loss(piece) for piece in self._pieces(rows)]).sum())
         return torch.stack(totals)
 
     def _pieces(self, draws: Tensor) -> tuple[Tensor, ...]:

@@ -184,7 +184,7 @@ def test_train_says_when_it_dims_and_when_that_costs_settings(tmp_path):
     np.savez(tmp_path / "flat.npz", x=rng.uniform(5, 6, (200, 4, 1)) * rng.uniform(5, 6, (200, 1, 4)), y=Y % 2)
     train = f"train {tmp_path}/flat.npz --out {tmp_path}/model --steps 2 --restarts 1"
     shown = " ".join(invoke(train).stderr.split())
-    assert "in common, to 75% of the light" in shown
+    assert "in common to 75% of the light" in shown
     assert "raises their rank" in shown
     assert QCNNClassifier.load(tmp_path / "model").common_image is not None
     assert "in common" not in invoke(f"{train} --common-light 1").stderr

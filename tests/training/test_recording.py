@@ -17,8 +17,8 @@ NETWORKS = {
     "default": ((8, 8), POOLED, {}),
     "large": ((16, 16), POOLED, {}),
     "large with two pools": ((24, 24), TWO_POOLS, {}),
-    "two pools": ((4, 4), TWO_POOLS, {}),
-    "rx": ((4, 4), TWO_POOLS, {"convention": "rx"}),
+    "two pools": ((8, 4), TWO_POOLS, {}),
+    "rx": ((8, 4), TWO_POOLS, {"convention": "rx"}),
     "detector groups": ((4, 4), POOLED, {"detector_groups": [[1]]}),
     "per click": ((4, 6), "QConv(2, 2), QPool(2), QDense(per_click=True)", {}),
     "no injection": ((4, 4), "QPool(2, inject=False), QDense(mesh='rectangle')", {}),
@@ -41,7 +41,7 @@ def test_a_recorded_run_takes_the_steps_of_a_plain_one(name, monkeypatch):
         if name == "frozen conv":
             model.layers.QConv_1.requires_grad_(False)
         if name == "plain linear":
-            model.layers.Readout = nn.Linear(6, 2, bias=False).double()
+            model.layers.Readout = nn.Linear(model.program.output_size, 2, bias=False).double()
         project = model.engine.project
         model.engine.project = lambda *arguments: passes.append(torch.is_grad_enabled()) or project(*arguments)
         x, y = images(model, 24), torch.arange(24) % 2
