@@ -1,6 +1,5 @@
 """What a run costs: how its settings are packed into jobs, the `Plan` that sums them up, and what a budget buys."""
 
-import html
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._support.display import View
 from ..errors import HardwareError, argument, counted
 from .circuit import Circuit, Sweep
 from .hardware import Hardware, Shots
@@ -83,18 +83,9 @@ class Plan:
         )
 
     def _repr_html_(self) -> str:
-        rows = {
-            "Jobs": f"{self.jobs:,}",
-            "Hours on the chip": f"{self.hours:,.2f}",
-            "Credits (unofficial)": f"{self.credits:,.1f}",
-            "Images": f"{self.images:,}",
-            "Lowering": html.escape(self.lowering),
-            "Modes": f"{self.modes:,}",
-            "Settings": f"{self.settings:,}",
-            "Samples": f"{self.samples:,}" if self.samples else "exact",
-            "Shots, at most": f"{self.shots:,}",
-        }
-        return f"<table>{''.join(f'<tr><th>{name}</th><td>{value}</td></tr>' for name, value in rows.items())}</table>"
+        counts = {name: f"{getattr(self, name):,}" for name in ("images", "modes", "settings", "samples", "shots")}
+        cost = [f"{self.jobs:,}", f"{self.hours:,.2f}", f"{self.credits:,.1f}", self.lowering, *counts.values()]
+        return View(["jobs", "hours on the chip", "credits (unofficial)", "lowering", *counts], [cost]).html()
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,7 @@ import typer
 from . import chip_report, export, info, job_commands, plan, score, studies, submit, train
 from .command import GroupedHelp, command
 
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for function in (
     train.train,
     score.evaluate,

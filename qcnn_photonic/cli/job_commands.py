@@ -68,9 +68,7 @@ def cancel(name: Name, journal: JournalPath = JOURNAL) -> Report:
 
 
 def adopt(
-    name: Name,
-    job_id: Annotated[str, typer.Argument(help="Its id on Quandela Cloud.")],
-    journal: JournalPath = JOURNAL,
+    name: Name, job_id: Annotated[str, typer.Argument(help="Its id on Quandela Cloud.")], journal: JournalPath = JOURNAL
 ) -> Report:
     """Say that an uncertain submission does exist."""
     from ..cloud import jobs
@@ -119,9 +117,7 @@ for function in (collect, cancel, adopt, discard, export):
 
 @app.callback(invoke_without_command=True)
 def _default(
-    context: typer.Context,
-    journal: JournalPath = JOURNAL,
-    as_json: Annotated[bool, typer.Option("--json")] = False,
+    context: typer.Context, journal: JournalPath = JOURNAL, as_json: Annotated[bool, typer.Option("--json")] = False
 ) -> None:
     # `jobs` alone lists, and its options also hold when they come before a subcommand.
     if context.invoked_subcommand is None:

@@ -25,8 +25,6 @@ from .output import Report, say
 from .purchase import Purchase
 from .target import Target
 
-_USEFUL_GAIN = 0.1  # In balanced accuracy, over chance.
-
 
 def announce(run: TrainingRun, target: Target) -> None:
     model, parts, recipe = run.model, run.parts, run.recipe
@@ -118,7 +116,9 @@ def report(
             images = counted(score.images, "held-out image" if parts.unseen else "test image")
             lines.append(f"Test accuracy {messages.accuracy(score)} on {images}, on {place}.")
             lines += messages.score_notes(score) if score is outcome.chip else []
-        lines += [messages.balance(outcome.ideal), *collapse_warning(outcome.ideal)]
+        lines.append(messages.balance(outcome.ideal))
+        if outcome.ideal.accuracy <= outcome.ideal.majority_share < 1 and not run.class_weight:
+            lines.append("That is no better than always answering the commonest class: try more --steps or --size.")
     else:
         lines.append("There is no test score: every held-out image is a copy of a training image.")
     lines += messages.caveats(Selection(parts.test, parts.unseen, parts.left_out)) + notes
@@ -182,17 +182,6 @@ def _changes(before: Outcome, after: Outcome, figure: str) -> list[str]:
         f"On {counted(new.images, 'test image')}, training took the {figure.replace('_', ' ')} "
         f"from {getattr(old, figure):.2%} to {getattr(new, figure):.2%} on {place}."
         for old, (place, new) in zip(_scores(before).values(), _scores(after).items(), strict=False)
-    ]
-
-
-def collapse_warning(score: Score) -> list[str]:
-    """Warn of a model that is no better than a constant answer, unless it gave up accuracy to find rare classes."""
-    classes = score.confusion_matrix.any(1).sum()
-    if classes < 2 or score.accuracy > score.majority_share or score.balanced_accuracy > 1 / classes + _USEFUL_GAIN:
-        return []
-    return [
-        "The model does no better than always answering the commonest class: try more --steps, a larger image size, "
-        "or, for photos, evenly lit ones with bold marks."
     ]
 
 

@@ -13,7 +13,7 @@ import torch
 from ..backends.chip_pass import ChipPass
 from ..backends.requests import answered
 from ..chip.circuit import Circuit, Sweep
-from ..chip.drawing import symbols
+from ..chip.drawing.placement import symbols
 from ..chip.hardware import Hardware
 from ..chip.shots import shots_needed
 from ..errors import InputError

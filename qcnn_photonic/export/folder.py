@@ -14,7 +14,7 @@ from ..backends import Simulator, resolve
 from ..backends.perceval import PercevalBackend
 from ..backends.requests import dry_run, model_input, running_on
 from ..chip.circuit import Circuit
-from ..chip.drawing import draw
+from ..chip.drawing.placement import draw
 from ..chip.hardware import Hardware, load_hardware
 from ..chip.to_perceval import build_experiment, check_width
 from ..data import Dataset

@@ -25,7 +25,7 @@ _MOST_SHOWN = 2_000
 
 def network_svg(engine: Engine, values: Mapping[str, float]) -> str | None:
     """Draw the circuit with feed-forward, with `values` for its angles. Return None if it is too large to show."""
-    from ..chip.drawing import draw
+    from ..chip.drawing.placement import draw
 
     if len(engine.program.dense.gates) > _MOST_SHOWN:
         return None

@@ -11,9 +11,8 @@ from typing import NamedTuple, assert_never
 import numpy as np
 
 from ..network.program import Conv, Load, Merge, Phases, Pool, Program, Reduction, Shape, Tile
-from .meshes import Interferometer, Splitters, mesh_of
+from .meshes import Interferometer, Splitters, Windows, mesh_of
 from .tensors import Array
-from .windows import Windows
 
 _WIDEST_SWEPT = 32
 """Up to this many modes in a register, overlapping windows are as quick to sweep as to take powers of."""
@@ -117,6 +116,7 @@ def _selection(step: Reduction, before: Sequence[int]) -> np.ndarray:
 
 
 def entrance(program: Program) -> slice:
+    """The dense stage's modes that light enters."""
     inputs = program.dense.inputs
     return slice(inputs[0][0], inputs[-1][-1] + 1)
 

@@ -9,7 +9,6 @@ The gates are put into columns, and there are two ways to multiply those. A test
   With its written-out derivative, that takes two fifths off a step of `train digits`.
 """
 
-from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -23,19 +22,8 @@ from .._support.recording import unrecorded
 from .._support.torch_private import transformed
 from ..errors import InputError
 from ..network.gates import Gate, Splitter, gate_matrix, is_real
+from ..network.program import Conv
 from .tensors import Array, Constants
-
-
-class Interferometer(ABC):
-    """Gates as a function of one vector of angles."""
-
-    @abstractmethod
-    def recorded(self, angles: Tensor) -> Tensor:
-        """The (input, output) amplitudes, by calls that autograd and `torch.func` can follow."""
-
-    def matrix(self, angles: Tensor) -> Tensor:
-        """The same by the quickest way that has gradients."""
-        return self.recorded(angles)
 
 
 class _Entries(NamedTuple):
@@ -49,7 +37,7 @@ class _Entries(NamedTuple):
     b: Array
 
 
-class Mesh(Interferometer):
+class Mesh:
     """One or more `runs` of any gates, whose parameters are at their places in `names`. Several give a stack."""
 
     def __init__(self, modes: int, runs: Sequence[Sequence[Gate]], names: Sequence[str]) -> None:
@@ -101,7 +89,8 @@ class Mesh(Interferometer):
         real = all(is_real(gates[members[0]]) for members in alike.values())
         return _Entries(positions, angles, rates, *((a.real, b.real) if real else (a + 0j, b + 0j)))
 
-    def recorded(self, angles: Tensor) -> Tensor:
+    def matrix(self, angles: Tensor) -> Tensor:
+        """The (input, output) amplitudes, by calls that autograd and `torch.func` can follow."""
         entries, n = self._entries.beside(angles), self.modes
         # The padding gives fixed gates something to multiply by 0 where there are no angles.
         turns = torch.nn.functional.pad(angles, (0, 1)).index_select(0, entries.angles) * entries.rates
@@ -140,13 +129,13 @@ class Splitters(Mesh):
 
     def matrix(self, angles: Tensor) -> Tensor:
         if transformed() or not angles.is_cpu:
-            return self.recorded(angles)
+            return super().matrix(angles)
         ry = _Swept.apply(self, angles)
         return ry if self._to_rx is None else ry * self._to_rx.beside(ry)
 
     def as_ry(self, angles: Tensor) -> Tensor:
         """What the sweep gives, by way of the tree."""
-        matrix = self.recorded(angles)
+        matrix = super().matrix(angles)
         return matrix if self._to_rx is None else (matrix / self._to_rx.beside(angles)).real
 
     def _sweep(self, angles: Tensor) -> tuple[Tensor, Tensor]:
@@ -205,6 +194,33 @@ class _Swept(torch.autograd.Function):
         if torch.is_grad_enabled():  # A higher derivative is wanted, and the frames have none.
             return None, torch.autograd.grad(ctx.mesh.as_ry(angles), angles, d_matrix, create_graph=True)[0]
         return None, ctx.mesh._sweep_back(d_matrix, matrix, frames, angles)
+
+
+class Windows:
+    """A conv whose windows overlap, on the modes of all the registers.
+
+    Each window must wait for the one before it, so as a plain mesh this is hundreds of columns deep. But the windows
+    are all alike. With S the cyclic shift by one stride and W the first window, n of them are (W S)ⁿ S⁻ⁿ, and a power
+    takes about log n products. That halves a training step of `QConv(5, 1)` at 64×64.
+    """
+
+    def __init__(self, conv: Conv) -> None:
+        self._conv, self._counts = conv, [(size - conv.kernel_size) // conv.stride + 1 for size in conv.shape]
+        firsts = [own[: len(own) // count] if own else () for own, count in zip(conv.gates, self._counts, strict=True)]
+        self._windows = Mesh(conv.kernel_size, firsts, conv.angle_names)
+
+    def matrix(self, angles: Tensor) -> Tensor:
+        conv, windows, blocks = self._conv, self._windows.matrix(angles), []
+        for size, gates, count, window in zip(conv.shape, conv.gates, self._counts, windows, strict=True):
+            block = torch.eye(size, dtype=window.dtype, device=window.device)
+            if gates:
+                step = torch.block_diag(window, block[len(window) :, len(window) :]).roll(-conv.stride, 1)
+                block = torch.linalg.matrix_power(step, count).roll(count * conv.stride, 1)
+            blocks.append(block)
+        return torch.block_diag(*blocks)
+
+
+Interferometer = Mesh | Windows
 
 
 def mesh_of(modes: int, runs: Sequence[Sequence[Gate]], names: Sequence[str]) -> Mesh:

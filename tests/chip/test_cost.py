@@ -35,7 +35,7 @@ def test_a_plan_by_hand():
     assert found.seconds == pytest.approx(7 * 8 + 136 * (12.5 + shots / (4.94e6 * 0.045 * 1.955)))
     assert found.credits == pytest.approx(7 * (1 + shots / 1e6))
     assert str(found).startswith("7 jobs, about 0.5 hours on the chip and 7.7 credits (unofficial): 136 settings")
-    assert "<th>Jobs</th><td>7</td>" in found._repr_html_()
+    assert "<tr><td>7</td><td>0.50</td><td>7.7</td><td>probed</td><td>3</td>" in found._repr_html_()
     assert found + found == found * 2
     narrow = plan(small := seeded((4, 4), 2), images(small), "probed", 136_000)
     assert narrow.modes < (narrow + found).modes == (found + narrow).modes == found.modes

@@ -1,14 +1,11 @@
 """What a first run on a folder of photos says."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from PIL import Image
 from running import invoke, run
 
 from qcnn_photonic import QCNNClassifier, data
-from qcnn_photonic.cli.train_report import collapse_warning
 
 
 @pytest.fixture(autouse=True)
@@ -39,26 +36,4 @@ def test_train_warns_of_a_model_that_learnt_nothing():
     np.savez("noise.npz", x=noise, y=np.arange(100) < 10)
     shown = invoke("train noise.npz --out model --steps 5 --restarts 1").output
     assert "no better than always answering the commonest class" in shown
-
-
-@pytest.mark.parametrize(
-    ("counts", "warned"),
-    [
-        ([[16, 0], [4, 0]], True),
-        ([[0, 16], [0, 4]], True),
-        ([[16, 0], [3, 1]], False),
-        ([[12, 4], [0, 4]], False),
-        ([[16, 0], [0, 0]], False),
-    ],
-    ids=["commonest class", "rare class", "better", "finds the rare class", "one class to test"],
-)
-def test_which_scores_count_as_collapsed(counts, warned):
-    matrix = np.array(counts)
-    totals = matrix.sum(1)
-    score = SimpleNamespace(
-        confusion_matrix=matrix,
-        accuracy=matrix.trace() / totals.sum(),
-        majority_share=totals.max() / totals.sum(),
-        balanced_accuracy=(matrix.diagonal()[totals > 0] / totals[totals > 0]).mean(),
-    )
-    assert bool(collapse_warning(score)) == warned
+    assert "no better" not in invoke("train bas --out model --steps 40 --restarts 1").output

@@ -88,9 +88,8 @@ def test_a_mesh_is_the_product_of_its_gates(modes, data, convention):
     angles = torch.tensor([0.3, -1.9, 4.1], dtype=torch.float64, requires_grad=True)
     lows, values = [gate.mode for gate in gates], [angles["abc".index(gate.angle)].item() for gate in gates]
     assert np.allclose(mesh.matrix(angles).detach().T, reference.mesh(modes, lows, values, convention))
-    swept, multiplied = (
-        [m, torch.autograd.grad(m.exp().abs().sum(), angles)] for m in (mesh.matrix(angles), mesh.recorded(angles))
-    )
+    both = mesh.matrix(angles), meshes.Mesh.matrix(mesh, angles)
+    swept, multiplied = ([m, torch.autograd.grad(m.exp().abs().sum(), angles)] for m in both)
     torch.testing.assert_close(swept, multiplied, atol=1e-12, rtol=0)
 
 
