@@ -11,7 +11,7 @@ from ..chip.circuit import Circuit, Sweep
 from ..chip.hardware import Hardware
 from ..counts.diagnosis import ChipFit, judge_job
 from ..counts.readings import cells_of, mean_noise
-from . import charges, jobs, timing
+from . import budgets, jobs, timing
 from .connection import Connection
 from .errors import JobError
 from .journal import Journal
@@ -93,7 +93,7 @@ class Account:
         for job in filter(self.connection.serves, self.journal.jobs(*RUNNING)):
             with suppress(JobError):  # It is raised again for a run that needs this job.
                 jobs.collect(self.journal, self.connection, job.name)
-        charges.read_charges(self.journal, self.connection)
+        budgets.read_charges(self.journal, self.connection)
 
     @contextmanager
     def spending(self) -> Iterator[None]:

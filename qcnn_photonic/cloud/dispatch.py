@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ..chip.cost import Pricing
 from ..chip.hardware import Hardware
 from ..errors import counted
-from . import charges, jobs
+from . import budgets, jobs
 from .account import Account
 from .connection import Busy
 from .errors import CloudError, StillRunning
@@ -61,7 +61,7 @@ def dispatch(
         since = time.monotonic() if queued else since
         statuses = [jobs.collect(journal, connection, name) for name in queued]
         if ended := [job for job in map(journal.job, queued) if job.state not in RUNNING]:
-            charges.read_charges(journal, connection)
+            budgets.read_charges(journal, connection)
             left -= sum(_seconds(packed_for, queued.pop(job.name)) for job in ended)
             report(len(ended), len(unsent) + len(queued), max(left, 0.0))
             if found_broken() or any(job.state != "done" for job in ended) or journal.tariff() != pricing.tariff:

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from ..chip.circuit import Circuit
 from ..errors import InputError, argument
-from . import charges
+from . import budgets
 from .connection import Connection, NotFound, is_job_id
 from .errors import BrokenChipError, CloudError, JobError, UncertainSubmission
 from .journal import Journal
@@ -69,7 +69,7 @@ def send(journal: Journal, connection: Connection, platform: Platform, circuit: 
     name = f"qcnn-{uuid.uuid4().hex[:16]}"  # The service takes 50 characters at most.
     body = platform.encode(name, circuit, order)
     figures = {"calibration": platform.calibration, "noise": platform.hardware.noise.model_dump_json()}
-    usage = charges.usage_before(connection)
+    usage = budgets.usage_before(connection)
     journal.intend(name, order, platform=platform.name, url=connection.url, modes=circuit.modes, usage=usage, **figures)
     try:
         job_id = connection.create(body)
@@ -156,7 +156,7 @@ def collect_pending(journal: Journal, name: str | None = None, token: str | None
         for job in pending:
             connection = Connection(job.platform, token, job.url)
             collect(journal, connection, job.name)
-            charges.read_charges(journal, connection)
+            budgets.read_charges(journal, connection)
     return [journal.job(job.name) for job in pending]
 
 

@@ -11,8 +11,7 @@ from ..network.program import Program, Shape
 from ..network.stages import stages_text
 from .adaptive import ADAPTIVE, source_obstacle
 from .folded import FOLDED
-from .lowered import ROUNDING, Lowered, check_settings
-from .lowering import Lowering
+from .lowered import ROUNDING, Lowered, Lowering, check_settings
 from .probed import PROBED
 from .routed import ROUTED
 

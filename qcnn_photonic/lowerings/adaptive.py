@@ -8,8 +8,7 @@ from ..errors import HardwareError, argument
 from ..network.program import Load, Merge, Pool, Program
 from ..simulator import State
 from .loader import PHASES_OBSTACLE, add_loaders
-from .lowered import Lowered, mixture
-from .lowering import Lowering
+from .lowered import Lowered, Lowering, mixture
 from .wiring import Wire, Wiring, dumps, register_names
 
 _RAREST_EVENT = 1e-11

@@ -16,8 +16,7 @@ from ..chip.circuit import Circuit
 from ..network.program import Program
 from ..simulator import State
 from ..simulator.tensors import abs2, like
-from .lowered import Lowered, check_settings, mixture
-from .lowering import Lowering
+from .lowered import Lowered, Lowering, check_settings, mixture
 from .probed import circuit
 
 

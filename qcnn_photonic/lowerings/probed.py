@@ -16,8 +16,7 @@ from ..chip.hardware import Hardware
 from ..network.program import Program
 from ..simulator import State
 from .loader import add_loaders, obstacle
-from .lowered import Lowered, check_settings
-from .lowering import Lowering
+from .lowered import Lowered, Lowering, check_settings
 from .wiring import Wiring
 
 _AT_ONCE = 2**18

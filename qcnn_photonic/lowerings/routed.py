@@ -17,8 +17,7 @@ from ..chip.hardware import Hardware
 from ..network.program import Pool, Program
 from ..simulator import State, factor
 from .loader import add_loaders, obstacle
-from .lowered import Lowered, check_settings, mixture
-from .lowering import Lowering
+from .lowered import Lowered, Lowering, check_settings, mixture
 from .sidon import sidon_period, sidon_set
 from .wiring import Wiring, dumps, register_names
 

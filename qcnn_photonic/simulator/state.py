@@ -10,12 +10,11 @@ from torch import Tensor
 from ..errors import InputError
 from ..network.program import Program, Shape
 from ..network.stages import QLoad
-from .encoding import check_factors, encode, phase_inputs
+from .encoding import check_factors, cut, encode, phase_inputs, unit
 from .engine import Engine, joined
 from .factors import Factors, factor
 from .single_photon import Register
 from .tensors import abs2, like
-from .tiles import cut, unit
 
 
 @dataclass(eq=False, slots=True)

@@ -1,4 +1,4 @@
-"""Where work runs: which device, how many images at once, and whether it is replayed."""
+"""Where work runs: which device, how many images at once, and whether it is recorded."""
 
 import torch
 from torch import Tensor, nn
@@ -75,11 +75,6 @@ def images_at_once(model: nn.Module) -> int:
     device = device_of(model)
     room = torch.cuda.get_device_properties(device).total_memory // 4 if device.type == "cuda" else CPU_BYTES
     return max(1, room // pass_bytes(model, 1))
-
-
-def runs_as_graph(model: nn.Module) -> bool:
-    """Whether the model's training step is replayed as a CUDA graph."""
-    return device_of(model).type == "cuda" and is_unmodified(model) and backends(model)[0].pure
 
 
 def runs_recorded(model: nn.Module) -> bool:

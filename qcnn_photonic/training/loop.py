@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from .._support.compiling import repeated
 from ..errors import InputError
 from ..model.layers import StageLayer
-from . import devices, graphs
+from . import devices
 from .batches import Examples
 from .checkpoint import Checkpoint, Snapshot
 from .history import History, Validation
@@ -111,7 +111,6 @@ class Loop:
         paces = stepper.adam.weights.new_tensor([schedule(at, steps) * Adam.correction(at) for at in range(steps)])
         epochs = (np.ascontiguousarray(epoch) for epoch in recipe.epochs(len(self.examples), earlier + done))
         draws = (each for epoch in epochs for each in torch.from_numpy(epoch).to(paces.device, non_blocking=True))
-        take_step = graphs.Replayed(stepper.step, paces.device) if devices.runs_as_graph(model) else stepper.step
         generator = None if is_unmodified(model) else devices.generator_of(model)
         journals = [backend for backend in self._backends if backend.replays and paid]
         # Another model's frozen part may be large, so it stands in the run's name and not in each step's record.
@@ -128,7 +127,7 @@ class Loop:
             for backend in journals:
                 backend.anchor(self.name, [*stepper.adam, *frozen])
             with repeated(steps):
-                losses.append(take_step(next(draws), paces[step]))
+                losses.append(stepper.step(next(draws), paces[step]))
             reporting = (step + 1) % stride == 0 or step + 1 == steps
             saving = self.checkpoint is not None and (paid or self.checkpoint.due())
             if reporting or saving:

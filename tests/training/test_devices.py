@@ -47,14 +47,6 @@ def assert_alike(model, twin):
     assert torch.allclose(found, expected, atol=1e-6)
 
 
-@pytest.fixture
-def graphs(monkeypatch):
-    """Each graph that is replayed, once for each replay."""
-    replayed, replay = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replayed.append(graph) or replay(graph))
-    return replayed
-
-
 @pytest.mark.parametrize("name", ["gpu", "cuda:99", "meta", "", None, *["cuda"] * (not torch.cuda.is_available())])
 def test_a_missing_device_is_named_beside_those_that_there_are(name):
     with pytest.raises(QCNNError, match=f"Expected the device cpu.*; got '{name}'"):
@@ -63,12 +55,11 @@ def test_a_missing_device_is_named_beside_those_that_there_are(name):
 
 @needs_cuda
 @pytest.mark.parametrize("kind", MODELS)
-def test_the_graph_trains_as_the_cpu_does(kind, graphs):
+def test_a_gpu_trains_as_the_cpu_does(kind):
     model, twin = build(kind, pick_device("cuda")), build(kind, "cpu")
     x, y = examples(model)
     options = {"recipe": Recipe(0, 10, 32, 3), "validation": (x, y), "weights": y + 1}
     found, expected = (fit(each, x, y, **options) for each in (model, twin))
-    assert (len(graphs), len(set(graphs))) == (16, 2)
     assert_alike(model, twin)
     assert all(np.allclose(getattr(found, c), getattr(expected, c)) for c in ("race", "final", "validation"))
     assert torch.allclose(logits(model, x), logits(twin, x), atol=1e-5)
@@ -84,21 +75,8 @@ def test_fits_in_threads_share_a_gpu():
 
 
 @needs_cuda
-def test_a_step_reads_nothing_back():
-    model = build()
-
-    def progress(done):  # The graph is captured in the third step, and the losses are read after the last.
-        torch.cuda.set_sync_debug_mode("error" if 3 <= done < 19 else "default")
-
-    try:
-        assert len(fit(model, *examples(model), Recipe(0, 20, 32, 1), progress=progress).final) == 20
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-
-
-@needs_cuda
 @pytest.mark.parametrize("change", ["readout", "hook", "samples", "chip"])
-def test_what_a_graph_cannot_replay_runs_step_by_step(change, graphs):
+def test_a_changed_model_trains_as_on_the_cpu(change):
     models, calls = [build("merged", device) for device in ("cuda", "cpu")], []
     for model, device in zip(models, ("cuda", "cpu"), strict=True):
         torch.manual_seed(0)
@@ -109,7 +87,6 @@ def test_what_a_graph_cannot_replay_runs_step_by_step(change, graphs):
         else:
             model.backend = Simulator(samples=100, seed=0) if change == "samples" else VirtualChip("belenos", seed=0)
         fit(model, *examples(model), Recipe(0, 6, 32, 1))
-    assert not graphs
     assert len(calls) == (14 if change == "hook" else 0)
     assert_alike(*models)
 
