@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .recording import unrecorded
-from .torch_private import may_be_batched, transformed
+from .torch_private import is_batched, transformed
 
 WORTH_COMPILING = 5.0
 """The seconds that compiling must save. It takes about 3 with torch's cache, and 20 on a machine's first run."""
@@ -52,7 +52,7 @@ class _Compiled(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_result: Tensor) -> tuple[Tensor | None, ...]:
         x, *constants = ctx.saved_tensors
-        if torch.is_grad_enabled() or may_be_batched(d_result) or transformed():
+        if torch.is_grad_enabled() or is_batched(d_result) or transformed():
             d_x = _pulled_back(ctx.formula, d_result, x, *constants)
         else:
             d_x = _run(_pulled_back, ctx.formula, d_result.contiguous(), x.detach(), *constants)

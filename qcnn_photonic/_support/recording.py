@@ -6,14 +6,13 @@ so a view costs nothing. A small step is mostly bookkeeping, and this halves the
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .torch_private import interceptor
+from .torch_private import Interceptor
 
 MOST_BYTES = 2**27
 """A recording keeps every intermediate result. Work that needs more than this gains nothing, and is not repeated."""
@@ -30,14 +29,14 @@ class _Call(NamedTuple):
     writes: set[int]
 
 
-class _Recording:
+class _Recording(Interceptor):
     """The calls so far, and the memory that varies: it depends on the arguments, or on an `unrecorded` function."""
 
     def __init__(self, arguments: Sequence[Tensor]) -> None:
+        super().__init__()
         self.calls, self.varying, self.bytes = list[_Call](), _memory(arguments), 0
-        self.intercepting: Any = interceptor(self._note)
 
-    def _note(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def handle(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Run one of torch's operators, and note how to repeat it."""
         given, result, name = _pinned(args), operator(*args, **kwargs), str(operator).split(".")[1]
         reads = _memory(given)
@@ -98,12 +97,12 @@ def unrecorded(function: Callable[..., Sequence[Tensor]], *tensors: Tensor | Non
             return function(*given)
 
     given, _current.recording = _pinned(tensors), None
-    recording.intercepting.__exit__(None, None, None)
+    recording.__exit__(None, None, None)
     try:
         outs = _pinned(results := apart())
     finally:
         _current.recording = recording
-        recording.intercepting.__enter__()
+        recording.__enter__()
     recording.calls.append(_Call(lambda: list(map(Tensor.copy_, outs, apart())), _memory(given), _memory(outs)))
     recording.varying |= _memory(outs)
     return results
@@ -113,8 +112,7 @@ class Recorded:
     """A function of CPU tensors, which is recorded at its second call, when its caches are filled.
 
     Its arguments must keep their shapes, and all else that it reads its values. It may reach numpy only through
-    `unrecorded`. If it reads a number that varies, needs over `MOST_BYTES`, or torch does not show its operators, it
-    just runs as it is.
+    `unrecorded`. If it reads a number that varies, or needs over `MOST_BYTES`, it just runs as it is.
     """
 
     def __init__(self, function: Callable[..., Tensor]) -> None:
@@ -134,10 +132,9 @@ class Recorded:
 
     def _record(self, *arguments: Tensor) -> Tensor:
         self._arguments = [argument.clone() for argument in arguments]
-        recording = _Recording(self._arguments)
-        _current.recording = recording.intercepting and recording
+        recording = _current.recording = _Recording(self._arguments)
         try:
-            with recording.intercepting or nullcontext():
+            with recording:
                 self._result = self._function(*self._arguments)
             self._calls = recording.needed_for(self._result) if is_recording() else None
         finally:

@@ -3,8 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from .lettering import title
-from .style import COLUMN, new_figure, styled
+from .style import COLUMN, new_figure, styled, title
 
 _MOST_DOTS, _MOST_BARS = 20_000, 60
 

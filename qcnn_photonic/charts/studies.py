@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from .lettering import legible, title
-from .style import COLUMN, PAGE, new_figure, styled
+from .style import COLUMN, PAGE, legible, new_figure, styled, title
 from .training import loss_panels
 
 Rows = list[dict[str, Any]]

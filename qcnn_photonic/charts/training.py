@@ -8,8 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from .lettering import legible
-from .style import COLUMN, PAGE, Chart, new_figure, styled
+from .style import COLUMN, PAGE, Chart, legible, new_figure, styled
 
 _MOST_IN_A_COLUMN, _MOST_NAMED = 10, 30
 _POINTS = 60

@@ -12,7 +12,7 @@ from .._support.files import csv_bytes, write_files
 from ..errors import InputError, counted
 from . import messages
 from .inputs import Force, check_different, check_output
-from .output import Report
+from .messages import Report
 from .score import CsvPath
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from typer.models import ArgumentInfo
 from .._support.display import in_command
 from ..cloud.errors import StillRunning
 from ..errors import QCNNError, argument, as_flag
-from .output import Report, say
+from .messages import Report, say
 
 _JSON = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on stdout.")]
 # On a CPU, torch has no class of its own for this.

@@ -10,7 +10,7 @@ import qcnn_photonic as qp
 from ..errors import InputError, counted
 from . import messages
 from .inputs import SOURCES, Force, Limit, ModelPath, Reading, load_model
-from .output import Report
+from .messages import Report
 from .target import HardwareName, Lowering, Samples
 
 _NAMED_IMAGES = 10

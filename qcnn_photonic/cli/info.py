@@ -11,7 +11,7 @@ import qcnn_photonic as qp
 from ..errors import InputError, counted, listed
 from . import messages
 from .inputs import Preset, Stages, load_model, parse_sides
-from .output import Report
+from .messages import Report
 from .target import HardwareName
 
 _USUAL_CLASSES = 10

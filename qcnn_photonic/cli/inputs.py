@@ -13,7 +13,7 @@ import qcnn_photonic as qp
 
 from .._support.files import refuse_overwrite
 from ..errors import InputError
-from .output import say
+from .messages import say
 
 if TYPE_CHECKING:
     from ..data import Dataset

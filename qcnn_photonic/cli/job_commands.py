@@ -10,7 +10,7 @@ from .._support.files import csv_bytes, refuse_overwrite, write_files
 from ..errors import InputError, counted
 from .command import command
 from .inputs import Force
-from .output import Report
+from .messages import Report
 from .target import JOURNAL, JournalPath
 
 if TYPE_CHECKING:

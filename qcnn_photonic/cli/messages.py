@@ -1,11 +1,16 @@
-"""Sentences that several commands print."""
+"""All that a command prints: its report, its remarks, and the sentences that several commands share."""
 
-from collections.abc import Sequence
+import json
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import qcnn_photonic as qp
 
+from .._support.display import View, wrapped
 from ..errors import counted, listed
 
 CONTINUES = (
@@ -16,6 +21,29 @@ NOT_HELD_OUT = (
     "These are not known to be the test images of the data that the model learnt from, so it cannot be told whether "
     "it has met some of them in another form."
 )
+
+
+def say(*remarks: str) -> None:
+    """Print on stderr all remarks that are not empty."""
+    for remark in filter(None, remarks):
+        print(wrapped(remark), file=sys.stderr, flush=True)
+
+
+@dataclass
+class Report:
+    """A command's result: `data` is printed under --json, and otherwise the table and all lines that are not empty."""
+
+    data: dict[str, Any]
+    lines: Sequence[str]
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[object]] = ()
+    then: Callable[[], None] = lambda: None
+    """The work that the command goes on to do once this report is shown."""
+
+    def show(self, as_json: bool) -> None:
+        view = View(self.header, self.rows, [line for line in self.lines if line])
+        print(json.dumps(self.data) if as_json else view.text(), flush=True)
+        self.then()
 
 
 def fitted(fits: Sequence["qp.backends.ChipFit"]) -> list[str]:

@@ -13,7 +13,7 @@ import qcnn_photonic as qp
 from ..errors import InputError, brief, counted
 from . import messages
 from .inputs import SOURCES, ModelPath, Reading, load_model
-from .output import Report
+from .messages import Report
 from .purchase import advice
 from .target import Place
 

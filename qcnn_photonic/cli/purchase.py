@@ -9,7 +9,7 @@ import qcnn_photonic as qp
 
 from ..errors import InputError, counted
 from . import messages
-from .output import say
+from .messages import say
 
 _CHEAPER = (
     "The cost grows with the settings per image, which `info` gives for any network and lowering. QLoad(1) before a "

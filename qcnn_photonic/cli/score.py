@@ -11,7 +11,7 @@ from .._support.files import csv_bytes, write_files
 from ..errors import InputError, counted
 from . import messages
 from .inputs import Device, Force, Limit, ModelPath, Reading, Source, check_output, load_model
-from .output import Report, say
+from .messages import Report, say
 from .target import Target
 
 CsvPath = Annotated[Path | None, typer.Option(metavar="CSV", help="Write the table to this file.")]

@@ -16,7 +16,7 @@ from .._support.files import csv_bytes, write_files
 from ..errors import InputError, argument, brief, counted
 from . import messages
 from .inputs import ClassWeight, Device, Force, Limit, ModelPath, Reading, Source, check_output, load_model
-from .output import Report, say
+from .messages import Report, say
 from .target import HardwareName, Lowering
 
 KINDS = ("ablation", "noise", "samples", "seeds", "gradients", "features")

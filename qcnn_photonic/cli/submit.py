@@ -13,7 +13,7 @@ from ..errors import InputError
 from . import messages
 from .chip_report import ResultFiles
 from .inputs import Limit, ModelPath, Reading, Source, load_model
-from .output import Report
+from .messages import Report
 from .target import Target
 
 

@@ -14,7 +14,7 @@ from .._support.display import progress
 from ..errors import InputError, whole_number
 from . import inputs, messages
 from .inputs import ClassWeight, Device, Force, Preset, Reading, Source, Stages
-from .output import Report
+from .messages import Report
 from .target import Target
 
 if TYPE_CHECKING:

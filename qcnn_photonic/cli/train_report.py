@@ -21,7 +21,7 @@ from ..workflows import FineTuning, Score, Selection, misfit, rehearse
 from ..workflows.training import settings_for_dimming
 from ..workflows.training_run import Outcome, TrainingRun
 from . import messages
-from .output import Report, say
+from .messages import Report, say
 from .purchase import Purchase
 from .target import Target
 

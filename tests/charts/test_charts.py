@@ -5,8 +5,7 @@ import pytest
 from matplotlib import font_manager
 
 from qcnn_photonic.charts.agreement import agreement
-from qcnn_photonic.charts.lettering import legible
-from qcnn_photonic.charts.style import COLUMN, file_bytes, is_our_chart
+from qcnn_photonic.charts.style import COLUMN, file_bytes, is_our_chart, legible
 from qcnn_photonic.charts.training import confusion_chart, learning_curves
 
 
