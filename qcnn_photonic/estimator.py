@@ -50,7 +50,7 @@ class _Estimator(BaseEstimator):
 
     def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, outputs: int) -> None:
         """Train `model_`, on classes if `y` has integers and else on values."""
-        stages = parse_stages(self.stages) if isinstance(self.stages, str) else self.stages
+        stages: Any = parse_stages(self.stages) if isinstance(self.stages, str) else self.stages
         names = list(getattr(self, "feature_names_in_", [""] * X.shape[1]))
         for_images = self.image_shape is not None or (stages and not isinstance(stages[0], QPhase))
         if table := X.ndim == 2 and not (for_images or are_pixels(names)):

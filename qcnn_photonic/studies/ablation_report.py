@@ -104,7 +104,7 @@ def latex(table: list[Row], data_name: str = "") -> str:
         r"\toprule",
         " & ".join(map(_escaped, header)) + r" \\",
         r"\midrule",
-        *(" & ".join([name, *(cell.replace("-", "$-$") for cell in rest)]) + r" \\" for name, *rest in cells),
+        *(" & ".join(map(str, row)).replace("-", "$-$") + r" \\" for row in cells),
         r"\bottomrule",
         r"\end{tabular}",
         r"\end{table*}",

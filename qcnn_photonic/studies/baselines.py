@@ -53,12 +53,12 @@ class Task(NamedTuple):
         recipe = trial.recipe(len(parts.train))
         return cls(parts.train, parts.test, trial.like.class_names, recipe, trial.class_weight is not None)
 
-    def as_input_of(self, like: QCNNClassifier) -> Self:
+    def as_input_of(self, like: QCNNClassifier) -> "Task":
         """The task with what a new network of that kind would encode: amplitudes, or a `QPhase`'s scaled values."""
         model = rebuilt(like).cpu()
         model.dim_common_image(self.train.batch())
         task = self.mapped(lambda x: model.prepared(x).numpy())
-        return _standardised(task, by_column=model.program.takes_table) if model.program.phases else task
+        return _standardised(task) if model.program.phases else task
 
     def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> Self:
         """The task with a function of each part's (N, channels, H, W) images in their place."""
@@ -85,14 +85,10 @@ class Answers(NamedTuple):
 
 def rivals(model: QCNNClassifier) -> dict[str, Callable[[Task], Answers]]:
     """The baselines for a network, by their names. Phases see an input's sign, so there the kernel has a constant."""
-    parameters, phases = sum(parameter.numel() for parameter in model.parameters()), bool(model.program.phases)
-    return {
-        "linear": linear,
-        "mlp": partial(mlp, parameters=parameters),
-        "quadratic": partial(quadratic, constant=int(phases)),
-        "cnn": cnn,
-        **({"fourier": partial(fourier, features=model.program.output_size)} if phases else {}),
-    }
+    sized = partial(mlp, parameters=sum(parameter.numel() for parameter in model.parameters()))
+    for_phases = {"quadratic": partial(quadratic, constant=1), "fourier": partial(fourier, model.program.output_size)}
+    usual: dict[str, Any] = {"linear": linear, "mlp": sized, "quadratic": quadratic, "cnn": cnn}
+    return usual | for_phases if model.program.phases else usual
 
 
 def linear(task: Task) -> Answers:
@@ -110,15 +106,13 @@ def quadratic(task: Task, constant: float = 0) -> Answers:
     return _tuned(lambda own, C: _fitted(machine(C=C), own), task._replace(train=fewer), [(1,), (10,), (100,), (1000,)])
 
 
-def fourier(task: Task, features: int) -> Answers:
+def fourier(features: int, task: Task) -> Answers:
     """Logistic regression on that many random Fourier features, with their bandwidth and its penalty tuned."""
     from sklearn.kernel_approximation import RBFSampler
 
     def learner(own: Task, gamma: float, inverse_penalty: float) -> Answers:
-        values = own.train.images[0].size
-        waves = RBFSampler(gamma=gamma / values, n_components=features, random_state=own.recipe.seed % 2**32)
-        waves.fit(np.zeros((1, values)))
-        own = own.mapped(lambda x: waves.transform(x.reshape(len(x), -1))[:, None])
+        waves = RBFSampler(gamma=gamma / own.train.images[0].size, n_components=features, random_state=own.recipe.seed)
+        own = own.mapped(lambda x: waves.fit_transform(x.reshape(len(x), -1))[:, None])  # The seed alone draws them.
         return regression(_standardised(own), inverse_penalty)
 
     return _tuned(learner, _standardised(task), list(product((0.01, 0.03, 0.1, 0.3, 1), (0.1, 10))))
@@ -172,15 +166,14 @@ def _tuned(learner: Callable[..., Answers], task: Task, settings: Sequence[tuple
     recipe = replace(task.recipe, steps=min(task.recipe.steps, _MOST_TUNING_STEPS))
     trial = task._replace(train=train, test=validation, recipe=recipe)
     with useful_threads():
-        return learner(
-            task, *max(settings, key=lambda setting: learner(trial, *setting).accuracy(trial, task.balanced))
-        )
+        best = max(settings, key=lambda setting: learner(trial, *setting).accuracy(trial, task.balanced))
+        return learner(task, *best)
 
 
-def _standardised(task: Task, by_column: bool = False) -> Task:
+def _standardised(task: Task) -> Task:
     """The task less its mean training input, at a scale of about 1: all pixels alike, or a table's columns each."""
     mean = task.train.batch().mean(0)
-    spread = (task.train.batch() - mean).std(0 if by_column or task.train.columns else None)
+    spread = (task.train.batch() - mean).std(0 if task.train.columns else None)
     return task.mapped(lambda x: (x - mean) / np.where(spread > 0, spread, 1))
 
 

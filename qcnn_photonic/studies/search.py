@@ -142,10 +142,8 @@ def design(
         like.trained_for = candidate.chip
         return Trial(like, seed, steps, class_weight)
 
-    def phase(before: int) -> Progress:
-        return progress and (lambda done, _: progress(before + done, len(tried) + 2))  # The winner comes last.
-
-    rows = spread([(_validated, trial(each), short_split(each.size)) for each in tried], keep, phase(0))
+    advance = progress and (lambda done, total: progress(done, total + 1))  # The winner comes last.
+    rows = spread([(_validated, trial(each), short_split(each.size)) for each in tried], keep, advance)
     measure = "validation_balanced_accuracy" if class_weight else "validation_accuracy"
     ranked = sorted(zip(tried, rows, strict=True), key=lambda each: (-each[1][measure], each[1]["validation_loss"]))
     best, table = next(each for each, _ in ranked if each in own), Ranking(row for each, row in ranked if each in own)
@@ -153,7 +151,7 @@ def design(
 
     images = load(best.size)
     final = split(replace(images, test=np.isin(images.origins, parts.test.origins)), seed)
-    [(frozen, regression)] = spread([(_yardsticks, trial(best), final)], keep, phase(len(tried)))
+    [(frozen, regression)] = spread([(_yardsticks, trial(best), final)], keep, None)
     model = trial(best).trained(final)[0].cpu()
     on_chip = None if chip is None else score_for_chip(model, final.test, seed)
     model.backend, model.resample = Simulator(), not model.columns

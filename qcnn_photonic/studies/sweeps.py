@@ -84,7 +84,8 @@ def noise(
             if error == "indistinguishability" or not value:  # Every lowering is exact there.
                 backends: list[Backend] = [Simulator(value if error == "indistinguishability" else 1)]
             else:
-                erring = own.model_copy(update={"modes": max(wide.modes, own.modes), "noise": Noise(**{error: value})})
+                alone = Noise.model_validate({error: value})
+                erring = own.model_copy(update={"modes": max(wide.modes, own.modes), "noise": alone})
                 backends = _virtual_chips(replace(chip, hardware=erring), seed, draws if error == "mesh_error" else 1)
             points.append(({"error": error, "value": value, "chip": named.get(value, "")}, backends))
     if marked:
