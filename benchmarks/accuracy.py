@@ -105,7 +105,7 @@ def with_mesh_error(chip: str, error: float) -> Hardware:
 
 
 def accuracy_on(chip: Hardware, model: QCNNClassifier, test: data.Dataset, seed: int = 0) -> float:
-    model.backend = workflows.chip_backend(model, test, chip, "routed", seed=seed)
+    model.backend = workflows.chip_backend(model, test, chip, model.trained_for.lowering, seed=seed)
     return workflows.score(model, test).accuracy
 
 
