@@ -40,6 +40,7 @@ def test_a_wide_table_is_folded_and_loses_nothing(monkeypatch):
 
 
 @pytest.mark.parametrize("progress", [True, False])
+@pytest.mark.pictures
 def test_fit_shows_a_bar_on_request_and_its_history_is_a_line_and_a_plot(progress, capsys):
     history = fit(QCNNClassifier((4, 4), 2), X, Y, Recipe(0, 20, 8, 2), validation=(X, Y), progress=progress)
     assert ("40/40" in capsys.readouterr().err) == progress

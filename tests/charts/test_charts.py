@@ -8,6 +8,8 @@ from qcnn_photonic.charts.agreement import agreement
 from qcnn_photonic.charts.style import COLUMN, file_bytes, is_our_chart, legible
 from qcnn_photonic.charts.training import confusion_chart, learning_curves
 
+pytestmark = pytest.mark.pictures
+
 
 def test_the_confusion_matrix_gives_percent_of_each_class_and_its_images():
     [axes] = confusion_chart(np.array([[999, 1, 0], [1, 3, 0], [0, 0, 0]]), ["a", "b", "c"]).axes

@@ -105,6 +105,7 @@ def test_each_stage_as_a_perceval_circuit():
     assert np.allclose(dense.compute_unitary(), matrices["QDense"])
 
 
+@pytest.mark.pictures
 def test_a_network_too_large_for_a_notebook_has_no_picture():
     assert "θ₈" in network_svg(seeded((4, 4), 2).engine, {})
     assert network_svg(seeded((66, 66), 2).engine, {}) is None

@@ -18,6 +18,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.pictures
 def test_the_main_job():
     trained = run("train digits --out digits.safetensors")
     assert trained["test_accuracy"] >= 0.93
@@ -84,6 +85,7 @@ def test_any_form_of_the_data_gives_the_same_model():
     assert from_table["confidence"] == pytest.approx(from_file["confidence"], abs=1e-5)
 
 
+@pytest.mark.pictures
 def test_a_class_folder_whose_name_is_not_utf8():
     write_forms(["cafe", "tea"])
     Path("set/cafe").rename("set/caf\udce9")
@@ -92,6 +94,7 @@ def test_a_class_folder_whose_name_is_not_utf8():
     assert len(run("predict model set --out table.csv")["predictions"]) == 30
 
 
+@pytest.mark.pictures
 def test_text_stays_text():
     names = ["=SUM(A1)", "[red]x$\\frac$\x1b]0;t", "@<svg>'\"{__import__}"]
     write_forms(names)
@@ -173,6 +176,7 @@ def test_other_data_is_scored_whole():
     assert (scored["held_out"], scored["images"]) == (False, len(data.load("custom-bas")))
 
 
+@pytest.mark.pictures
 def test_a_model_remembers_colour_and_grey_is_announced():
     y = np.arange(60) % 2
     # Red and green of one brightness, so that only colour tells the classes apart.

@@ -23,6 +23,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
     np.savez("my set.npz", x=np.random.default_rng(0).random((20, 4, 4)), y=np.arange(20) % 2)
 
 
+@pytest.mark.pictures
 def test_the_default_name_replaces_no_file():
     Path("my set.network.png").write_text("mine")
     first = run(f"train 'my set.npz' {BRIEFLY} --force")["model"]
@@ -60,6 +61,7 @@ def test_train_says_what_runs_where_and_its_next_command_works(options, optics, 
     run(shlex.join(arguments))
 
 
+@pytest.mark.pictures
 def test_nothing_is_wider_than_100_columns(monkeypatch):
     monkeypatch.setattr("qcnn_photonic._support.display.WIDTH", 100)
     names = np.array([f"the class with the long name {letter}" for letter in "abcdefghijkl"])

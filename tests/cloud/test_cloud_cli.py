@@ -74,6 +74,7 @@ def test_a_bad_calibration_is_told_first_and_changes_no_default(cloud, where):
     assert cloud.sizes() == [10]
 
 
+@pytest.mark.pictures
 def test_submit_fits_a_terminal_and_its_figure_says_that_it_is_emulated(cloud, where, monkeypatch):
     monkeypatch.setattr("qcnn_photonic._support.display.WIDTH", 100)
     model, names = QCNNClassifier.load("model.safetensors"), np.array(["a" * 40, "b" * 40])
@@ -90,6 +91,7 @@ def test_submit_fits_a_terminal_and_its_figure_says_that_it_is_emulated(cloud, w
     assert cloud.url not in figure
 
 
+@pytest.mark.pictures
 def test_submit_compares_the_chip_with_the_simulator(cloud, where):
     shown = run(f"{SUBMIT} {where} --yes --out table.csv --figure figure.pdf").stdout
     assert all(part in shown for part in ("confidence", "Accuracy", "The simulator agrees on", "mesh_error ="))

@@ -9,6 +9,7 @@ from running import refused, run
 
 
 @pytest.mark.parametrize(("source", "figure"), [("bas", "chip.png"), ("unlabelled.npy", "chip.pdf")])
+@pytest.mark.pictures
 def test_running_again_replaces_its_own_files_unless_a_column_was_added(cloud, source, figure):
     seeded((4, 4), 2, "QLoad(1), QDense(bunching=False)").save("model")
     np.save("unlabelled.npy", np.random.default_rng(0).random((5, 4, 4)))

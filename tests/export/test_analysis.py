@@ -312,6 +312,7 @@ def test_only_a_whole_export_for_a_lab_is_analysed(run, tmp_path):
         analyse(tmp_path / "run", counts)
 
 
+@pytest.mark.pictures
 def test_the_commands_pick_and_report_what_submit_does(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result("train digits --preset ascella --steps 20 --restarts 1 --out m.safetensors")

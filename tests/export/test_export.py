@@ -51,6 +51,7 @@ def predict(folder, capsys):
         ("belenos", "probed", lambda: seeded((4, 4), 3, [QLoad(2), QConv(2, 2), QMerge(2), QDense()])),
     ],
 )
+@pytest.mark.pictures
 def test_the_script_reproduces_the_model(tmp_path, capsys, hardware, lowering, make):
     model = make()
     x = images(model)
@@ -60,6 +61,7 @@ def test_the_script_reproduces_the_model(tmp_path, capsys, hardware, lowering, m
     assert found["classes"] == [str(i) for i in model(x).argmax(1).tolist()]
 
 
+@pytest.mark.pictures
 def test_perceval_agrees_with_an_exported_network_of_three_photons(tmp_path, capsys):
     model = seeded((4, 4), 3, channels=2)
     x = images(model)
@@ -101,12 +103,14 @@ def drawn(folder, model, *arguments, **options):
     return float(root.get("width").removesuffix("pt")), list(root.iterfind(".//{*}text"))
 
 
+@pytest.mark.pictures
 def test_the_drawing_names_the_mode_that_each_branch_measures(tmp_path):
     _, texts = drawn(tmp_path, seeded((8, 8), 2, [QPool(2), QPool(2), QDense()]))
     clicks = [text.text for text in texts if text.text.startswith("click on")]
     assert sorted(clicks) == [f"click on {axis} {i}" for axis in ("column", "row") for i in (0, 1, 2, 4, 5, 6)]
 
 
+@pytest.mark.pictures
 def test_the_legend_explains_only_what_is_drawn(tmp_path):
     for hardware, balanced in [(None, False), ("ascella", True)]:
         words = [text.text for text in drawn(tmp_path, seeded((4, 4), 2), hardware)[1]]
@@ -115,6 +119,7 @@ def test_the_legend_explains_only_what_is_drawn(tmp_path):
 
 
 @pytest.mark.parametrize(("hardware", "points"), [(None, 8), ("belenos", 5.5)])
+@pytest.mark.pictures
 def test_an_8x8_drawing_for_a_paper(tmp_path, hardware, points):
     model = seeded((8, 8), 2)
     width, texts = drawn(tmp_path, model, hardware, pdf=not hardware, symbols=True, bare=True)
@@ -177,6 +182,7 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
+@pytest.mark.pictures
 def test_exporting_again_replaces_only_its_own_files_and_all_or_none(tmp_path, full_disk):
     model = seeded((4, 4), 2)
     export(model, images(model, 3), tmp_path)
@@ -210,6 +216,7 @@ def test_an_export_replaces_one_of_version_1(tmp_path):
     assert json.loads((tmp_path / "export.json").read_text())["format_version"] == 4
 
 
+@pytest.mark.pictures
 def test_the_example_circuits_are_current(tmp_path, capsys):
     script = runpy.run_path(str(ROOT / "circuits/regenerate.py"))
     words = re.compile(r">([^<]*)</text>").findall  # The markup around them differs between releases of matplotlib.

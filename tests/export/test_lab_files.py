@@ -67,6 +67,7 @@ def test_a_mesh_built_from_the_phases_alone_gives_the_exported_circuits_probabil
     assert max(abs(found.get(pair, 0) - expected.get(pair, 0)) for pair in {*found, *expected}) < 1e-9
 
 
+@pytest.mark.pictures
 def test_the_script_runs_from_other_inputs_and_without_the_dense_weights(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(contents, "_DENSE_WEIGHTS", 0)
     model = seeded((4, 4), 3, "QTile(2), QLoad(1), QDense(bunching=False)")

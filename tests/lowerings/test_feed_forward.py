@@ -87,6 +87,7 @@ def test_the_dense_stage_alone_has_the_pools_detectors_first():
     )
 
 
+@pytest.mark.pictures
 def test_the_drawing_has_one_mesh():
     model = network((8, 8), "QConv(2, 2), QPool(2), QDense(per_click=True)")
     picture = network_svg(model.engine, model.angles())

@@ -108,6 +108,7 @@ def test_clicks_separate_what_a_plain_pool_forgets():
         estimator.set_params(stages=[QPool(2), QDense()]).fit(x, y)
 
 
+@pytest.mark.pictures
 def test_the_command_line(tmp_path):
     run(f"train bas --stages '{PER_CLICK}' --steps 5 --restarts 2 --out {tmp_path / 'model'}")
     found = run(f"info {tmp_path / 'model'}")

@@ -107,6 +107,7 @@ def test_resources():
     assert sizes == {"adaptive": (18, 1), "routed": (24, 1441), "probed": (16, 136)}
 
 
+@pytest.mark.pictures
 def test_a_notebook_shows_the_circuit():
     assert "<svg" in QCNNLayer((4, 4))._repr_svg_()
     assert QCNNClassifier((128, 128), 2)._repr_svg_() is None

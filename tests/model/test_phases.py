@@ -45,6 +45,7 @@ def two_photons(circuit, photons):
     return experiment
 
 
+@pytest.mark.pictures
 def test_probabilities_equal_slos_on_the_literal_circuit(model):
     x, tiles = images(model, 1), model.program.tiles
     model.layers.QPhase.adapt(3 * images(model, 9) + 1)
@@ -152,6 +153,7 @@ def test_a_batch_in_other_units_is_refused_but_not_an_outlier_or_blanks(trained,
 
 
 @pytest.mark.parametrize(("shape", "expected"), [((12, 12), (1, 12, 12)), ((5, 5, 3), (3, 12, 12)), ((3,), (1, 1, 3))])
+@pytest.mark.pictures
 def test_the_preset_takes_any_data_in_one_setting(shape, expected, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x = np.random.default_rng(0).random((20, *shape))

@@ -136,6 +136,7 @@ def test_a_network_without_angles_trains_its_readout_and_runs_on_a_chip(mesh):
         assert torch.allclose(model(x[:2]), expected[:2], atol=1e-5)
 
 
+@pytest.mark.pictures
 def test_a_file_holds_the_circuits_as_plain_data(tmp_path):
     model = seeded((4, 4), 2, [QConv(2, 2, mesh=random_circuit(2, 0)), QPool(2), QDense(mesh=random_circuit(4, 1))])
     model.save(tmp_path / "model")

@@ -158,6 +158,7 @@ def test_the_model_row_says_what_the_host_computes_and_whether_the_study_was_cut
     )
 
 
+@pytest.mark.pictures
 def test_the_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = workflows.new_model(DIGITS, "QLoad(1), QDense(bunching=False)")

@@ -222,6 +222,7 @@ def test_two_dask_workers_give_the_one_process_result():
     assert (spread.frozen, spread.test_on_chip.accuracy) == (alone.frozen, alone.test_on_chip.accuracy)
 
 
+@pytest.mark.pictures
 def test_the_commands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     found = run("design digits --classes 0,1,7 --hardware ascella --settings 1 --size 6 --steps 10 --out m --workers 1")
