@@ -11,8 +11,9 @@ demo: $(READY)
 	$(BIN)/qcnn-photonic train digits --preset ascella-phases --out demo/phases.safetensors
 	$(BIN)/python docs/examples/rehearse.py demo/phases.safetensors digits
 
+# Without bytecode, each interpreter that a test starts would compile the package again.
 test: $(READY)
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Fixtures for the cloud tests, loaded through `pytest_plugins`."""
+"""Fixtures for the cloud tests, which conftest.py loads."""
 
 import sqlite3
 from contextlib import ExitStack
@@ -12,7 +12,7 @@ from qcnn_photonic.cloud import connection, dispatch
 
 
 @pytest.fixture
-def serve(tmp_path, monkeypatch):
+def serve(tmp_path, monkeypatch, indexed_archives):
     """Starts a `Cloud`. The test runs in an empty folder, with short pauses and no cached token."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(connection, "RETRY_DELAYS", (0,) * len(connection.RETRY_DELAYS))

@@ -34,7 +34,9 @@ def run_commands(code, urls):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 @pytest.mark.pictures
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, request):
+    if "import Client" in page.read_text():
+        request.getfixturevalue("forks")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     with ExitStack() as stack:

@@ -127,7 +127,7 @@ def test_a_pipeline_learns():
     assert cross_val_score(pipeline, ROWS, Y, cv=2).mean() > 0.88
 
 
-def test_a_sweep_on_two_dask_workers_equals_one_process():
+def test_a_sweep_on_two_dask_workers_equals_one_process(forks):
     grid = {"stages": ["QPool(2), QDense()", "QConv(2, 2), QPool(2), QDense()"]}
     search = GridSearchCV(QCNNEstimator(steps=30, restarts=2, random_state=0), grid, cv=2, scoring="neg_log_loss")
     alone = search.fit(X, Y).cv_results_["mean_test_score"]

@@ -3,8 +3,11 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from running import invoke
+
+from qcnn_photonic import data
 
 
 @pytest.mark.parametrize(
@@ -14,7 +17,9 @@ from running import invoke
 def test_every_way_that_is_advised_trains(tmp_path, monkeypatch, modes, first, presets):
     monkeypatch.chdir(tmp_path)
     Path("lab.toml").write_text(f'name = "bench"\nmodes = {modes}\ndetectors = "threshold"\n')
-    line = "train digits --classes 0,1 --hardware lab.toml --steps 1 --restarts 1 --limit 8 --out model"
+    few = data.load("digits").only([0, 1]).sample(30)
+    np.savez("few.npz", x=few.images, y=few.labels)
+    line = "train few.npz --hardware lab.toml --steps 1 --restarts 1 --limit 8 --out model"
     message = invoke(f"{line} {first}").output
     assert "does not fit" in message
     assert re.findall(r"--preset (\w+)", message) == presets

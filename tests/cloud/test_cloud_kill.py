@@ -1,7 +1,6 @@
 """A training run survives SIGKILL at any moment."""
 
 import json
-import multiprocessing
 import random
 import signal
 import threading
@@ -45,12 +44,7 @@ class Run:
                 threading.Timer(self.delay, self.process.kill).start()
 
 
-def test_training_killed_twenty_times_buys_nothing_twice_and_loses_nothing(cloud, tmp_path):
-    # Each run is forked from one process that has already paid for the imports.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["pytest", "torch._dynamo", "qcnn_photonic.backends.cloud", "qcnn_photonic.training"]
-    )
+def test_training_killed_twenty_times_buys_nothing_twice_and_loses_nothing(cloud, tmp_path, forks):
     runs, rng, names = {}, random.Random(1), map("run-{}".format, count())
     journal = Journal("run.db")
     cloud.app.before_request(lambda: runs[flask.request.authorization.token].before())
@@ -58,13 +52,13 @@ def test_training_killed_twenty_times_buys_nothing_twice_and_loses_nothing(cloud
 
     def start(**fate):
         token = next(names)
-        runs[token] = Run(context, cloud.url, token, tmp_path, **fate)
+        runs[token] = Run(forks, cloud.url, token, tmp_path, **fate)
         return token, runs[token].finish()
 
     def resolve():
         (job,) = journal.jobs("uncertain")
         found = [job_id for job_id, sent in cloud.jobs.items() if sent.name == job.name]
-        runs["user"] = Run(context, cloud.url, "user", tmp_path)
+        runs["user"] = Run(forks, cloud.url, "user", tmp_path)
         runs["user"].started.set()
         if found:
             jobs.adopt(journal, job.name, found[0], "user")

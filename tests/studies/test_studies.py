@@ -209,7 +209,7 @@ def test_an_interruption_loses_no_finished_run(tmp_path, monkeypatch):
         studies.gradients(model, images, **options)
 
 
-def test_two_dask_workers_give_the_one_process_result():
+def test_two_dask_workers_give_the_one_process_result(forks):
     from dask.distributed import Client
 
     alone = studies.design(BARS, **SMALL_SEARCH)
