@@ -27,8 +27,10 @@ class Classes:
 
     def losses(self, logits: Tensor, rows: Tensor) -> Tensor:
         """Return the loss of each of those rows."""
-        labels = self.labels.index_select(0, rows)
-        return nn.functional.cross_entropy(logits, labels, reduction="none", label_smoothing=self._smoothing)
+        # torch's own label smoothing takes twice as many operators, which is a tenth of a small step.
+        each, labels = self._smoothing / self._classes, self.labels.index_select(0, rows)[:, None]
+        weights = logits.new_full(logits.shape, -each).scatter(1, labels, self._smoothing - 1 - each)
+        return (logits.log_softmax(1) * weights).sum(1)
 
     def merits(self, logits: Tensor) -> Tensor:
         """Return an (N,) 1 for each right answer."""
