@@ -98,7 +98,6 @@ def design(
         "majority_share": test.majority_share,
         "frozen_angles_accuracy": found.frozen,
         "logistic_regression_accuracy": found.logistic_regression,
-        "other_chip": found.other_chip,
         "validation_images": found.validation_images,
         "greyed": found.greyed,
         "test_images": test.images,
@@ -120,18 +119,7 @@ def design(
         f"With frozen angles the same network gets {found.frozen:.2%}{' on that chip' if on_chip else ''}. "
         f"Logistic regression gets {found.logistic_regression:.2%}."
     )
-    if found.other_chip is not None:
-        measure = "validation_accuracy" if class_weight is None else "validation_balanced_accuracy"
-        lines.append(_other_chip(found.other_chip, found.candidates[0], measure))
     return Report(facts, [*lines, f"Wrote {out}."], view.header, view.cells)
-
-
-def _other_chip(other: dict[str, Any], winner: dict[str, Any], measure: str) -> str:
-    """Which chip gives more accuracy for its jobs."""
-    theirs, ours = (f"{row[measure]:.1%} in {counted(row['jobs_per_100_images'], 'job')}" for row in (other, winner))
-    found = f"On the validation images, the virtual {other['chip']} reaches {theirs} per 100 images"
-    advice = f" For that, pass --hardware {other['chip']} --settings {other['settings']}."
-    return f"{found}, and this chip {ours}.{advice if other[measure] > winner[measure] else ''}"
 
 
 def study(

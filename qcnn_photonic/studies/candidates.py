@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
-from ..chip.hardware import Hardware, load_hardware
+from ..chip.hardware import Hardware
 from ..data.pixels import Size
 from ..errors import InputError
 from ..lowerings import LOWERINGS, choose_lowering
@@ -33,8 +33,6 @@ _LARGEST_PER_CLICK = 16
 
 _PHASE_SIDE, _MOST_PHASE_MODES = 12, 24
 """A `QPhase` takes images or tiles of this side. It is that wide on the simulator, and fills a chip up to a limit."""
-
-_OTHER_CHIP = {"ascella": "belenos", "belenos": "ascella"}
 
 Stages = tuple[Stage, ...]
 
@@ -121,15 +119,6 @@ def for_chip(
         if fits(*network, name):
             found[network] = name
     return [Candidate(*network, TrainedFor(hardware, name)) for network, name in found.items()]
-
-
-def for_other_chip(hardware: Hardware, settings: int, signal: Size | None) -> list[Candidate]:
-    """The candidates without a conv for the other of Quandela's two chips, in as many settings as take as long."""
-    if hardware.name not in _OTHER_CHIP:
-        return []
-    other = load_hardware(_OTHER_CHIP[hardware.name])
-    affordable = max(int(settings * hardware.seconds_per_setting / other.seconds_per_setting), 1)
-    return [each for each in for_chip(other, affordable, None, None, signal) if QConv not in map(type, each.stages)]
 
 
 def _kinds(size: Size, tilings: Sequence[QTile]) -> Iterator[list[Stages]]:

@@ -22,7 +22,7 @@ from ..training import logits, pick_device
 from ..workflows import Score, Split, chip_backend, new_model, score, score_for_chip, split
 from ..workflows.images import scorable_split
 from .baselines import Task, linear
-from .candidates import Candidate, for_chip, for_other_chip, for_simulator
+from .candidates import Candidate, for_chip, for_simulator
 from .runs import Keep, Progress, spread
 from .table import Row, Table
 from .trials import Trial
@@ -67,8 +67,6 @@ class Design:
         test_on_chip: The same on the virtual chip, with the default samples. None without hardware.
         frozen: The accuracy of the same network if only its readout is trained: on the virtual chip, if there is one.
         logistic_regression: Its accuracy on the same input.
-        other_chip: After a full search for Ascella or Belenos, the best such row for the other of the two, with its
-            name as `chip`, among networks whose settings take about as long as `settings` do here. Otherwise None.
     """
 
     model: QCNNClassifier
@@ -79,7 +77,6 @@ class Design:
     test_on_chip: Score | None
     frozen: float
     logistic_regression: float
-    other_chip: Row | None = None
 
 
 def design(
@@ -123,8 +120,7 @@ def design(
     first = load(size or (8, 8))
     stored = data.size if isinstance(data, Dataset) else first.stored_size
     signal = stored if stored and min(stored) == 1 < max(stored) else None
-    own = _candidates(chip, settings, lowering, size and first.size, first, signal)
-    tried = own + (for_other_chip(chip, settings, signal) if chip and lowering is None and size is None else [])
+    tried = _candidates(chip, settings, lowering, size and first.size, first, signal)
 
     # A split is drawn from the pixels. So it is drawn once, and every other size takes the same images by name.
     parts = scorable_split(first, seed, validation=0.2)
@@ -146,8 +142,7 @@ def design(
     rows = spread([(_validated, trial(each), short_split(each.size)) for each in tried], keep, advance)
     measure = "validation_balanced_accuracy" if class_weight else "validation_accuracy"
     ranked = sorted(zip(tried, rows, strict=True), key=lambda each: (-each[1][measure], each[1]["validation_loss"]))
-    best, table = next(each for each, _ in ranked if each in own), Ranking(row for each, row in ranked if each in own)
-    others = ({"chip": each.chip.hardware.name} | row for each, row in ranked if each.chip and each not in own)
+    best, table = ranked[0][0], Ranking(row for _, row in ranked)
 
     images = load(best.size)
     final = split(replace(images, test=np.isin(images.origins, parts.test.origins)), seed)
@@ -156,7 +151,7 @@ def design(
     on_chip = None if chip is None else score_for_chip(model, final.test, seed)
     model.backend, model.resample = Simulator(), not model.columns
     test = score(model, final.test)
-    return Design(model, table, len(names[1]), first.greyed, test, on_chip, frozen, regression, next(others, None))
+    return Design(model, table, len(names[1]), first.greyed, test, on_chip, frozen, regression)
 
 
 def _validated(trial: Trial, parts: Split) -> Row:

@@ -15,7 +15,7 @@ from running import refused, run
 from qcnn_photonic import QCNNClassifier, QCNNError, data, studies, workflows
 from qcnn_photonic.backends import Hardware, Noise, Simulator, VirtualChip, load_hardware
 from qcnn_photonic.studies import runs
-from qcnn_photonic.studies.candidates import for_chip, for_other_chip, for_simulator
+from qcnn_photonic.studies.candidates import for_chip, for_simulator
 from qcnn_photonic.studies.table import Table
 from qcnn_photonic.training import Recipe, logits
 
@@ -149,17 +149,6 @@ def test_every_candidate_fits_its_chip_and_its_budget(name, settings):
     )
     assert max(each.size[0] for each in candidates if "QTile" not in str(each.stages)) == chip.modes
     assert {"QTile" in str(candidates), "per_click" in str(candidates)} == {settings > 10}
-
-
-def test_the_other_chip_gets_the_settings_that_take_as_long():
-    # Four of Belenos's settings take 50 s, which is 16 of Ascella's.
-    found = for_other_chip(load_hardware("belenos"), 4, None)
-    assert {each.chip.hardware.name for each in found} == {"ascella"}
-    assert (
-        max(QCNNClassifier(size, 2, stages).resources().lowerings[way].settings for size, stages, (_, way) in found)
-        == 16
-    )
-    assert for_other_chip(load_hardware("ideal"), 4, None) == []
 
 
 def test_balanced_classes_are_trained_for_and_ranked_by():
