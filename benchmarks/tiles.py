@@ -8,6 +8,7 @@ and scored once. Its model and its figures are kept in FOLDER, so a run that is 
 
 import argparse
 import json
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -87,16 +88,11 @@ def kept(name: str, title: str, source: str, folder: Path) -> Result:
     return json.loads(path.read_text())
 
 
-def family(name: str) -> str | None:
-    """The line of the figure that a network lies on, if any."""
-    chip, _, stages = NETWORKS[name]
-    return None if chip is None or "QMerge" in stages else chip.title() + ", phases" * ("QPhase" in stages)
-
-
-def draw_line(axes: Axes, label: str, colour: str, results: dict[str, Result]) -> None:
-    own = [result for name, result in results.items() if family(name) == label]
-    points = sorted((result["jobs"], 100 * result["on_chip"], result["settings"]) for result in own)
-    axes.plot([point[0] for point in points], [point[1] for point in points], "o-", color=colour, label=label)
+def draw_chip(axes: Axes, chip: str, colour: str, results: dict[str, Result]) -> None:
+    """The networks that load amplitudes, and have no merge."""
+    own = [name for name in results if NETWORKS[name].chip == chip and not re.search("merge|phases", name)]
+    points = sorted((results[name]["jobs"], 100 * results[name]["on_chip"], results[name]["settings"]) for name in own)
+    axes.plot([point[0] for point in points], [point[1] for point in points], "o-", color=colour, label=chip.title())
     for jobs, accuracy, settings in points:
         axes.annotate(str(settings), (jobs, accuracy), (3, -8), textcoords="offset points", color=colour)
 
@@ -105,8 +101,8 @@ def draw_line(axes: Axes, label: str, colour: str, results: dict[str, Result]) -
 def draw(results: dict[str, dict[str, Result]]) -> Figure:
     figure = new_figure(PAGE, 2.8)
     for axes, (title, own) in zip(figure.subplots(1, len(results)), results.items(), strict=True):
-        for label, colour in (("Ascella, phases", "C2"), ("Ascella", "C0"), ("Belenos", "C1")):
-            draw_line(axes, label, colour, own)
+        draw_chip(axes, "ascella", "C0", own)
+        draw_chip(axes, "belenos", "C1", own)
         axes.set(title=f"{title}, on virtual chips", xlabel="Jobs per 100 images", ylabel="Test accuracy, %")
         axes.margins(0.08)
         axes.set_xlim(left=0)
