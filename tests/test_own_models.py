@@ -204,17 +204,20 @@ def test_plan_and_submit_count_a_setting_that_occurs_twice_once(cloud):
 def test_a_refit_between_two_submits_tops_up_nothing(cloud, monkeypatch):
     model, bars = seeded((4, 4), 2, LOADED), data.load("bas")
     model.class_names = bars.classes()
+    with torch.no_grad():  # Its answers now hang on a small difference, which takes many samples.
+        model.layers.Readout.weight.mul_(100)
+        model.layers.Readout.bias -= model(torch.from_numpy(bars.batch()[5:30])).median(0).values
     model.save("model")
     np.savez("few", x=bars.images[:5])
     np.savez("many", x=bars.images[5:30], y=bars.labels[5:30])
     where = f"--platform {cloud.platform} --url {cloud.url} --credit-budget 9 --yes"
-    with torch.no_grad():  # So sure a model needs few samples, and its refit many more.
-        model.layers.Readout.bias[0] = 30
+    with torch.no_grad():  # So sure a model needs few.
+        model.layers.Readout.bias[0] = 10_000
     model.save("sure")
     first = run(f"submit sure few.npz {where}")
     run(f"train many.npz --init model --freeze angles --steps 5 --out tuned {where}")
     bought = cloud.sizes()
-    assert max(body["payload"]["max_samples"] for body in cloud.bodies) > 4 * first["samples"]
+    assert cloud.bodies[-1]["payload"]["max_shots"] > 2 * cloud.bodies[0]["payload"]["max_shots"]
     for name in ("sure", "tuned"):
         assert (run(f"submit {name} few.npz {where}")["samples"], cloud.sizes()) == (first["samples"], bought)
 
