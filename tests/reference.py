@@ -101,6 +101,10 @@ def probabilities(model, image, indistinguishability=1.0):
     return result / (1 if lossless else sum(result))
 
 
+def kron_by_row(a, b):
+    return (a[:, :, None] * b[:, None]).reshape(len(a), -1)
+
+
 def detected(stage, rho, angles, convention, indistinguishability):
     """The chance of each outcome, when `rho` enters the dense stage."""
     sizes = rho.shape[: rho.ndim // 2]
@@ -122,7 +126,8 @@ def detected(stage, rho, angles, convention, indistinguishability):
     overlaps = indistinguishability ** ((ways[:, None] != ways).sum(2) / 2)
     result = []
     for outcome in (combinations_with_replacement if stage.bunching else combinations)(range(modes), len(sizes)):
-        paths = np.array([reduce(np.kron, [b[outcome[i]] for b, i in zip(blocks, way, strict=True)]) for way in ways])
-        repeats = sum(tuple(np.take(outcome, way)) == outcome for way in ways)
+        arrivals = np.take(outcome, ways)
+        paths = reduce(kron_by_row, [block[own] for block, own in zip(blocks, arrivals.T, strict=True)])
+        repeats = (arrivals == outcome).all(1).sum()
         result.append((paths @ rho @ paths.conj().T * overlaps).sum().real / repeats)
     return np.array(result)

@@ -57,7 +57,7 @@ def test_a_step_stays_on_its_device(model):
 
 def test_the_meshes_that_a_gpu_multiplies_are_those_that_a_cpu_sweeps(model, monkeypatch):
     expected = gradients(model, images(model))
-    monkeypatch.setattr(meshes.Splitters, "matrix", meshes.Mesh.recorded)
+    monkeypatch.setattr(meshes.Splitters, "matrix", meshes.Mesh.matrix)
     assert torch.allclose(gradients(model, images(model)), expected, rtol=0, atol=1e-12)
 
 
