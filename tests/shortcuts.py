@@ -1,4 +1,4 @@
-"""Fixtures that save time. test_shortcuts.py checks that they change no number."""
+"""Fixtures that save time. test_shortcuts.py checks those that stand in for a calculation."""
 
 import io
 import multiprocessing
@@ -77,6 +77,12 @@ def shared_mesh_models(monkeypatch):
         return built[key]
 
     monkeypatch.setattr(diagnosis, "MeshModel", shared)
+
+
+@pytest.fixture
+def few_virtual_chips(monkeypatch):
+    """For tests of what is bought, which never read the score that `train` gives as a mean over 32 virtual chips."""
+    monkeypatch.setattr("qcnn_photonic.workflows.scoring._VIRTUAL_CHIPS", 4)
 
 
 @pytest.fixture

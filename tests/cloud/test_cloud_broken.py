@@ -13,6 +13,8 @@ from qcnn_photonic.cloud import jobs
 from qcnn_photonic.cloud.errors import BrokenChipError, StillRunning
 from qcnn_photonic.cloud.journal import Journal
 
+pytestmark = pytest.mark.usefixtures("few_virtual_chips")
+
 ROOMY = {"max_jobs_in_queue": 50, "num_jobs_in_queue": 0}
 
 

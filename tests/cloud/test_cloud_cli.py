@@ -23,6 +23,8 @@ from qcnn_photonic.cli import submit
 from qcnn_photonic.cloud import dispatch
 from qcnn_photonic.data import fingerprints
 
+pytestmark = pytest.mark.usefixtures("few_virtual_chips")
+
 SUBMIT = "submit model.safetensors data.npz"
 TRAIN = "train data.npz --out trained.safetensors --gradient spsa"
 HOSTILE = "=1+1 [bold red]x[/] \x1b[2J"

@@ -21,6 +21,8 @@ from qcnn_photonic.cloud.connection import Connection
 from qcnn_photonic.cloud.errors import CloudError, MaintenanceError
 from qcnn_photonic.cloud.platform import Platform
 
+pytestmark = pytest.mark.usefixtures("few_virtual_chips")
+
 FEW_SETTINGS = [QLoad(2), QConv(2, 2), QMerge(2), QDense(bunching=False)]
 
 

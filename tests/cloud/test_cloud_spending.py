@@ -18,6 +18,8 @@ from qcnn_photonic.errors import InputError
 from qcnn_photonic.training import Recipe, fit
 from qcnn_photonic.workflows import forecast
 
+pytestmark = pytest.mark.usefixtures("few_virtual_chips")
+
 SUBMIT = "submit model.safetensors data.npz"
 FEW_SETTINGS = "QLoad(2), QConv(2, 2), QMerge(2), QDense(bunching=False)"
 
