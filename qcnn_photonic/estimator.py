@@ -24,7 +24,7 @@ from .model import QCNNClassifier
 from .network.stages import QDense, QPhase, Stage, parse_stages
 from .presets import PHASE_STAGES, table_stages
 from .training import Recipe, balanced_weights, fit, logits, pick_device
-from .workflows import chip_backend, choose_chip, misfit, training_backend
+from .workflows import chip_backend, choose_chip, estimate, misfit, training_backend
 
 _NUMBERS: dict[str, Any] = {"allow_nd": True, "dtype": [np.float64, np.float32]}
 
@@ -83,15 +83,15 @@ class _Estimator(BaseEstimator):
             model.trained_for = choose_chip(model, self.hardware)
             model.backend = training_backend(model, seed=seed)
 
-    def _outputs(self, X: Any) -> torch.Tensor:
-        """The model's (n, outputs) answers. A data frame may have its columns in any order."""
+    def _asked(self, X: Any) -> tuple[QCNNClassifier, np.ndarray]:
+        """The model to ask, and X as its batch. A data frame may have its columns in any order."""
         check_is_fitted(self, "model_")
         if (names := list(getattr(self, "feature_names_in_", ()))) and set(getattr(X, "columns", ())) == set(names):
             X = X[names]
         X, model = validate_data(self, X, reset=False, **_NUMBERS), self.model_
         if self.hardware is not None or self.device != "cpu":  # A copy of a virtual chip repeats its draws.
             model = copy.deepcopy(model).to(pick_device(self.device))
-        return logits(model, X[:, None, None] if model.columns else _batch(X, self.image_shape))
+        return model, X[:, None, None] if model.columns else _batch(X, self.image_shape)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -166,7 +166,7 @@ class QCNNEstimator(ClassifierMixin, _Estimator):
         Args:
             X: n inputs, in the shape that `fit` was given.
         """
-        return (self._outputs(X) / self.model_.temperature).softmax(1).numpy()
+        return (logits(*self._asked(X)) / self.model_.temperature).softmax(1).numpy()
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Give each input's likeliest label, as an (n,) array.
@@ -230,13 +230,17 @@ class QCNNRegressor(RegressorMixin, _Estimator):
         self._fit(inputs, values, _weights("sample_weight", sample_weight, len(values)), values.shape[1])
         return self
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
         """Give each input's targets, as an (n,) or (n, targets) array like the `y` of `fit`.
 
         Args:
             X: n inputs, in the shape that `fit` was given.
+            return_std: Also give the standard errors that the chip adds. They leave out the model's own error.
         """
-        return self._outputs(X).numpy().reshape(-1, *self._target_shape)
+        if not return_std:
+            return logits(*self._asked(X)).numpy().reshape(-1, *self._target_shape)
+        found = estimate(*self._asked(X))
+        return tuple(each.cpu().numpy().reshape(-1, *self._target_shape) for each in (found.logits, found.logit_errors))
 
 
 def _weights(name: str, given: ArrayLike | None, count: int) -> np.ndarray:

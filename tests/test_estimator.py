@@ -210,6 +210,24 @@ def test_a_regressor_matches_columns_by_name_also_once_saved(tmp_path, monkeypat
     assert values == pytest.approx(regressor.predict(x), abs=0.01)
 
 
+@pytest.mark.parametrize("names", [["value"], ["value_0", "value_1"]])
+def test_a_regressor_on_a_chip_gives_values_with_errors_and_no_classes(names, serve):
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)), columns=list("abc"))
+    y = (1000 + 50 * x.to_numpy()[:, : len(names)]).squeeze()
+    regressor, cloud = QCNNRegressor(hardware="ascella", random_state=0).fit(x, y), serve("ascella")
+    values, errors = regressor.predict(x[:40][list("cab")], return_std=True)
+    regressor.model_.save("model")
+    x[:40].to_csv("new.csv", index=False)
+    exact = pd.DataFrame(run("predict model new.csv")["predictions"])[names].to_numpy().reshape(values.shape)
+    assert 0.5 < np.sqrt(np.mean(((values - exact) / errors) ** 2)) < 1.5
+    planned = run("plan model new.csv")
+    assert (planned["sample_count"], planned["expected_agreement"]) == (regressor.model_.backend.samples, None)
+    run(f"submit model new.csv --platform {cloud.platform} --url {cloud.url} --credit-budget 20 --yes --out chip.csv")
+    table = pd.read_csv("chip.csv")
+    assert list(table) == ["image", *(form for n in names for form in (n, f"{n}_error", f"simulator_{n}"))]
+    assert table[names].to_numpy().reshape(values.shape) == pytest.approx(exact, abs=5 * errors.max())
+
+
 def test_several_targets_count_alike_whatever_their_units():
     x = np.random.default_rng(0).uniform(-1, 1, (300, 2))
     y = np.column_stack([1e6 * x[:, 0], 1e-6 * x[:, 1] + 5])

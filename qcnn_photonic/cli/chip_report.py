@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 _ROWS_BESIDE_FILE, _NAMED_IMAGES = 10, 5
 _CLOUD_FIELDS = ("platform", "url", "journal", "shots_spent", "jobs_spent", "credits_spent", "counted_at")
 """The JSON fields of `submit` that mean nothing in a lab. They are null, so that one script can read both."""
-_COLUMNS = "image,label,class,confidence,logit,logit_error,flip_chance,simulator_class,simulator_logit,distance"
-"""The header of the CSV file. Images without labels have no `label`."""
+_HEADERS = (
+    "image,class,confidence,logit,logit_error,flip_chance,simulator_class,simulator_logit,distance",
+    "image,value,value_error,simulator_value",
+)
 
 
 @dataclass
@@ -108,7 +110,7 @@ def _is_ours(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open(errors="replace") as file:
-        return file.readline(1000).strip() in (_COLUMNS, _COLUMNS.replace("label,", "")) or is_our_chart(path)
+        return file.readline(1000).strip().replace(",label,", ",") in _HEADERS or is_our_chart(path)
 
 
 def _accuracy(found: "Comparison") -> list[str]:

@@ -75,8 +75,9 @@ def evaluate(
 
 def _answers(model: "qp.QCNNClassifier", data: "qp.data.Dataset") -> list[dict[str, Any]]:
     names, images, logits = model.class_names, data.origins.tolist(), qp.training.logits(model, data.batch())
-    if len(names) == 1:
-        return [{"image": image, "value": value} for image, value in zip(images, logits[:, 0].tolist(), strict=True)]
+    if model.regression or len(names) == 1:
+        values = (dict(zip(qp.workflows.comparison.value_names(names), row, strict=True)) for row in logits.tolist())
+        return [{"image": image} | each for image, each in zip(images, values, strict=True)]
     chances = (dict(zip(names, row.tolist(), strict=True)) for row in (logits / model.temperature).softmax(1))
     return [
         {"image": image, "class": names[best], "confidence": each[names[best]], "probabilities": each}
@@ -94,7 +95,7 @@ def predict(
 ) -> Report:
     """Give each image's class, on the simulator.
 
-    --out and --json have every class's probability. A model with a single output gives its value instead.
+    --out and --json have every class's probability. A regressor gives its values instead.
     """
     if out is not None:
         check_output(out, replace=force)
@@ -105,8 +106,8 @@ def predict(
         else:
             records += _answers(model, reading.load(source, model, labelled=False))
     result = {"predictions": records, "lowering": model.backend.lowering}
-    fields = ["image", "value"] if model.num_classes == 1 else ["image", "class", "confidence"]
-    shown = model.num_classes > 1 and (out is not None or model.num_classes <= _MOST_SHOWN_PROBABILITIES)
+    fields = [name for name in records[0] if name != "probabilities"] if records else ["image"]
+    shown = "class" in fields and (out is not None or model.num_classes <= _MOST_SHOWN_PROBABILITIES)
     classes = model.class_names if shown else []
     header = fields + [f"p({name})" for name in classes]
     rows = [[each[name] for name in fields] + [each["probabilities"][name] for name in classes] for each in records]

@@ -27,7 +27,7 @@ from .preparation import COMMON_LIGHT, Prepared, common_image, kept_amplitude
 from .readouts import DetectorGroups, ScaledLinear, new_readout
 from .storage import FittedTo, Record, read_model, write_model
 
-_RECORDED = ("resample", "columns", "split", "trained_for", "fitted_to", "common_light", "temperature")
+_RECORDED = ("resample", "columns", "regression", "split", "trained_for", "fitted_to", "common_light", "temperature")
 """The attributes that a model's file holds as they are."""
 
 
@@ -46,6 +46,7 @@ class QCNNClassifier(Optics):
         class_names: One for each logit.
         resample: Whether the command line resamples images to `input_shape`.
         columns: The names of the table's columns that it takes, by which commands find them in a file. None for images.
+        regression: Whether `fit` gave it floating-point targets, so that its outputs are values and not logits.
         fitted_to: The chip whose counts its readout was fitted to, with the angles frozen, or None.
         split: Which images `train` held out, or None.
         seen: The sorted `fingerprints` of the images that `fit` has trained it on. None if it has no such record.
@@ -80,7 +81,7 @@ class QCNNClassifier(Optics):
         super().__init__(input_shape, stages, convention, channels=channels)
         self.num_classes = num_classes
         self.class_names = [str(i) for i in range(num_classes)]
-        self.resample = False
+        self.resample = self.regression = False
         self.columns: list[str] | None = None
         self.temperature = 1.0
         self.fitted_to: FittedTo | None = None

@@ -81,7 +81,7 @@ class Estimate(Shown):
 
 
 @torch.no_grad()
-def estimate(model: nn.Module, x: Tensor) -> Estimate:
+def estimate(model: nn.Module, x: Tensor | np.ndarray) -> Estimate:
     """Run a model once on its back ends, and give its outputs with their standard errors. On the cloud, this spends.
 
     Args:

@@ -38,6 +38,7 @@ class Record(_Versioned):
     class_names: list[str]
     resample: bool
     columns: list[str] | None = None
+    regression: bool = False
     split: dict[str, Any] | None
     trained_for: TrainedFor | None = None
     fitted_to: FittedTo | None = None

@@ -105,6 +105,8 @@ def _gates_of(part: Any, mode: int) -> Iterator[Gate]:
         parameter = part.param(name)
         if isinstance(parameter, pcvl.Expression) or (parameter.defined and parameter.spv.free_symbols):
             raise TypeError(f"has the expression {parameter.name}")
+        if not parameter.fixed and parameter.max - parameter.min < 2 * math.pi - 1e-9:
+            raise TypeError(f"bounds {parameter.name} to less than a full turn, which training would not respect")
         return float(parameter) if parameter.fixed else parameter.name
 
     def phases(upper: str, lower: str) -> list[Phase]:

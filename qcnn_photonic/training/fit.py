@@ -112,7 +112,7 @@ def fit(
                 rows = held_out.sample(len(held_out))
                 history.temperature = temperature(held_out.outputs(model, rows), held_out.targets.labels[rows])
     if isinstance(model, QCNNClassifier):
-        model.temperature = history.temperature
+        model.temperature, model.regression = history.temperature, not isinstance(examples.targets, Classes)
     history.measured = None if held_out is None else held_out.measured
     return history
 

@@ -34,6 +34,7 @@ class Comparison(Shown):
         simulated_logits: (N, classes).
         score: The chip's. None unless the images have labels that a test score may count.
         simulated_score: The simulator's, likewise.
+        regression: Whether the logits are values, and so have no classes.
     """
 
     data: Dataset
@@ -43,6 +44,7 @@ class Comparison(Shown):
     simulated_logits: Tensor
     score: Score | None
     simulated_score: Score | None
+    regression: bool = False
 
     @property
     def distances(self) -> Tensor:
@@ -76,18 +78,24 @@ class Comparison(Shown):
             "logit_errors": measured.logit_errors,
             "simulator_logits": self.simulated_logits,
         }
+        if self.regression:
+            found = {"{}": measured.logits, "{}_error": measured.logit_errors, "simulator_{}": self.simulated_logits}
+            each = enumerate(value_names(names))
+            columns = {"image": self.data.origins} | {f.format(name): found[f][:, k] for k, name in each for f in found}
         rows = zip(*(column.tolist() for column in columns.values()), strict=True)
         return [dict(zip(columns, row, strict=True)) for row in rows]
 
     def view(self, rows: int | None = ROWS) -> View:
         """A table of that many images, or of all with None, as a notebook and the `submit` command show it."""
         records = self.records()[:rows]
+        if self.regression:
+            return View(list(records[0]), [list(each.values()) for each in records], ["Errors are the chip's alone."])
         header = [name for name in _SHOWN if name in records[0]]
         agreement = (
             f"The simulator agrees on {self.agreeing:,} of {len(self.data):,}. "
             f"The mean distance from its probabilities is {self.distances.mean():.3f} in total variation."
         )
-        meaning = "flip_chance is the chance that the chip's errors and shot noise have changed a class."
+        meaning = "flip_chance is the chance that the chip's errors have changed a class. It errs high."
         return View(header, [[record[name] for name in header] for record in records], [meaning, agreement])
 
     _view = view
@@ -126,6 +134,11 @@ class Comparison(Shown):
         return file_bytes(agreement(simulated, measured, errors, title), kind)
 
 
+def value_names(outputs: list[str]) -> list[str]:
+    """The headings of a regressor's outputs."""
+    return ["value"] if len(outputs) == 1 else [f"value_{name}" for name in outputs]
+
+
 @torch.no_grad()
 def compare(model: QCNNClassifier, data: Dataset) -> Comparison:
     """Classify images once on the model's back end, and on the simulator. On the cloud, this spends.
@@ -158,4 +171,6 @@ def compare(model: QCNNClassifier, data: Dataset) -> Comparison:
     # The counts may have been bought under another calibration than today's.
     probabilities, logits, simulated_score = simulated(measured.indistinguishability)
     score = Score.of(model, data, measured.classes.cpu().numpy()) if labelled else None
-    return Comparison(data, model.class_names, measured, probabilities, logits, score, simulated_score)
+    return Comparison(
+        data, model.class_names, measured, probabilities, logits, score, simulated_score, model.regression
+    )

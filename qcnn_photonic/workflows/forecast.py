@@ -56,7 +56,7 @@ class Outlook:
         images: How many images this holds for.
         samples: The sample count that it holds for.
         expected_agreement: The share of images whose class should be the simulator's. None if an image has too many
-            settings to try.
+            settings to try, and for regression.
         expected_accuracy: The same for the labels. None also unless they are labels that a test score may count.
     """
 
@@ -165,10 +165,10 @@ class _Draws(NamedTuple):
 
     @classmethod
     def of(cls, model: QCNNClassifier, data: Dataset, config: RunConfig) -> "_Draws | None":
-        """Try a fair sample of the images on a virtual chip. None if one image has too many settings for that."""
+        """Try a fair sample of the images on a virtual chip. None for too many settings, or for values."""
         lowering, measured = LOWERINGS[config.lowering], list[Measured]()
         settings = sum(lowering.settings_per_image(layer.program) for layer in photonic_layers(model))
-        if settings > _MOST_SETTINGS_PER_IMAGE:
+        if settings > _MOST_SETTINGS_PER_IMAGE or model.regression:
             return None
         fitted_circuit(model.program, config.hardware, lowering.name)
         x = model_input(model, data.sample(_MOST_IMAGES).batch())

@@ -170,6 +170,7 @@ def test_a_file_holds_the_circuits_as_plain_data(tmp_path):
         (pcvl.HWP(0.1), "Component 1 .* HWP"),
         (pcvl.PBS(), "Component 1 .* PBS"),
         (pcvl.PS(2 * pcvl.P("a")), r"Component 1 .* PS .* expression \(2\*a\)"),
+        (pcvl.BS(pcvl.P("t", min_v=0, max_v=0.5)), "Component 1 .* bounds t to less than a full turn"),
         (pcvl.PS(0.1, max_error=0.1), "Component 1 .* random error"),
     ],
 )
