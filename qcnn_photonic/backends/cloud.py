@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .._support import limits
 from ..chip.circuit import Circuit, Sweep
@@ -219,14 +219,6 @@ class CloudBackend(ChipBackend):
         recorded = torch.tensor(self.journal.retrace(run, self.step, _values(tensors)))
         for tensor, own in zip(tensors, recorded.split([tensor.numel() for tensor in tensors]), strict=True):
             tensor.detach().copy_(own.view_as(tensor))
-
-    def note_trained(self, model: nn.Module) -> None:
-        """Record that `model` is the result of paid training, for `has_trained`."""
-        self.journal.note("trained", _values(list(model.parameters())), 1)
-
-    def has_trained(self, model: nn.Module) -> bool:
-        """Whether `model` is the result of training that this journal has paid for."""
-        return self.journal.recall("trained", _values(list(model.parameters()))) is not None
 
     # Quoting and buying.
 

@@ -125,7 +125,7 @@ def features(table: Rows) -> Figure:
     cell = min(1.1, (PAGE - 0.6) / len(images[0]))
     figure = new_figure(cell * len(images[0]) + 0.6, cell * len(images) + 0.2)
     grid = figure.subplots(len(images), len(images[0]), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
-    names, lettering = legible([stages["input"][0]["label"] for stages in images], 14)
+    names = legible([stages["input"][0]["label"] for stages in images], 14)
     for panels, stages, name in zip(grid, images, names, strict=True):
         for axes, (stage, rows) in zip(panels, stages.items(), strict=True):
             chances = _column(rows, "probability").reshape(rows[-1]["row"] + 1, -1)
@@ -135,7 +135,7 @@ def features(table: Rows) -> Figure:
             axes.spines[:].set_visible(True)
             if stages is images[0]:
                 axes.set_title(stage)
-        panels[0].set_ylabel(name, **lettering)
+        panels[0].set_ylabel(name)
     scale = figure.colorbar(axes.images[0], ax=grid, ticks=axes.images[0].get_clim(), aspect=40, label="√probability")
     scale.set_ticklabels(["0", "largest"])
     return figure

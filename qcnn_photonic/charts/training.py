@@ -67,10 +67,10 @@ def network_chart(
         axes.imshow(np.sqrt(light.clip(min=0)), cmap="inferno", vmin=0, aspect="auto")
         axes.set(title=stage, xticks=[], yticks=[], box_aspect=1)
     likeliest = sorted(chances, key=chances.__getitem__)[-5:]
-    (label, *names), lettering = legible([features[0]["label"], *likeliest], 12)
-    panels[0].set_xlabel(f"class {label}", **lettering)
+    label, *names = legible([features[0]["label"], *likeliest], 12)
+    panels[0].set_xlabel(f"class {label}")
     answer.barh(range(len(names)), [chances[name] for name in likeliest])
-    answer.set_yticks(range(len(names)), names, **lettering)
+    answer.set_yticks(range(len(names)), names)
     answer.set(title="readout", xlabel="probability", xlim=(0, 1), box_aspect=1)
 
     left, right = bottom.subfigures(1, 2)
@@ -88,7 +88,7 @@ def confusion_chart(matrix: np.ndarray, names: Sequence[str]) -> Figure:
     """
     images = matrix.sum(1)
     percent = np.float32(100) * matrix.astype(np.float32) / np.maximum(images, 1, dtype=np.float32)[:, None]
-    shown, lettering = legible(names[:_MOST_NAMED], 16)
+    shown = legible(names[:_MOST_NAMED], 16)
     crowded = len(names) > _MOST_IN_A_COLUMN or (len(names) > 6 and max(map(len, shown)) > 8)
     width = PAGE if crowded and len(names) <= _MOST_NAMED else COLUMN
     side = min(width, COLUMN + 0.13 * len(names))
@@ -101,9 +101,9 @@ def confusion_chart(matrix: np.ndarray, names: Sequence[str]) -> Figure:
         figure.colorbar(cells)
         return figure
     slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(range(len(names)), shown, **lettering, **(slanted if max(map(len, shown)) > 2 else {}))
+    axes.set_xticks(range(len(names)), shown, **(slanted if max(map(len, shown)) > 2 else {}))
     counted = [f"{name} ({count:,})" for name, count in zip(shown, images, strict=True)]
-    axes.set_yticks(range(len(names)), counted, **lettering)
+    axes.set_yticks(range(len(names)), counted)
     axes.set_ylabel("true class (images)")
     for row, column in np.argwhere(matrix):
         share = percent[row, column]
@@ -112,5 +112,5 @@ def confusion_chart(matrix: np.ndarray, names: Sequence[str]) -> Figure:
             column, row, text, ha="center", va="center", color=colour, size=7 if len(names) > 6 else 8, in_layout=False
         )
     if any("[U+" in name for name in shown):
-        figure.supxlabel("No installed font has the characters shown as [U+…].", size=7)
+        figure.supxlabel("The font lacks the characters shown as [U+…]. Set matplotlib's font.family.", size=7)
     return figure

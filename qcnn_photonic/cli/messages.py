@@ -13,10 +13,6 @@ import qcnn_photonic as qp
 from .._support.display import View, wrapped
 from ..errors import counted, listed
 
-CONTINUES = (
-    "This continues from the result of a run that this journal has paid for, so it buys further steps and repeats "
-    "none. To repeat that run, give the model that it started from."
-)
 NOT_HELD_OUT = (
     "These are not known to be the test images of the data that the model learnt from, so it cannot be told whether "
     "it has met some of them in another form."

@@ -114,8 +114,6 @@ def train(
     out = out if named else train_report.unused_name(source)  # Another run may have taken the name meanwhile.
     kept = unchanged if tuned and tuned.worse else model
     model.save(out if kept is model else train_report.aside(out))
-    if cloud is not None:
-        cloud.note_trained(model)
     if kept is not model:
         kept.save(out)
     if checkpoint is not None:

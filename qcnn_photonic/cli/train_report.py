@@ -56,11 +56,8 @@ def quote_first(cloud: "backends.CloudBackend", run: TrainingRun, yes: bool) -> 
     start = copy.deepcopy(run.model)
 
     def remarks(affordable: bool) -> list[str]:
-        said = [messages.CONTINUES] if cloud.has_trained(start) else []
-        if affordable:
-            rehearsal = rehearse(start, run.parts, run.recipe, class_weight=run.class_weight)
-            said.append(f"Rehearsed on the virtual chip: expect {_compared(rehearsal)}.")
-        return said
+        rehearsal = affordable and rehearse(start, run.parts, run.recipe, class_weight=run.class_weight)
+        return [f"Rehearsed on the virtual chip: expect {_compared(rehearsal)}."] if rehearsal else []
 
     Purchase(cloud, yes, remarks, None if measures_once(run.model) else run.cost)
 

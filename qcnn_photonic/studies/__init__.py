@@ -8,9 +8,9 @@ from .ablation_study import ablation
 from .feature_maps import features
 from .gradient_variance import gradients
 from .search import Design, design
-from .seed_repeats import seeds
 from .sweeps import noise, samples
 from .table import figure
+from .trials import seeds
 
 __all__ = [
     "Design",

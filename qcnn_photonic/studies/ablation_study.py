@@ -1,5 +1,7 @@
 """What the photons contribute: a model beside its variants and classical baselines, on the same splits and seeds."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -7,22 +9,21 @@ import numpy as np
 from .._support import limits
 from ..backends.config import HardwareSource
 from ..data import Dataset
-from ..errors import InputError, whole_number
-from ..lowerings import LOWERINGS
-from ..model import QCNNClassifier
-from ..network.stages import stages_text
+from ..errors import HardwareError, InputError, whole_number
+from ..lowerings import LOWERINGS, fitted_circuit
+from ..model import QCNNClassifier, TrainedFor
+from ..model.readouts import DetectorGroups
+from ..network.stages import QConv, QDense, QMerge, QPool, Stage, stages_text
 from ..training import Scores, confusion, logits
-from ..workflows import chip_backend, choose_chip
+from ..workflows import chip_backend, choose_chip, misfit
 from ..workflows.chips import SETTINGS_FOR_A_SCORE
 from ..workflows.images import own_classes
 from .ablation_report import Ablation
-from .baselines import Answers, Task, rivals
-from .host import host_only
+from .baselines import Answers, Task, host_only, rivals
 from .paired import FOLDS, fold, has_test_part, paired_interval
 from .runs import Keep, Progress, Run, spread
 from .table import Row, Table
-from .trials import Trial, check_rebuildable
-from .variants import photonic_variants
+from .trials import Trial, check_rebuildable, rebuilt
 
 _SCORES = ("accuracy", "balanced_accuracy", "macro_f1")
 _COLUMNS = (
@@ -175,3 +176,53 @@ def _caveats(trial: Trial, train: Dataset, runs: int) -> str:
     if runs < FOLDS:
         notes.append(f"With fewer than {FOLDS} runs, the widths of the intervals are erratic.")
     return " ".join(notes)
+
+
+def photonic_variants(trial: Trial, hardware: HardwareSource | None, lowering: str | None) -> dict[str, Trial | str]:
+    """Each variant of a trial by its name, the model first, or the reason why it cannot apply."""
+    model = trial.like
+    chip, stages = choose_chip(model, hardware, lowering), model.program.stages
+    # As in `evaluate`, the simulator stands in for feed-forward, and for a remembered chip that is too small.
+    feed_forward, too_small = LOWERINGS[chip.lowering].feed_forward, misfit(model, *chip)
+    if too_small and (hardware is not None or lowering is not None):
+        raise HardwareError(too_small)
+    virtual, own = not (feed_forward or too_small), chip.hardware.noise.indistinguishability
+
+    def built(others: Sequence[Stage], indistinguishability: float = own) -> Trial:
+        noise = chip.hardware.noise.model_copy(update={"indistinguishability": indistinguishability})
+        like = rebuilt(model, stages=others)
+        like.trained_for = None
+        if virtual:
+            like.trained_for = TrainedFor(chip.hardware.model_copy(update={"noise": noise}), chip.lowering)
+            fitted_circuit(like.program, *chip)
+        return trial._replace(like=like, indistinguishability=indistinguishability)
+
+    def changed(others: Sequence[Stage], lack: str) -> Trial | str:
+        try:
+            return lack if tuple(others) == stages else built(others)
+        except HardwareError as error:  # Its advice is for a network that the user chose.
+            return f"It does not fit the chip. {error.args[0]}"
+        except InputError as error:
+            return f"Its stages cannot be built. {error}"
+
+    # Without a pool, or without injection, there is only one record of clicks, and so one mesh.
+    one_mesh = [replace(stage, per_click=False) if isinstance(stage, QDense) else stage for stage in stages]
+    no_conv = [stage for stage in stages if not isinstance(stage, QConv)]
+    no_pool = [stage for stage in one_mesh if not isinstance(stage, QPool | QMerge)]
+    no_injection = [replace(stage, inject=False) if isinstance(stage, QPool) else stage for stage in one_mesh]
+    variants: dict[str, Trial | str] = {
+        "model": built(stages),
+        "distinguishable": built(stages, 0.0) if own else "The chip's photons are distinguishable already.",
+        "frozen": built(stages)._replace(frozen=True),
+        "no conv": changed(no_conv, "The model has no QConv."),
+        "no pool": changed(no_pool, "The model has no QPool or QMerge."),
+        "no injection": changed(no_injection, "The model has no QPool that injects photons."),
+        "one mesh": changed(one_mesh, "The model has one dense mesh already, without per_click."),
+    }
+    has_groups = isinstance(model.layers.Readout, DetectorGroups)
+    has_own_mesh = any(isinstance(stage, QDense) and not isinstance(stage.mesh, str) for stage in stages)
+    if has_groups:
+        variants["frozen"] = "Detector groups have no weights, so nothing would be left to train."
+    if (has_groups or has_own_mesh) and isinstance(variants["no pool"], Trial):
+        variants["no pool"] = "The model's mesh or detector groups are written for the modes that its pools leave."
+    return variants

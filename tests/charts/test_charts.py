@@ -1,8 +1,8 @@
 import warnings
 
+import matplotlib
 import numpy as np
 import pytest
-from matplotlib import font_manager
 
 from qcnn_photonic.charts.agreement import agreement
 from qcnn_photonic.charts.style import COLUMN, file_bytes, is_our_chart, legible
@@ -24,17 +24,17 @@ def test_any_class_name_is_drawn_as_text_without_a_missing_glyph(form, tmp_path)
         figure = confusion_chart(np.eye(6, dtype=int), names)
         (tmp_path / "chart").write_bytes(file_bytes(figure, form))
     assert len({text.get_text() for text in figure.axes[0].get_xticklabels()}) == 6
-    assert "No installed font" in figure.get_supxlabel()
+    assert "The font lacks" in figure.get_supxlabel()
     (tmp_path / "other").write_bytes(b"%PDF of the user's own")
     assert (is_our_chart(tmp_path / "chart"), is_our_chart(tmp_path / "other")) == (True, False)
 
 
-def test_a_character_comes_from_another_font_if_one_has_it(monkeypatch):
+def test_a_character_is_drawn_if_the_chosen_font_has_it():
     # matplotlib ships STIX, which has this letter. Its default font does not.
-    names, options = legible(["\N{MATHEMATICAL BOLD FRAKTUR CAPITAL A}"], 9)
-    assert (names, len(options["family"])) == (["\N{MATHEMATICAL BOLD FRAKTUR CAPITAL A}"], 2)
-    monkeypatch.setattr(font_manager.fontManager, "ttflist", [])
-    assert legible(["猫 1"], 9)[0] == ["[U+732B] 1"]
+    letter = "\N{MATHEMATICAL BOLD FRAKTUR CAPITAL A}"
+    assert legible([f"{letter} 1"], 9) == ["[U+1D56C] 1"]
+    with matplotlib.rc_context({"font.family": "STIXGeneral"}):
+        assert legible([letter], 9) == [letter]
 
 
 def test_the_loss_is_averaged_and_validation_has_its_own_panel():

@@ -183,10 +183,10 @@ def test_training_on_the_same_data_times_255_buys_nothing(cloud, where, start):
     assert QCNNClassifier.load("out").layers.QDense.px.tolist() == pytest.approx(first, abs=1e-3)
 
 
-def test_a_quote_says_when_training_continues_from_a_paid_result(cloud, where):
+def test_training_that_continues_from_a_paid_result_asks_again(cloud, where):
     line = f"train data.npz --out m --steps 1 --gradient simulator {where}"
-    assert "continues from" not in run(f"{line} --yes").stderr
-    assert "continues from the result" in run(f"{line} --init m", 1, "n\n").stderr
+    run(f"{line} --yes")
+    assert "Spend this?" in run(f"{line} --init m", 1, "n\n").stderr
     assert cloud.sizes() == [10]
 
 

@@ -12,10 +12,10 @@ from qcnn_photonic import QCNNError, data, studies, workflows
 from qcnn_photonic.backends import Simulator, load_hardware
 from qcnn_photonic.presets import preset
 from qcnn_photonic.studies import baselines
-from qcnn_photonic.studies.host import host_features
+from qcnn_photonic.studies.ablation_study import photonic_variants
+from qcnn_photonic.studies.baselines import host_features
 from qcnn_photonic.studies.paired import fold
 from qcnn_photonic.studies.trials import Trial
-from qcnn_photonic.studies.variants import photonic_variants
 from qcnn_photonic.training import Recipe
 
 DIGITS = data.load("digits", size=(4, 4)).only([0, 1, 7]).sample(100)
