@@ -71,6 +71,7 @@ def test_other_results_are_short_and_names_stay_text():
     quote = workflows.quote(model, BARS, workflows.Budget(credits=200))
     for result in (comparison, model, BARS, workflows.split(BARS), workflows.score(model, BARS), quote):
         assert len(repr(result)) < 1000
+    assert "of 2×2 (resampled from 4×4), in" in BARS.resampled((2, 2)).summary()[0]
     assert repr(BARS) == "<Dataset: 600 grey images of 4×4, in 2 classes: '0', '1'>"
 
 

@@ -126,7 +126,7 @@ def place(backend: "qp.backends.Backend", platform: str | None = None) -> str:
 def outlook(found: "qp.workflows.Outlook", lowering: str) -> str:
     if found.expected_agreement is None:
         return f"It takes {samples(found.samples, lowering)}. Its result cannot be foreseen."
-    expected = "" if found.expected_accuracy is None else f", and an accuracy of {found.expected_accuracy:.1%}"
+    expected = "" if found.expected_accuracy is None else f", and an accuracy of about {found.expected_accuracy:.0%}"
     return (
         f"At {samples(found.samples, lowering)}, expect the simulator's class for {found.expected_agreement:.1%} "
         f"of {counted(found.images, 'image')}{expected}."

@@ -87,7 +87,8 @@ def plan(
     lines += advice(quote, budget, None if selection is None else len(selection.data))
     if budget.credits == math.inf and quote.plan.credits > FREE_CREDITS:
         lines.append(f"It does not fit the free plan's {FREE_CREDITS} credits. --credit-budget shows what would.")
-    lines.append(messages.journal(place.journal.resolve(), shots, jobs, credits))
+    held = " This plan prices the whole run, and `submit` only what the journal lacks of it." if jobs else ""
+    lines.append(messages.journal(place.journal.resolve(), shots, jobs, credits) + held)
     return Report(
         {"expected_agreement": None, "expected_accuracy": None}
         | quote.as_dict()

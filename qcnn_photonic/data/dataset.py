@@ -84,6 +84,8 @@ class Dataset:
     def _description(self) -> str:
         (height, width), classes = self.size, self.classes()
         what = f"{counted(len(self), 'colour image' if self.channels == 3 else 'grey image')} of {height}×{width}"
+        if self.stored_size and self.stored_size != self.size:
+            what += " (resampled from {}×{})".format(*self.stored_size)
         if self.columns:
             what = f"a table of {counted(len(self), 'row')} and {counted(width, 'column')}"
         return f"{what}, in {counted(len(classes), 'class', 'classes')}: {listed(classes)}" if classes else what
