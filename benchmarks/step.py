@@ -9,6 +9,7 @@ gpu     a whole step of `fit` on a GPU, if there is one
 import argparse
 import random
 
+import perceval as pcvl
 import torch
 from timing import medians, step_timer, training_steps
 
@@ -21,7 +22,7 @@ FRONT = "QConv(2, 2), QPool(2)"
 MERGED = "QConv(2, 2), QMerge(2), QDense(bunching=False)"
 
 
-def network(side: int, stages: str = f"{FRONT}, QDense()", **options: object) -> QCNNClassifier:
+def network(side: int, stages: str | list = f"{FRONT}, QDense()", **options: object) -> QCNNClassifier:
     return QCNNClassifier((side, side), 10, stages, **options)
 
 
@@ -35,6 +36,9 @@ def fit_rows(seed: int) -> None:
     models |= {f"{side}×{side}, `per_click`": network(side, f"{FRONT}, QDense(per_click=True)") for side in (8, 16)}
     models["28×28, on 36 tiles"] = network(28, f"QTile(8, 4), {FRONT}, QDense()")
     models["16×16, colour"] = network(16, channels=3)
+    window = pcvl.Circuit(2) // pcvl.BS.H() // (0, pcvl.PS(pcvl.P("phi"))) // pcvl.BS.Ry(pcvl.P("theta"))
+    mesh = pcvl.GenericInterferometer(8, pcvl.catalog["mzi phase first"].generate)
+    models["8×8, with circuits as meshes"] = network(8, [QConv(2, 2, mesh=window), QPool(2), QDense(mesh=mesh)])
     for case, model in models.items():
         row(case, training_steps(model, 128))
 
@@ -42,6 +46,7 @@ def fit_rows(seed: int) -> None:
 def chip_rows(seed: int) -> None:
     for case, model, chip, lowering in (
         ("`ascella-tiled`", preset("ascella-tiled", 10), "ascella", "routed"),
+        ("`ascella-phases`", preset("ascella-phases", 10), "ascella", "folded"),
         ("`ascella`", preset("ascella", 10), "ascella", "routed"),
         ("8×8, `QLoad(2)` and `QPool`", network(8, f"QLoad(2), {FRONT}, QDense()"), "belenos", "routed"),
         ("24×24, `QLoad(4)` and `QMerge`", network(24, f"QLoad(4), {MERGED}"), "belenos", "folded"),

@@ -17,7 +17,7 @@ from .torch_private import Interceptor
 MOST_BYTES = 2**27
 """A recording keeps every intermediate result. Work that needs more than this gains nothing, and is not repeated."""
 
-_WITH_OUT = {"add", "addmm", "bmm", "cat", "index_add", "index_select", "mm", "mul", "stack", "sum"}
+_WITH_OUT = "add addcmul addmm bmm cat complex cos div index_add index_select mm mul neg sin stack sum"
 """The commonest operators, whose functions in torch can write a result in place. Any other's is copied there."""
 
 
@@ -144,9 +144,9 @@ class Recorded:
 
 def _repeated(operator: Any, args: Sequence[Any], kwargs: dict[str, Any], outs: list[Tensor]) -> Callable[[], object]:
     _, name, overload = str(operator).split(".")
-    if name in _WITH_OUT and (name, overload) not in (("add", "Scalar"), ("sum", "default")):  # Theirs differ.
+    if name in _WITH_OUT.split() and (name, overload) not in (("add", "Scalar"), ("sum", "default")):  # Theirs differ.
         return partial(getattr(torch, name), *args, **kwargs, out=outs[0])
-    if name == "clone":
+    if name == "clone" or (name == "_to_copy" and not args[0].is_complex()):
         return partial(outs[0].copy_, *args)
     if name == "new_zeros":
         return outs[0].zero_

@@ -7,13 +7,11 @@ whole runs of values.
 from collections.abc import Sequence
 from functools import partial
 from math import prod
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._support.torch_private import transformed
 from ..network.program import Program
 from .contractions import Contractions, Nodes, meeting, replacement
 from .factors import Factors
@@ -118,24 +116,5 @@ def _quadratic(forms: Tensor, amplitudes: Tensor) -> Tensor:
     (clicks, modes, _), n = amplitudes.shape, forms.shape[-1]
     if 2 * modes <= n:
         return (forms.reshape(clicks * modes**2, n).T @ _products(amplitudes).flatten(0, 2)).real
-    forms = forms.reshape(clicks, modes, modes * n)
-    return _Forms.forward(forms, amplitudes) if transformed() else _Forms.apply(forms, amplitudes)
-
-
-class _Forms(torch.autograd.Function):
-    """Evaluates (f, i, j · n) Hermitian forms at (f, i, B) amplitudes. Autograd would keep far larger arrays."""
-
-    @staticmethod
-    def forward(forms: Tensor, amplitudes: Tensor) -> Tensor:
-        applied = torch.bmm(forms.mT, amplitudes).unflatten(1, (forms.shape[1], -1))
-        return applied.mul_(amplitudes.conj()[:, :, None]).sum((0, 1)).real
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs)
-
-    @staticmethod
-    def backward(ctx: Any, d_sums: Tensor) -> tuple[Tensor, Tensor]:
-        forms, amplitudes = ctx.saved_tensors
-        weighted = (amplitudes[:, :, None] * d_sums.contiguous()).reshape(len(forms), forms.shape[2], d_sums.shape[1])
-        return torch.bmm(amplitudes.conj(), weighted.mT), 2 * torch.bmm(forms.conj(), weighted)
+    applied = torch.bmm(forms.reshape(clicks, modes, modes * n).mT, amplitudes).unflatten(1, (modes, n))
+    return (applied * amplitudes.conj()[:, :, None]).sum((0, 1)).real
