@@ -33,7 +33,7 @@ def scored(checkout: Path, line: str, folder: Path, **variables: str) -> tuple[f
 
 def ablation(checkout: Path, folder: Path) -> tuple[float, float]:
     run(checkout, "train digits --preset ascella-tiled --steps 1 --out tiled", folder)
-    seconds, _ = run(checkout, "study ablation tiled digits --out study", folder)
+    seconds, _ = run(checkout, "study ablation tiled digits --runs 2 --workers 1 --out study", folder)
     with (folder / "study/ablation.csv").open() as table:
         return seconds, float(next(csv.DictReader(table))["accuracy"])
 
@@ -50,9 +50,9 @@ def compare(case: str, other: Path, mnist: Path, folder: Path) -> None:
         for state, variables in {"cold cache": {}, "warm cache": {}, "no compiler": none}.items():
             row(f"`train` on MNIST, `ascella-tiled`, {state}", scored(HERE, line, folder, **variables), before)
     elif case == "ablation":
-        row("`study ablation` of `ascella-tiled` on `digits`", ablation(HERE, folder), ablation(other, folder))
+        row("`study ablation` of `ascella-tiled` on `digits`, two runs", ablation(HERE, folder), ablation(other, folder))
     else:
-        line = {"digits": "train digits", "design": "design digits --hardware ascella"}[case]
+        line = {"digits": "train digits", "design": "design digits --hardware ascella --workers 1"}[case]
         row(f"`{line}`", *(scored(checkout, f"{line} --out m", folder) for checkout in (HERE, other)))
 
 
