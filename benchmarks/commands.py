@@ -50,7 +50,7 @@ def compare(case: str, other: Path, mnist: Path, folder: Path) -> None:
         for state, variables in {"cold cache": {}, "warm cache": {}, "no compiler": none}.items():
             row(f"`train` on MNIST, `ascella-tiled`, {state}", scored(HERE, line, folder, **variables), before)
     elif case == "ablation":
-        row("`study ablation` of `ascella-tiled` on `digits`, two runs", ablation(HERE, folder), ablation(other, folder))
+        row("`study ablation` of `ascella-tiled`, two runs", ablation(HERE, folder), ablation(other, folder))
     else:
         line = {"digits": "train digits", "design": "design digits --hardware ascella --workers 1"}[case]
         row(f"`{line}`", *(scored(checkout, f"{line} --out m", folder) for checkout in (HERE, other)))
