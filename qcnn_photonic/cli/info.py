@@ -34,7 +34,6 @@ def info(
 
     Name a saved model, a --preset, or a --size with any --stages.
     """
-
     if [path, preset, size].count(None) != 2:
         raise InputError("Expected one of MODEL, --preset NAME and --size N.")
     if (size is None and (stages is not None or colour)) or (path is not None and num_classes is not None):

@@ -92,7 +92,6 @@ def score_notes(score: "qp.workflows.Score") -> list[str]:
 
 def balance(score: "qp.workflows.Score") -> str:
     """Say what keeps an accuracy from misleading, which is nothing where the classes are of about one size."""
-
     sizes = score.confusion_matrix.sum(1)
     if sizes.max() <= 1.5 * sizes.min():
         return ""

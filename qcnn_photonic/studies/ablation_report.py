@@ -1,7 +1,7 @@
 """The table of an ablation as plain sentences, and as LaTeX."""
 
 from .._support.display import View
-from .table import Row, Table
+from .table import Row, Table, adds_to_accuracy
 
 _VARIANTS = {
     "distinguishable": ("distinguishable photons", "two-photon interference"),
@@ -35,14 +35,14 @@ _LATEX = {c: f"\\{c}" for c in "#$%&_{}"} | {
 class Ablation(Table):
     """The rows of an ablation. It shows the variants that ran, with scores in percent and differences in points."""
 
-    def _view(self) -> View:
-        model, cells = self[0], []
+    def _view(self, whole: bool = False) -> View:
+        model, cells, count = self[0], [], 3 if whole or adds_to_accuracy([self[0], *_variants(self)]) else 1
         for row in (model, *_variants(self)):
-            scores = [f"{100 * row[name]:.1f}" for name in ("accuracy", "balanced_accuracy", "macro_f1")]
+            scores = [f"{100 * row[name]:.1f}" for name in ("accuracy", "balanced_accuracy", "macro_f1")[:count]]
             change = ["", ""] if row is model else [_points(row)[0], "[{1}, {2}]".format(*_points(row))]
             cells.append([row["variant"], f"{row['parameters']:,}", f"{row['settings']:,}", *scores, *change])
         method = f"Means of {model['runs']} runs on the {model['scored_on']}, which test {model['images']:,} images."
-        return View(_HEADER, cells, [method, model["note"]])
+        return View(_HEADER[: 3 + count] + _HEADER[-2:], cells, [method, model["note"]])
 
 
 def sentences(table: list[Row]) -> list[str]:
@@ -94,7 +94,7 @@ def latex(table: list[Row], data_name: str = "") -> str:
         table: What `ablation` returned.
         data_name: What the caption calls the data.
     """
-    header, cells, _ = Ablation(table)._view()
+    header, cells, _ = Ablation(table)._view(whole=True)
     lines = [
         r"\begin{table*}",
         r"\centering",

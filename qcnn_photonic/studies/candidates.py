@@ -60,7 +60,8 @@ def _sizes(sides: Iterable[int], signal: Size | None) -> list[Size]:
 def _with_phases(modes: int, size: Size | None, signal: Size | None) -> Iterator[tuple[Size, Stages]]:
     """The networks with a `QPhase`. A line is tried at several passes, and an image in four tiles too."""
     dense, whole = QDense(bunching=False), size or _sizes([max(_LENGTHS) if signal else _PHASE_SIDE], signal)[0]
-    yield from ((whole, (QPhase(modes, passes), dense)) for passes in ((1, 2, 3) if signal else (2,)))
+    tried = (1, 2, 3) if signal else (2,) if max(whole) <= _LARGEST_ON_A_CHIP else ()
+    yield from ((whole, (QPhase(modes, passes), dense)) for passes in tried)
     if not (size or signal):
         yield (2 * _PHASE_SIDE, 2 * _PHASE_SIDE), (QTile(_PHASE_SIDE), QPhase(modes, 2), dense)
 

@@ -47,7 +47,8 @@ def spread(runs: Sequence[Run], keep: Keep, progress: Progress) -> list[Any]:
             progress(sum(name in found for name in names), len(names))
 
     report()
-    with warnings.catch_warnings(), joblib.Parallel(return_as="generator_unordered", batch_size=1) as parallel:
+    workers = joblib.Parallel(return_as="generator_unordered", batch_size=1, mmap_mode="c")  # torch wants to write.
+    with warnings.catch_warnings(), workers as parallel:
         # Between two runs joblib replaces a worker whose memory has grown, as it does on large data. Nothing is lost.
         warnings.filterwarnings("ignore", "A worker stopped while some jobs")
         for name, result in parallel(joblib.delayed(_named)(*each) for each in missing.items()):

@@ -24,7 +24,7 @@ from ..workflows.images import scorable_split
 from .baselines import Task, linear
 from .candidates import Candidate, for_chip, for_simulator
 from .runs import Keep, Progress, spread
-from .table import Row, Table
+from .table import Row, Table, adds_to_accuracy
 from .trials import Trial
 
 _MOST_TRAINING, _MOST_VALIDATION = 8000, 2000
@@ -49,6 +49,7 @@ class Ranking(Table):
 
     def _view(self) -> View:
         names = [name for name in _SHOWN if self[0][name] not in (None, "simulator")]
+        names = [name for name in names if "balanced" not in name or adds_to_accuracy(self, "validation_")]
         cells = [[format(row[name], ".1%" if "accuracy" in name else "") for name in names] for row in self[:_BEST]]
         return View([_SHOWN[name] for name in names], cells, [f"The best {len(cells)} of {len(self)} candidates."])
 

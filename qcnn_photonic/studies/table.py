@@ -26,6 +26,11 @@ class Table(Shown, list[Row]):
         return View(header, [[_text(row[name]) for name in header] for row in self[:_MOST_SHOWN]], remarks)
 
 
+def adds_to_accuracy(rows: list[Row], prefix: str = "") -> bool:
+    """Whether a balanced accuracy is worth showing: it is a point from the plain one, so the classes' sizes differ."""
+    return any(abs(row[f"{prefix}balanced_accuracy"] - row[f"{prefix}accuracy"]) >= 0.01 for row in rows)
+
+
 def _text(value: object) -> str:
     return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
 

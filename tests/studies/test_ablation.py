@@ -145,6 +145,8 @@ def test_it_finds_what_the_photons_cannot_see():
     assert rows["no conv"]["note"] == "The model has no QConv."
     shown = repr(table).splitlines()
     assert [line.split("  ")[0] for line in shown[1:9]] == ["model", *said]
+    even = type(table)(row | {"balanced_accuracy": row["accuracy"]} for row in table)
+    assert ("Balanced" in repr(even), "Balanced" in studies.latex(even)) == (False, True)
 
 
 def test_the_model_row_says_what_the_host_computes_and_whether_the_study_was_cut_short():

@@ -159,6 +159,7 @@ def test_balanced_classes_are_trained_for_and_ranked_by():
     plain, balanced = (studies.design(rare, **SMALL_SEARCH, class_weight=each) for each in (None, "balanced"))
     scores = [row["validation_balanced_accuracy"] for row in balanced.candidates]
     assert scores == sorted(scores, reverse=True)
+    assert "Balanced" in repr(plain.candidates)
     assert balanced.test.confusion_matrix[:, 0].sum() > plain.test.confusion_matrix[:, 0].sum()
     with pytest.raises(QCNNError, match="`class_weight` must be"):
         studies.design(rare, class_weight="equal")
