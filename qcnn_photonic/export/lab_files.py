@@ -12,7 +12,7 @@ from .._support import limits
 from .._support.files import csv_bytes
 from ..chip.circuit import IGNORED, Circuit, Section
 from ..chip.clements import interferometers, phases_for
-from ..chip.drawing.rectangle import draw_mesh
+from ..chip.drawing.placement import draw_mesh
 from ..chip.hardware import Hardware
 from ..data import Dataset
 from ..errors import InputError

@@ -16,6 +16,7 @@ import joblib
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
+from .._support.compiling import repeated
 from .._support.files import write_files
 from ..backends import Backend
 from ..data import Dataset
@@ -51,7 +52,7 @@ def spread(runs: Sequence[Run], keep: Keep, progress: Progress) -> list[Any]:
     with warnings.catch_warnings(), workers as parallel:
         # Between two runs joblib replaces a worker whose memory has grown, as it does on large data. Nothing is lost.
         warnings.filterwarnings("ignore", "A worker stopped while some jobs")
-        for name, result in parallel(joblib.delayed(_named)(*each) for each in missing.items()):
+        for name, result in parallel(joblib.delayed(_named)(*each, len(runs)) for each in missing.items()):
             found[name] = json.loads(result)
             if path is not None:
                 write_files({path: json.dumps({"qcnn_photonic_runs": found}).encode()})
@@ -59,9 +60,10 @@ def spread(runs: Sequence[Run], keep: Keep, progress: Progress) -> list[Any]:
     return [found[name] for name in names]
 
 
-def _named(name: str, run: Run) -> tuple[str, str]:
+def _named(name: str, run: Run, runs: int) -> tuple[str, str]:
     function, *arguments = run
-    return name, json.dumps(function(*arguments))
+    with repeated(max(1, runs // 4)):  # Each worker compiles for itself, and only some of the runs are a chip's.
+        return name, json.dumps(function(*arguments))
 
 
 def _read(path: Path) -> dict[str, Any]:

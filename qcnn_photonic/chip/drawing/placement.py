@@ -1,11 +1,12 @@
-"""Lays a circuit out on the page. Gates are narrow, so that an 8×8 network is readable on one."""
+"""Lays out a circuit, or a lab's rectangular mesh. Gates are narrow, so that an 8×8 network is readable on a page."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import ceil, cos, pi, sin
 
 from ...network.gates import BALANCED, Gate, Permutation, Phase, Splitter, Unitary
 from ..circuit import DUMP, Circuit, Reinjection, Section, Selection
+from ..clements import interferometers
 from .sheet import BANDS, INK, WIRES, Drawing
 
 _PITCH, _GAP, _MARGIN = 19, 3, 6
@@ -20,6 +21,9 @@ _COLOURS = {  # The colour of a section's gates, and that of the band behind the
     "QDense": ("#bbf7d0", "#f0fdf4"),
     "Split": ("#e5e7eb", "#f9fafb"),
 }
+
+_ROW, _COLUMN, _LEFT, _TOP = 26, 46, 110, 50
+_GREY, _BLUE, _RED = "#777777", "#dbe7f5", "#c0392b"
 
 
 def symbols(circuit: Circuit) -> dict[str, str]:
@@ -234,3 +238,25 @@ class _Circuit(Drawing):
             x, y = start + step * i, self.y(mode)
             self.line([(self.signals[mode], y), (x, y), (x, top - 5)], _BRANCH, dashed=True)
             self.polygon([(x - 2.5, top - 5), (x + 2.5, top - 5), (x, top)], _BRANCH)
+
+
+def draw_mesh(modes: int, inputs: Sequence[int]) -> Drawing:
+    """Draw a mesh of that width, whose two photons enter the modes `inputs`."""
+    right, bottom = _LEFT + _COLUMN * modes, _TOP + _ROW * modes
+    drawing = Drawing(max(right + 80, 360), bottom + 32)
+    drawing.text("column", ((_LEFT + right) / 2, _TOP - 38), 11, colour=_GREY)
+    for number in range(modes):
+        y = _TOP + _ROW * number
+        drawing.line([(_LEFT, y), (right, y)])
+        drawing.text(f"mode {number}", (_LEFT - 6, y), 10, "right")
+        drawing.text(f"detector {number}", (right + 6, y), 10, "left")
+        drawing.text(str(number), (_LEFT + _COLUMN * (number + 0.5), _TOP - 20), 11, colour=_GREY)
+    for mode in inputs:
+        drawing.text("photon", (_LEFT - 60, _TOP + _ROW * mode), 10, "right", _RED)
+    for column, mode in interferometers(modes):
+        centre = _LEFT + _COLUMN * (column + 0.5), _TOP + _ROW * (mode + 0.5)
+        drawing.box(centre, (_COLUMN - 10, _ROW + 8), _BLUE, _GREY, 3)
+        drawing.text(f"{column},{mode}", centre, 9)
+    drawing.text("Each box is an interferometer: its column, and its upper mode.", (10, bottom), 10, "left")
+    drawing.text("Light meets φ, a splitter, θ, a splitter.", (10, bottom + 16), 10, "left")
+    return drawing
