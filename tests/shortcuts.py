@@ -63,9 +63,9 @@ def indexed_archives(monkeypatch):
     monkeypatch.setattr(OutputArchive, "__init__", indexed)
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def shared_mesh_models(monkeypatch):
-    """For tests that run the same settings on many virtual chips, each of which would build the same MeshModel."""
+    """A test that runs the same settings again, or on many virtual chips, would build the same MeshModel each time."""
     built = {}
 
     def shared(cells, columns, noise, chip_modes):
@@ -77,6 +77,13 @@ def shared_mesh_models(monkeypatch):
         return built[key]
 
     monkeypatch.setattr(diagnosis, "MeshModel", shared)
+
+
+@pytest.fixture(autouse=True)
+def no_baseline(request, monkeypatch):
+    """`train` ends by tuning a logistic regression. Only the tests of its report and of its `pictures` wait for it."""
+    if not (request.node.get_closest_marker("pictures") or request.path.name == "test_first_run.py"):
+        monkeypatch.setattr("qcnn_photonic.studies.first_look.baseline_accuracy", lambda run: None)
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ from networks import images, seeded
 from perceval.serialization import OutputArchive, Serialization
 
 from qcnn_photonic.backends import VirtualChip
+from qcnn_photonic.counts import diagnosis
+from qcnn_photonic.counts.mesh_error import MeshModel
 
 
 def test_an_indexed_archive_writes_the_same_text(request):
@@ -21,7 +23,7 @@ def test_an_indexed_archive_writes_the_same_text(request):
     assert written() == plain
 
 
-def test_shared_mesh_models_give_the_same_estimates(request):
+def test_shared_mesh_models_give_the_same_estimates(monkeypatch):
     model = seeded((4, 4), 2)
 
     def estimates():
@@ -30,6 +32,6 @@ def test_shared_mesh_models_give_the_same_estimates(request):
             found = model.estimate(images(model))
             yield found.logits, found.logit_errors
 
-    plain = list(estimates())
-    request.getfixturevalue("shared_mesh_models")
-    torch.testing.assert_close(list(estimates()), plain, rtol=0, atol=0)
+    shared = list(estimates())
+    monkeypatch.setattr(diagnosis, "MeshModel", MeshModel)
+    torch.testing.assert_close(shared, list(estimates()), rtol=0, atol=0)

@@ -10,8 +10,6 @@ from running import QUICK, invoke, refused, run
 from qcnn_photonic import QCNNClassifier
 from qcnn_photonic.backends.chip import ChipBackend
 
-pytestmark = pytest.mark.usefixtures("shared_mesh_models")
-
 
 @pytest.fixture(autouse=True)
 def in_a_scratch_folder(tmp_path, monkeypatch):

@@ -17,8 +17,6 @@ from qcnn_photonic.backends import VirtualChip, load_hardware
 from qcnn_photonic.cli.messages import score_notes
 from qcnn_photonic.training import Recipe, fit, logits
 
-pytestmark = pytest.mark.usefixtures("shared_mesh_models")
-
 
 @pytest.fixture(scope="module")
 def paper():

@@ -78,7 +78,6 @@ def test_samples_are_shared_by_weight_within_each_image():
     ("lowering", "stages"),
     [("simulator", None), ("adaptive", None), ("routed", None), ("probed", None), ("routed", TWO_SETTINGS)],
 )
-@pytest.mark.usefixtures("shared_mesh_models")
 def test_estimates_are_unbiased_and_their_intervals_cover(lowering, stages):
     model, count = seeded((4, 4), 2, stages), 300
     x = images(model, 2)

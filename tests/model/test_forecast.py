@@ -10,8 +10,6 @@ from qcnn_photonic.errors import InputError
 from qcnn_photonic.training import Recipe, fit
 from qcnn_photonic.workflows import Score, foresee
 
-pytestmark = pytest.mark.usefixtures("shared_mesh_models")
-
 
 @pytest.fixture(scope="module", params=["probed", "routed"])
 def trained(request):
