@@ -20,6 +20,7 @@ from qcnn_photonic.cloud.errors import BudgetError
 from qcnn_photonic.errors import GradientError, InputError
 from qcnn_photonic.export import export
 from qcnn_photonic.model import trace
+from qcnn_photonic.training import logits
 
 LOADED = "QLoad(2), QDense(bunching=False)"
 CLEAN = Hardware(name="clean", modes=12)
@@ -167,6 +168,78 @@ def test_error_bars_follow_inputs_that_a_model_cuts_up(monkeypatch, slopes):
     with workflows.running_on(net, VirtualChip(CLEAN, samples=2000, seed=0)), torch.no_grad():
         errors, spread = workflows.estimate(net, x).logit_errors, net(x.repeat(repeats, 1, 1, 1)).view(-1, 5).std(0)
     torch.testing.assert_close(errors, spread, atol=0, rtol=4 / (2 * repeats) ** 0.5)
+
+
+class Averaged(nn.Module):
+    """One layer on four similar views of an image, in one call or in four."""
+
+    def __init__(self, calls):
+        super().__init__()
+        self.layer, self.calls = QCNNLayer((4, 4)), calls
+
+    def forward(self, x):
+        views = torch.stack([x + 0.05 * turn for turn in range(4)], 1).chunk(self.calls, 1)
+        return torch.cat([self.layer(each.flatten(0, 1)).unflatten(0, (len(x), -1)) for each in views], 1).mean(1)
+
+
+def test_error_bars_allow_for_rows_that_share_their_counts():
+    torch.manual_seed(0)
+    net, x, repeats = Averaged(1), torch.rand(2, 1, 4, 4), 60
+    with torch.no_grad():
+        chips = [VirtualChip(CLEAN, "probed", samples=10**6, seed=seed) for seed in range(repeats)]
+        spread = torch.stack([setattr(net.layer, "backend", chip) or net(x) for chip in chips]).std(0)
+    ratio = (workflows.estimate(net, x).logit_errors / spread).median()
+    assert ratio == pytest.approx(1, abs=3 / (2 * repeats) ** 0.5)
+
+
+def test_a_layer_that_is_called_again_on_shared_settings_is_quoted_once_and_is_no_surer(cloud):
+    torch.manual_seed(0)
+    net, x = Averaged(4), torch.rand(2, 1, 4, 4)
+    with workflows.running_on(net, backend := cloud.backend(lowering="probed", job_budget=1)):
+        plan = backend.plan(net, x)
+        apart, net.calls = workflows.estimate(net, x), 1
+        together = workflows.estimate(net, x)
+    assert (plan.settings, plan.jobs) == (sum(cloud.sizes()), 1)
+    torch.testing.assert_close(apart.logits, together.logits)
+    assert (apart.logit_errors / together.logit_errors).min() > 0.999
+    assert (apart.logit_errors / together.logit_errors).median() < 1.1
+
+
+def test_a_classifier_that_calls_its_stages_twice_is_admitted_as_a_whole(cloud):
+    class Mirrored(QCNNClassifier):
+        def forward(self, x):
+            return super().forward(x) + super().forward(x.flip(2))
+
+    model, backend = Mirrored((4, 4), 2, LOADED), cloud.backend(lowering="routed", samples=1000, job_budget=1)
+    with workflows.running_on(model, backend), pytest.raises(BudgetError, match="2 jobs"):
+        logits(model, torch.rand(2, 1, 4, 4))
+    assert not cloud.bodies
+
+
+def test_a_front_end_that_works_in_place_acts_once_and_leaves_the_inputs(cloud):
+    torch.manual_seed(0)
+    net, x = nn.Sequential(nn.LeakyReLU(0.3), QCNNLayer((4, 4), LOADED)), torch.randn(3, 1, 4, 4)
+    given = x.clone()
+    with workflows.running_on(net, cloud.backend(lowering="routed", samples=1000)):
+        wanted, net[0].inplace = workflows.estimate(net, x).logits, True
+        torch.testing.assert_close(workflows.estimate(net, given).logits, wanted)
+        torch.testing.assert_close(logits(net, given), wanted)
+    assert torch.equal(given, x)
+    assert len(cloud.sizes()) == 1
+
+
+class Pooled(nn.Module):
+    def forward(self, x):
+        return x + x.mean(0)
+
+
+@pytest.mark.parametrize("mixer", [nn.BatchNorm1d(28, track_running_stats=False), Pooled()])
+def test_a_model_that_mixes_its_batch_is_refused_before_it_is_bought(cloud, mixer):
+    net, x = nn.Sequential(QCNNLayer((4, 4), LOADED), mixer, nn.Linear(28, 3)), DIGITS[:9, :, 2:6, 2:6]
+    for backend in (VirtualChip(CLEAN, samples=1000, seed=0), cloud.backend(lowering="routed", samples=1000)):
+        with workflows.running_on(net, backend), pytest.raises(InputError, match="mixes the inputs"):
+            workflows.estimate(net, x)
+    assert not cloud.bodies
 
 
 def test_a_layer_whose_errors_cannot_be_followed_is_refused_before_it_is_bought(cloud):

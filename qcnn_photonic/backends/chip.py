@@ -308,8 +308,7 @@ class ChipBackend(Backend):
         with running_on(model, self), torch.inference_mode(False), torch.set_grad_enabled(gradient):
             for piece in tracked(pieces(model, x), "Counting settings"):  # Any number fit, since no state is kept.
                 for number, (layer, state) in enumerate(dry_run(model, piece)):
-                    if state.batch:
-                        self.serve(layer)
+                    if state.batch and self._needs_settings(layer, examples.values()):
                         examples.setdefault(number, Request(layer, state.select(slice(1))))
                         settings.setdefault(number, []).extend(self._lowering.count(state, self._tolerance(state)))
             plans = {number: self._price(*examples[number], settings[number]) for number in examples}
@@ -319,6 +318,11 @@ class ChipBackend(Backend):
                 plans = {number: self._price(*whole[number]) for number in examples}
         first, *others = plans.values() or [Plan(self.lowering, 0, 0, 0, 0, 0.0)]
         return replace(sum(others, first), images=len(x))
+
+    def _needs_settings(self, layer: Trained, earlier: Iterable[Request]) -> bool:
+        """Serve `layer`, and say whether its request has settings of its own. Shared ones serve all of its calls."""
+        self.serve(layer)
+        return not (self._lowering.shared and any(each.layer is layer for each in earlier))
 
     def _price(self, layer: Trained, state: State, settings: list[int] | None = None) -> Plan:
         """The cost of one request and any backward pass. From each image's `settings` alone, it is close."""

@@ -241,8 +241,9 @@ class CloudBackend(ChipBackend):
         """A later layer's inputs are not known yet, so it is taken to lack as many of them as the first one does."""
         super().admit(requests)
         share, plans = 1.0, list[Plan]()
-        for layer, state in requests if len(requests) > 1 else ():
-            self.serve(layer)
+        for number, (layer, state) in enumerate(requests if len(requests) > 1 else ()):
+            if not self._needs_settings(layer, requests[:number]):
+                continue
             chip_pass = self.prepare(state.select(slice(math.ceil(share * state.batch))), self._trains(state))
             passes = [self._purchases(sweeps, chip_pass.draw) for sweeps in _both_ways(chip_pass)]
             to_buy = [sweep for each in passes for sweep in each.to_buy]

@@ -108,6 +108,7 @@ def running_on(model: nn.Module, backend: Backend) -> Iterator[None]:
     """Run every photonic layer of `model` on `backend` inside this context, and give each its own back afterwards.
 
     Where settings are paid for, a call that cannot be afforded or differentiated is refused before any layer runs.
+    If the journal holds all of the first layer's settings, each later one is checked only when its input is known.
 
     Args:
         model: A `QCNNClassifier`, a `QCNNLayer`, or any torch module that holds them.
@@ -127,8 +128,9 @@ def admitting(model: nn.Module) -> Iterator[None]:
             admit(model, *args, **kwargs)
 
     with ExitStack() as hooks:
-        one_network = len(layers) == 1 and hasattr(model, "program")  # Its back end sees the whole call anyway.
-        if not one_network and any(layer.backend.costly for layer in layers):
+        # Our own forward pass makes one request, so there the back end sees the whole call anyway.
+        one_request = len(layers) == 1 and model.forward.__module__.startswith("qcnn_photonic.")
+        if not one_request and any(layer.backend.costly for layer in layers):
             hooks.enter_context(model.register_forward_pre_hook(check, prepend=True, with_kwargs=True))
         yield
 
@@ -147,15 +149,18 @@ def without_gradients(model: nn.Module) -> AbstractContextManager[None]:
 
 
 def answered(model: nn.Module, answer: Answer, *args: Any, **kwargs: Any) -> Any:
-    """Call `model` in evaluation mode, with `answer` in the place of its back ends."""
+    """Call `model` in evaluation mode, on copies of the inputs, with `answer` in the place of its back ends."""
     layers = photonic_layers(model)
+
+    def copied(given: Any) -> Any:
+        return given.clone() if isinstance(given, Tensor) else given
 
     def apart(request: Request) -> Tensor:
         with _assigned(layers, "_answer", None):  # An answer may call the model, as a quote before a purchase does.
             return answer(request)
 
     with evaluating(model), _assigned(layers, "_answer", apart):
-        return model(*args, **kwargs)
+        return model(*map(copied, args), **{name: copied(each) for name, each in kwargs.items()})
 
 
 def dry_run(model: nn.Module, *args: Any, **kwargs: Any) -> list[Request]:

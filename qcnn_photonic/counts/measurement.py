@@ -12,6 +12,9 @@ from .tally import Tally
 
 _MAPS_AT_ONCE = 32
 
+Image = int | tuple[int, ...]
+"""An image's place in a Measurement. Several places in a row stand for one image that has all their tiles."""
+
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
@@ -153,7 +156,7 @@ class Measurement:
         shares = self.shares
         return self.tiles if shares is None else (self.tiles * shares.reshape(-1, 1)).reshape(len(shares), -1)
 
-    def variances(self, image: int, maps: np.ndarray | None = None) -> np.ndarray:
+    def variances(self, image: Image, maps: np.ndarray | None = None) -> np.ndarray:
         """Return the mean square error against the simulator of each probability, or of (C, tiles · K) linear maps."""
         common = self.common_errors(image)
         if maps is None:
@@ -163,7 +166,7 @@ class Measurement:
             own, common = [self.random_errors(image, part).sum(0).diagonal() for part in parts], common @ maps.T
         return np.concatenate(own).clip(min=0) + np.square(common).sum(0)
 
-    def random_errors(self, image: int, maps: np.ndarray) -> np.ndarray:
+    def random_errors(self, image: Image, maps: np.ndarray) -> np.ndarray:
         """Return the (2, C, C) covariances that shot noise and the mesh error give (C, tiles · K) linear maps.
 
         Tiles may share settings, so the maps are carried back to the settings' results, which err independently.
@@ -176,7 +179,7 @@ class Measurement:
             slopes[settings.start - start : settings.stop - start] += np.multiply.outer(weights, centred)
         return np.stack([source.matrix(slice(start, stop), slopes) for source in (self.shots, self.mesh)])
 
-    def common_errors(self, image: int) -> np.ndarray:
+    def common_errors(self, image: Image) -> np.ndarray:
         """Return the (variables, tiles · K) deviations that move all images together: the bias, then the doubt."""
         tiles, conditional = [], self.totals is not None
         for row, share in self._rows(image):
@@ -184,12 +187,13 @@ class Measurement:
             tiles.append(share * np.vstack([self.bias[row], *doubt]))
         return np.hstack(tiles)
 
-    def _rows(self, image: int) -> list[tuple[int, float]]:
+    def _rows(self, image: Image) -> list[tuple[int, float]]:
         """Return the row and the share of each of an image's tiles."""
-        shares = [1.0] if self.shares is None else self.shares[image].tolist()
-        return list(enumerate(shares, image * len(shares)))
+        tiles = 1 if self.shares is None else self.shares.shape[1]
+        rows = [each * tiles + tile for each in np.atleast_1d(image) for tile in range(tiles)]
+        return [(row, 1.0 if self.shares is None else self.shares.flat[row]) for row in rows]
 
-    def _linearised(self, image: int) -> list[tuple[slice, np.ndarray, np.ndarray]]:
+    def _linearised(self, image: Image) -> list[tuple[slice, np.ndarray, np.ndarray]]:
         """Return each tile's settings, weights and p. If their weighted sum errs by x, the tile does by x - p Σ x."""
         tiles = []
         for row, share in self._rows(image):

@@ -3,14 +3,15 @@
 import math
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import groupby
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from .._support.display import ROWS, Shown, View
-from ..backends.base import Backend, Measured
-from ..backends.requests import Request, admit, check_range, model_input, photonic_layers
+from ..backends.base import Measured
+from ..backends.requests import PhotonicLayer, Request, admit, check_range, model_input, photonic_layers
 from ..counts.diagnosis import ChipFit
 from .trace import Trace
 
@@ -88,7 +89,7 @@ def estimate(model: nn.Module, x: Tensor | np.ndarray) -> Estimate:
         model: Any torch module that holds photonic layers. It is called in evaluation mode.
         x: A batch of its inputs.
     """
-    x, runs = model_input(model, x), list[tuple[Backend, str, datetime | None, Measured]]()
+    x, runs = model_input(model, x), list[tuple[PhotonicLayer, str, datetime | None, Measured]]()
     check_range(model, x)
     if any(layer.backend.costly for layer in photonic_layers(model)):  # Whatever must fail, fails before a purchase.
         admit(model, x)
@@ -96,28 +97,33 @@ def estimate(model: nn.Module, x: Tensor | np.ndarray) -> Estimate:
 
     def measure(request: Request) -> Tensor:
         backend, measured = request.layer.backend, request.measure()
-        runs.append((backend, backend.lowering, backend.counted_at, measured))
+        runs.append((request.layer, backend.lowering, backend.counted_at, measured))
         return measured.probabilities.to(request.state.images.real)
 
     trace = Trace.of(model, x, measure)
     logits, each_row = trace.outputs.reshape(len(x), -1), [measured.rows() for *_, measured in runs]
-    best, variances = logits.argmax(1).tolist(), np.zeros((len(x), 2 * logits.shape[1]))
-    fits, first, probability_variances, counts = dict[ChipFit, None](), None, [], []
-    for request, image, slopes in trace.slopes():
-        measurement, row = next(each_row[request])
-        variances[image] += measurement.variances(row, np.concatenate([slopes, slopes - slopes[best[image]]]))
+    best, errors = logits.argmax(1).tolist(), {layer: np.zeros((len(x), 2 * logits.shape[1])) for layer, *_ in runs}
+    fits, first, probability_variances, counts = dict[ChipFit, None](), None, list[np.ndarray](), []
+    # Rows that a layer gives for one input may share their counts and their bias. Neighbouring rows are followed
+    # together, and for any others the errors are added, which is the most that they can come to.
+    placed = ((request, image, *next(each_row[request]), slopes) for request, image, slopes in trace.slopes())
+    for (request, image, measurement), neighbours in groupby(placed, lambda each: each[:3]):
+        *_, rows, matrices = zip(*neighbours, strict=True)
+        slopes = np.hstack(matrices)
+        maps = np.vstack([slopes, slopes - slopes[best[image]]])
+        errors[runs[request][0]][image] += np.sqrt(measurement.variances(rows, maps))
         fits |= dict.fromkeys(measurement.fits)
         if request == 0:
             first = first or measurement
-            probability_variances.append(measurement.variances(row))
-            if row == 0 and measurement.counts is not None:
+            probability_variances += map(measurement.variances, rows)
+            if rows[0] == 0 and measurement.counts is not None:
                 counts.append(measurement.counts)
 
     # The temperature of a classifier is a number. A user's module may have a weight of that name.
     temperature = each if isinstance(each := getattr(model, "temperature", 1.0), float) else 1.0
-    (logit_variances, gap_variances), (backend, lowering, *_) = torch.from_numpy(variances).chunk(2, 1), runs[0]
+    logit_variances, gap_variances = torch.from_numpy(np.square([*errors.values()]).sum(0)).chunk(2, 1)
     flip_chance, confidence = _doubts(logits.cpu().double(), gap_variances, temperature)
-    overlap = None if first is None else first.indistinguishability
+    overlap, (layer, lowering, *_) = None if first is None else first.indistinguishability, runs[0]
     return Estimate(
         lowering,
         trace.answers[0],
@@ -130,7 +136,7 @@ def estimate(model: nn.Module, x: Tensor | np.ndarray) -> Estimate:
         tuple(fits),
         np.concatenate(counts) if 0 < sum(each.size for each in counts) <= _KEPT_COUNTS else None,
         None if first is None else first.detector_pairs,
-        backend.indistinguishability if overlap is None else overlap,
+        layer.backend.indistinguishability if overlap is None else overlap,
         min((counted_at for _, _, counted_at, _ in runs if counted_at), default=None),
     )
 

@@ -17,6 +17,8 @@ _SLOPES = 2**24
 _MOST_INPUTS = 4096
 """Among this many inputs, single precision still tells which one a row belongs to."""
 
+_NO_BARS = "The model is random in evaluation mode or mixes the inputs of a batch. Such a model has no error bars."
+
 
 class Slopes(NamedTuple):
     """The (outputs, outcomes) `matrix` by which the next row of answer number `request` moves input number `owner`."""
@@ -70,12 +72,9 @@ class Trace:
         for x in pieces(self.model, self.x, min(_MOST_INPUTS, _SLOPES // max(1, each))):
             own = slice(first, first + len(x))
             with torch.inference_mode(False), torch.enable_grad(), without_gradients(self.model):
-                again, leaves = self._replayed(x.detach().clone(), left)
+                again, leaves = self._replayed(x.detach(), left)
                 if not torch.allclose(again, outputs[own], 1e-3, 1e-3 * outputs.abs().max().item(), equal_nan=True):
-                    raise InputError(
-                        "The model gave other outputs for the same inputs and probabilities, so it is random in "
-                        "evaluation mode or mixes the inputs of a batch. Such a model has no error bars."
-                    )
+                    raise InputError(_NO_BARS)
                 found = _differentiated(again.gather(1, columns[own].clone()), leaves)
             for request, (owners, matrices) in enumerate(found):
                 yield from (Slopes(request, first + owner, m) for owner, m in zip(owners, matrices, strict=True))
@@ -112,10 +111,13 @@ def _differentiated(outputs: Tensor, leaves: list[Tensor]) -> list[tuple[list[in
         for matrices, gradient in zip(slopes, gradients(outputs[:, column].sum()), strict=True):
             matrices[:, column] = gradient
     # With each input's outputs weighted by its number, a row's gradient grows by the number of the input that it moves.
-    mix = torch.linspace(1, 2, outputs.shape[1]).to(outputs) ** 3
-    weighted, found = gradients(outputs @ mix @ torch.arange(len(outputs)).to(outputs)), []
-    for matrices, grown in zip(slopes, weighted, strict=True):
+    # With alternating signs it takes that input's sign, unless it moves several.
+    mix, numbers = torch.linspace(1, 2, outputs.shape[1]).to(outputs) ** 3, torch.arange(len(outputs)).to(outputs)
+    weighted, found = [gradients(outputs @ mix @ weights) for weights in (numbers, (-1) ** numbers)], []
+    for matrices, grown, signed in zip(slopes, *weighted, strict=True):
         plain = (mix.to(matrices) @ matrices).double()
         owners = ((grown * plain).sum(1) / plain.square().sum(1)).nan_to_num().round().clamp(0, len(outputs) - 1)
+        if (signed - (-1) ** owners[:, None] * plain).norm() > 0.01 * matrices.norm():
+            raise InputError(_NO_BARS)
         found.append((owners.long().tolist(), matrices.cpu().numpy()))
     return found

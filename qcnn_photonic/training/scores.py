@@ -63,7 +63,7 @@ def logits(model: nn.Module, x: Any) -> Tensor:
     with torch.no_grad(), evaluating(model), admitting(model), useful_threads(pass_bytes(model, min(piece, len(x)))):
         if bare and len(x) > piece:  # This reports a bad image by its index in the whole set.
             bare.prepared(x)
-        found = [model(beside(model, part)) for part in tracked(x.split(piece), "Classifying")]
+        found = [model(beside(model, part).clone()) for part in tracked(x.split(piece), "Classifying")]
     if not isinstance(found[0], Tensor):
         raise InputTypeError(f"Expected a model that returns one tensor; it returns a {type(found[0]).__name__}.")
     return torch.cat(found).cpu()
