@@ -3,7 +3,7 @@
 import html
 import sys
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from itertools import zip_longest
@@ -17,6 +17,11 @@ ROWS = 8
 _Item = TypeVar("_Item")
 in_command = ContextVar("in_command", default=False)
 """Whether a command is running, in which any long work shows its `progress` unasked."""
+
+
+def with_digits(rows: Iterable[Iterable[object]]) -> list[list[object]]:
+    """Spell the numbers of a table to six digits, since values of any size would not suit the usual three decimals."""
+    return [[f"{cell:.6g}" if isinstance(cell, float) else cell for cell in row] for row in rows]
 
 
 def wrapped(text: str) -> str:

@@ -71,4 +71,5 @@ def export(
         samples_asked = messages.samples(about["samples"], about["lowering"])
         lines.append(f"To run it on your own chip at {samples_asked}, follow {out / 'README.md'}.")
     facts |= {"folder": str(out), "files": files, "images": images, "built_in_example": data is None}
-    return Report(facts, lines, ["image", "class"], [*zip(images, about["classes"], strict=True)][:_NAMED_IMAGES])
+    rows = [] if model.regression else [*zip(images, about["classes"], strict=True)]
+    return Report(facts, lines, ["image", "class"], rows[:_NAMED_IMAGES])

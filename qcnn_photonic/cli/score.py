@@ -7,6 +7,7 @@ import typer
 
 import qcnn_photonic as qp
 
+from .._support.display import with_digits
 from .._support.files import csv_bytes, write_files
 from ..errors import InputError, counted
 from . import messages
@@ -113,6 +114,6 @@ def predict(
     rows = [[each[name] for name in fields] + [each["probabilities"][name] for name in classes] for each in records]
     summary = f"Classified {counted(len(records), 'image')} on the simulator."
     if out is None:
-        return Report(result, [summary], header, rows)
+        return Report(result, [summary], header, rows if "class" in fields else with_digits(rows))
     write_files({out: csv_bytes(header, rows)})
     return Report(result, [summary, f"Wrote {out}."])

@@ -120,7 +120,7 @@ def report(
         lines.append("There is no test score: every held-out image is a copy of a training image.")
     lines += messages.caveats(Selection(parts.test, parts.unseen, parts.left_out)) + notes
     if round(kept.temperature, 1) > 1:
-        lines.append(f"A temperature of {kept.temperature:.1f} brings its confidence down to its held-out accuracy.")
+        lines.append(f"A temperature of {kept.temperature:.1f} lowers its confidence towards its held-out accuracy.")
     verdict = "is left out, at this size of data" if baseline is None else f"scores {baseline:.2%} on the same split"
     if history.validation:
         facts["validation_accuracy"] = history.validation[history.kept].accuracy
@@ -177,8 +177,9 @@ def _scores(outcome: Outcome) -> dict[str, Score]:
 def _changes(before: Outcome, after: Outcome, figure: str) -> list[str]:
     return [
         f"On {counted(new.images, 'test image')}, training took the {figure.replace('_', ' ')} "
-        f"from {getattr(old, figure):.2%} to {getattr(new, figure):.2%} on {place}."
-        for old, (place, new) in zip(_scores(before).values(), _scores(after).items(), strict=False)
+        f"from {getattr(old, figure):.2%}{f' on {earlier}' * (earlier != place)} "
+        f"to {getattr(new, figure):.2%} on {place}."
+        for (earlier, old), (place, new) in zip(_scores(before).items(), _scores(after).items(), strict=False)
     ]
 
 

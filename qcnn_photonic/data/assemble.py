@@ -130,6 +130,8 @@ def assemble(
     check_room(what, len(stack), size, channels)
     origins = origins or [f"{what}, row {i}" for i in range(len(stack))]
     images = prepare(stack, origins, size, channels, request.may_be_blank or bool(columns))
+    if columns:  # A column may vary by far less than its size, which float32 would round away.
+        images = stack[:, 0] + np.float64(0)
     texts = [""] * len(stack) if labels is None else list(map(label_text, labels))
     for text, origin in zip(texts, origins, strict=True):
         if len(text) > _LABEL_CHARACTERS or "\0" in text:

@@ -26,8 +26,8 @@ def checked_sides(name: str, sides: Any) -> Any:
 
 
 def are_pixels(names: Sequence[str]) -> bool:
-    """Whether columns of these names are numbered or unnamed, and make a square image of 4×4 or more."""
-    return math.isqrt(len(names)) ** 2 == len(names) >= 16 and all(re.search("^$|[0-9]", name) for name in names)
+    """Whether columns of these names are one numbered series or unnamed, and make a square image of 4×4 or more."""
+    return math.isqrt(len(names)) ** 2 == len(names) >= 16 and len({re.sub("[0-9]+", "0", n) for n in names}) == 1
 
 
 def row_shape(what: object, count: int, hint: Shape | None) -> Shape:

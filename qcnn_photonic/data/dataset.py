@@ -22,7 +22,7 @@ class Dataset:
     It is also a data set for torch's `DataLoader`, which gives batches of images and class indices from it.
 
     Attributes:
-        images: (N, H, W) float32, or (N, 3, H, W) in colour, with pixel values as stored.
+        images: (N, H, W) float32, or (N, 3, H, W) in colour, with pixel values as stored. A table is float64.
         labels: (N,) text, where "" marks an image without a label. None if no image has one.
         origins: (N,) text that names each image's file and row.
         test: (N,) bool, true in the test part, if the source has a split of its own.

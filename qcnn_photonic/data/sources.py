@@ -86,9 +86,10 @@ def _check_classes(source: object, data: Dataset, request: Request) -> None:
     labels, classes = data.require_labels(), data.classes()
     if request.label is not None and data.label_column is None:
         raise InputError(f"{argument('label')} names a column, but no CSV file gives the labels of {source}. Omit it.")
-    if len(classes) > _FEW_CLASSES and all(map(NUMBER.fullmatch, classes)) and set(classes) - {*request.usual_classes}:
+    numbers = list(filter(NUMBER.fullmatch, classes))  # A few words, such as NA, may stand among measurements.
+    if len(numbers) > max(_FEW_CLASSES, len(classes) / 2) and set(classes) - {*request.usual_classes}:
         rare = sum(rows <= 2 for rows in Counter(labels).values())
-        if 2 * rare > len(classes) or any("." in name or "," in name for name in classes):
+        if 2 * rare > len(classes) or any("." in name or "," in name for name in numbers):
             raise InputError(
                 f"The labels of {source} are {len(classes):,} different numbers in {len(data):,} rows, so they seem "
                 f"to be measurements, and not classes. Pass another {argument('label')}, or do regression in Python "

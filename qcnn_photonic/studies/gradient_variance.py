@@ -93,4 +93,5 @@ def _variances(model: QCNNClassifier, data: Dataset, draws: int, seed: int) -> l
     return [
         sizes | {"stage": name.split(".")[0], "angles": len(own[0]), "variance": torch.stack(own).var(0).mean().item()}
         for name, own in zip(angles, zip(*found, strict=True), strict=True)
+        if len(own[0])
     ]

@@ -102,6 +102,8 @@ def score(model: QCNNClassifier, data: Dataset) -> Score:
     """
     if not len(data):
         raise InputError("Expected at least one image to score; got none.")
+    if model.regression:
+        raise InputError("Expected a classifier to score; got a regressor. `predict` gives its values.")
     data.targets(model.class_names)  # An unknown label must fail before anything is bought.
     if isinstance(model.backend, VirtualChip) and _varies_with_the_draw(model):
         return Score._from(model, data, *_on_virtual_chips(model, data), chips=_VIRTUAL_CHIPS)

@@ -52,7 +52,7 @@ def new_model(
         else:
             model = presets.preset(preset, len(names), (data.channels, *data.size))
     model.class_names, model.columns = names, None if data.columns is None else list(data.columns)
-    return model
+    return model if data.columns is None else model.double()
 
 
 def cut_to_classes(model: QCNNClassifier, data: Dataset) -> None:
@@ -92,7 +92,7 @@ def train(
 ) -> History:
     """Train `model` in place, on its back end, and let it remember which images were held out.
 
-    Its `temperature` is fitted to the validation images, or else to the test images, whose score it cannot change.
+    Its `temperature` is fitted to a new model's validation images, or else to the test images, whose score it leaves.
 
     Args:
         model: Its `class_names` must cover the labels of every part.
@@ -117,8 +117,9 @@ def train(
     if class_weight not in (None, "balanced"):
         raise InputError(f'{argument("class_weight")} must be "balanced", or left out; got {brief(class_weight)}.')
     weights, keep_best = balanced_weights(y) if class_weight else None, keep_best and aside is not None
+    untrained = model.seen is not None and not len(model.seen)  # Else it may have learnt the validation images.
     history = fit(model, x, y, recipe, validation=validation, keep_best=keep_best, weights=weights, **options)
-    if aside is None and len(parts.test):
+    if (aside is None or not untrained) and len(parts.test):
         with running_on(model, Simulator(model.backend.indistinguishability)):
             model.temperature = history.temperature = temperature(logits(model, parts.test.batch()), test_targets)
     model.split = parts.memo

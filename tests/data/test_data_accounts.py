@@ -52,6 +52,9 @@ def listing(folder, place="part_{half}/p{i}.png", name="p{i}.png", header="image
         ({"header": ""}, "2", None),
         ({"name": "p{i}", "header": ""}, "2", None),
         ({"name": "p{i}", "header": "scan,label"}, None, None),
+        ({"place": "part_{half}/00{i}.png", "name": "{i}", "header": "id,label"}, None, None),
+        ({"place": "part_{half}/{i}.png", "name": "{i}", "header": "name,label"}, None, None),
+        ({"name": "p{i},part_{half}/p{i}.png", "header": "image_id,path,label"}, None, None),
         ({"name": "p{i}.png,p{i}", "header": "mask_path,image,label"}, None, None),
         ({"header": "image,label,split", "more": ",{part}"}, None, SPLIT),
         ({"place": "{part}/p{i}.png"}, None, SPLIT),
@@ -62,6 +65,15 @@ def test_a_table_gives_the_labels_of_image_files(tmp_path, layout, label, test, 
     data = load(path if as_source else tmp_path, label=label)
     assert_is_sample(data, test)
     assert not data.left_out.keys() - {"columns", "rows above the table"}
+
+
+@pytest.mark.parametrize("column", ["scan_id", "name"])
+def test_two_columns_that_name_the_images_differently_are_refused(tmp_path, column):
+    for i in range(3):
+        picture(tmp_path / "scans" / f"{i}.png", X[i])
+    with pytest.raises(InputError, match=f"'id', '{column}' could each name the images"):
+        load(table(tmp_path, f"id,{column},label\n0,2,a\n1,0,b\n2,1,b\n").parent)
+    np.testing.assert_array_equal(load(table(tmp_path, "id,image,label\n0,2,a\n1,0,b\n2,1,b\n")).images, X[[2, 0, 1]])
 
 
 def test_a_table_of_words_and_folders_that_number_their_files_alike(tmp_path):
@@ -145,6 +157,25 @@ def test_a_mask_beside_its_image_is_left_out(tmp_path, mask):
     ]
 
 
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("image_1", "mask_1"),
+        ("1_img", "1_mask"),
+        ("1_sat", "1_mask"),
+        ("img_1", "img_1_mask"),
+        ("Part1", "Part1_label"),
+        ("images/1", "lung masks/1"),
+        ("Trout/1", "Trout GT/1"),
+    ],
+)
+def test_an_image_and_its_mask_may_each_have_a_word_of_their_own(tmp_path, image, mask):
+    for name in (f"a/{image}.png", f"a/{mask}.png", "b/2.png"):
+        picture(tmp_path / name, X[0])
+    data = load(tmp_path)
+    assert (data.labels.tolist(), data.left_out) == (["a", "b"], {"masks": [f"a/{mask}.png"]})
+
+
 def test_masks_are_known_by_their_images_and_not_by_their_names(tmp_path):
     for name in ("a/images/1.png", "a/masks/1.png", "b/images/2.png", "b/masks/2.png", "masks/3_mask.png"):
         picture(tmp_path / name, X[0])
@@ -159,6 +190,7 @@ def test_masks_are_known_by_their_images_and_not_by_their_names(tmp_path):
         ("Usage", "Training Training Training Training PublicTest PrivateTest"),
         ("set", "TRAIN val train valid Test testing"),
         ("split", "train train train train val val"),
+        ("set", "trainval trainval trainval trainval test test"),
     ],
 )
 def test_a_column_gives_the_split(tmp_path, name, parts):
@@ -175,6 +207,28 @@ def test_a_split_column_with_an_unknown_part_is_refused(tmp_path, name, parts):
 
 
 CLINICAL = ("age", "sex", "bmi", "bp", "s1", "s2", "s3", "s4", "s5", "s6")
+
+
+SENSORS = tuple(f"{kind}{number}" for kind in ("pm", "t", "h", "w") for number in range(4))
+
+
+@pytest.mark.parametrize("names", [("R", "r", "h"), ("450", "550", "650"), ("class", "age", "target")])
+def test_a_models_columns_are_found_by_name_whatever_they_are_called(tmp_path, names):
+    path = table(tmp_path, f"{names[1]},{names[2]},{names[0]}\n20,30,10\n50,60,40\n")
+    assert load(path, columns=names, labelled=False).images[:, 0].tolist() == [[10, 20, 30], [40, 50, 60]]
+    with pytest.raises(InputError, match="one column of each of these names"):
+        load(table(tmp_path, "u,v,w\n1,5,3\n"), columns=names, labelled=False)
+
+
+def test_summaries_are_known_by_their_first_cell_or_their_label(tmp_path):
+    rows = "id,u,v,label\n1,1,2,0\n2,3,4,0\n,4,6,Total 0\n3,5,6,1\nSum,9,12,1\nAverage,3,4,0.33\n"
+    data = load(table(tmp_path, rows))
+    assert (data.labels.tolist(), data.left_out["totals"]) == (["0", "0", "1"], ["row 4", "row 6", "row 7"])
+
+
+def test_measurements_with_a_missing_one_are_still_no_classes(tmp_path):
+    with pytest.raises(InputError, match="regression in Python"):
+        load(table(tmp_path, "u,v,label\n1,2,NA\n" + "".join(f"{i},3,{i}.5\n" for i in range(40))))
 
 
 def test_named_columns_are_a_table_with_its_raw_values(tmp_path):
@@ -200,6 +254,7 @@ def test_named_columns_are_a_table_with_its_raw_values(tmp_path):
         ("abcd", {"size": (3, 3)}, (3, 3), None),
         ("abcd", {"as_images": True}, (2, 2), None),
         (("q3", "q1", "q2"), {}, (1, 3), ("q3", "q1", "q2")),
+        (SENSORS, {}, (1, 16), SENSORS),
         (PIXELS[:9], {}, (1, 9), tuple(PIXELS[:9])),
         (CLINICAL, {"shape": (1, 10)}, (1, 10), None),
         (CLINICAL, {"shape": (1, 6)}, (1, 6), None),

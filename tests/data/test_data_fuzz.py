@@ -46,7 +46,7 @@ def assert_usable_or_refused(name, content, **options):
         if trace and not isinstance(error.__cause__, UnicodeError | csv.Error):
             assert not trace.tb_frame.f_globals["__name__"].startswith("qcnn_photonic")
         return
-    assert data.images.dtype == np.float32
+    assert data.images.dtype == (np.float64 if data.columns else np.float32)
     assert data.images.ndim == 3
     assert np.isfinite(data.images).all()
     assert data.columns or data.images.any(axis=(1, 2)).all()  # Only a table has rows of zeros.
@@ -107,7 +107,7 @@ def test_any_cells(rows, separator, options):
 
 
 @given(
-    images=st_numpy.arrays(np.float32, (3, 4), elements=st.floats(0.25, 2**20, width=32) | st.integers(-9, -1)),
+    images=st_numpy.arrays(np.float64, (3, 4), elements=st.floats(0.25, 2**20) | st.integers(-9, -1)),
     names=st.lists(st.sampled_from(["1", "a b", 'x"y', "1,5", "a;b", "label", "a\nb"]), min_size=3, max_size=3),
     position=st.integers(0, 4),
     separator=st.sampled_from(",;\t"),
@@ -115,7 +115,7 @@ def test_any_cells(rows, separator, options):
 )
 def test_a_written_table_reads_back_exactly(images, names, position, separator, mark):
     text = io.StringIO()
-    cells = [[f"{pixel:.9e}".replace(".", mark) for pixel in image] for image in images]
+    cells = [[f"{float(pixel):.17e}".replace(".", mark) for pixel in image] for image in images]
     for label, row in zip(["label", *names], [list("abcd"), *cells], strict=True):
         csv.writer(text, delimiter=separator).writerow([*row[:position], label, *row[position:]])
     data = load_bytes("d.csv", text.getvalue().encode())

@@ -101,6 +101,11 @@ def test_gradients_grow_a_wide_conv_and_skip_sides_that_do_not_fit():
     assert [(row["side"], row["angles"]) for row in table if row["stage"] == "QConv_1"] == [(4, 10), (6, 18)]
 
 
+def test_gradients_leave_out_a_stage_without_angles():
+    model = seeded((4, 4), 2, "QConv(2, 2), QPool(2), QDense(mesh=[])")
+    assert [row["stage"] for row in studies.gradients(model, BARS, sides=[4], draws=3)] == ["QConv_1"]
+
+
 def test_features_are_the_plain_models_chances(trained):
     table = studies.features(trained, BARS, images=2)
     assert {row["label"] for row in table} == {"0", "1"}

@@ -67,6 +67,14 @@ def test_train_softens_what_predict_shows_only_if_the_model_was_too_sure(tmp_pat
     assert [int(each["class"]) for each in shown] == classes.tolist()
 
 
+def test_validation_images_that_the_start_has_learnt_do_not_make_it_sure_again(tmp_path):
+    np.savez(tmp_path / "data.npz", x=np.random.default_rng(0).normal(size=(60, 6, 6)), y=np.arange(60) % 4)
+    invoke(f"train {tmp_path}/data.npz --out {tmp_path}/start --steps 150 --restarts 1 --stages QDense()")
+    invoke(f"train {tmp_path}/data.npz --init {tmp_path}/start --out {tmp_path}/end --steps 5 --validation 0.2")
+    start, end = (QCNNClassifier.load(tmp_path / name).temperature for name in ("start", "end"))
+    assert end > start / 2 > 2
+
+
 @pytest.mark.parametrize("value", [0.5, 31, np.nan, "2"])
 def test_a_temperature_that_would_sharpen_or_is_past_the_bound_is_refused(value):
     with pytest.raises(QCNNError, match="temperature from 1 to 30"):

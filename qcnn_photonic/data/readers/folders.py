@@ -18,9 +18,13 @@ from .tables import TABLE_ENDINGS, Table, plain
 _Entries = dict[Path, tuple[str, str | None]]  # The label and the part of each image file.
 
 _IMAGES = re.compile("(image|img|file|path|photo|picture)s?[ _-]?(id|name)?$")
-_MASK = "(masks?|seg|segmentations?|gt|anno|annotations?)"
+_MASK = "(masks?|seg|segmentations?|gt|anno|annotations?|labels?)"
 _HIDDEN = re.compile(r"\..*|__MACOSX|@eaDir")
-_MASK_WORDS = re.compile(rf"(?<![^/])({_MASK}/|mask[ _-](?=[^/]*$))|(\.[a-z]+)?([ _.-]|(?<=\d)){_MASK}([ _-]?\d+)?$")
+_IMAGE_WORDS = re.compile("(?<![^/])(image|img)s?(/|[ _-](?=[^/]*$))|[ _-](image|img|sat)$")
+_MASK_FOLDER = rf"(?<![^/])({_MASK}|[^/]*[ _-]masks)/|[ _-]gt(?=/)"
+_MASK_WORDS = re.compile(
+    rf"{_MASK_FOLDER}|(?<![^/])mask[ _-](?=[^/]*$)|(\.[a-z]+)?([ _.-]|(?<=\d)){_MASK}([ _-]?\d+)?$"
+)
 
 
 def files_in(folder: Path, ledger: Ledger) -> list[Path]:
@@ -73,8 +77,8 @@ def read_picture_folder(folder: Path, files: list[Path], request: Request) -> Da
 def _images(folder: Path, files: list[Path], ledger: Ledger) -> list[Path]:
     """Pick the image files but for masks, such as 1_mask.png or masks/1.png beside 1.png or images/1.png."""
     stems = {file: file.relative_to(folder).with_suffix("").as_posix() for file in files if is_picture(file.name)}
-    places = {file: re.sub("(?<![^/])images?/", "", stem.casefold()) for file, stem in stems.items()}
-    masked = {file: _MASK_WORDS.sub("", place) for file, place in places.items()}
+    places = {file: _IMAGE_WORDS.sub("", stem.casefold()) for file, stem in stems.items()}
+    masked = {file: _IMAGE_WORDS.sub("", _MASK_WORDS.sub("", place)) for file, place in places.items()}
     present = set(places.values())
     images = [file for file in places if masked[file] == places[file] or masked[file] not in present]
     ledger.enter("masks", places)
@@ -129,7 +133,7 @@ def _name_columns(table: Table) -> dict[int, bool]:
     """Find the columns that may name image files, and say of each whether its header or its endings make that clear."""
     names = {} if table.holds_pixels else {i: plain(n) for i, n in enumerate(table.names) if i != table.label}
     clear = {i: any(map(is_picture, table.sample[i])) or bool(_IMAGES.search(names[i])) for i in names}
-    ids = [i for i in names if clear[i] or names[i].endswith("id") or not count_numbers(table.sample[i])]
+    ids = [i for i in names if clear[i] or names[i].endswith(("id", "name")) or not count_numbers(table.sample[i])]
     return {i: clear[i] for i in ids if not re.search(rf"(\b|_){_MASK}(\b|_)", names[i])}
 
 
@@ -148,7 +152,11 @@ def _listed_entries(folder: Path, paths: list[Path], tables: list[Table], strict
     for table in tables:
         ranks = {i: (len({*map(_steps, table.sample[i])} & by_name.keys()), c) for i, c in _name_columns(table).items()}
         if any(found or (clear and strict and table.label is not None) for found, clear in ranks.values()):
-            columns[table] = max(ranks, key=ranks.__getitem__)
+            columns[table], *rivals = (i for i in ranks if ranks[i] == max(ranks.values()))
+            stems = {i: [PureWindowsPath(name).stem for name in table.sample[i]] for i in (columns[table], *rivals)}
+            if any(stems[i] != stems[columns[table]] for i in rivals):
+                both = listed([table.names[i] for i in stems])
+                raise InputError(f"{table.path}: the columns {both} could each name the images. Call only one image.")
     tables = [table for table in columns if table.label is not None] or list(columns)
     names = [str(table.path.relative_to(folder)) for table in tables]
     if len(tables) > 1 and not are_parts(names):
@@ -170,7 +178,8 @@ def _listed_entries(folder: Path, paths: list[Path], tables: list[Table], strict
 
 
 def _steps(name: str) -> tuple[str, ...]:
-    return PureWindowsPath(label_text(name).casefold()).parts  # Windows takes both kinds of slash.
+    unpadded = re.sub(r"(?<![^/\\])0+(?=\d+$)", "", label_text(name))  # A spreadsheet turns 0001 into 1.
+    return PureWindowsPath(unpadded.casefold()).parts  # Windows takes both kinds of slash.
 
 
 def _one_file(folder: Path, found: list[Path], what: str, label: str, part: str | None) -> Path:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from ...errors import InputError, listed
 
 IDX_ENDING = r"(\.idx\d?|idx\d[-.]\w+|ubyte)(\.gz)?"
-_PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test", "t10k": "test"}
+_PARTS = dict.fromkeys(("train", "training", "trainval"), "train") | dict.fromkeys(("test", "testing", "t10k"), "test")
 _PARTS |= dict.fromkeys(("val", "valid", "validation"), "val")
 _IMAGES = ("images", "image", "imgs", "x", "data", "features", "inputs")  # best first
 _LABELS = ("y", "labels", "label", "targets", "target", "class")

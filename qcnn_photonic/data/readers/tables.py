@@ -23,11 +23,13 @@ from .pictures import is_picture
 
 TABLE_ENDINGS = (".csv", ".tsv", ".txt")
 _LABELS = ("label", "class", "target")
-_IDS = re.compile(r"#|unnamed: \d+|split|fold|.+[ _-]id|((image|img|sample|row)[ _-]?)?(id|index|idx|no\.?|number)?")
+_IDS = re.compile(
+    r"#|unnamed: \d+|split|fold|name|.+[ _-]id|((image|img|sample|row)[ _-]?)?(id|index|idx|no\.?|number)?"
+)
 # A column of amounts, such as "1 234" or "12%", is refused at its first cell, and not left out as text.
 _NUMERIC = re.compile(rf"{NUMBER.pattern}|\W?\d{{1,3}}([\s.,']\d{{3}})*([.,]\d+)?\W{{0,2}}")
-_TOTAL = re.compile(r"(.+ |sub-?)?totals? ?:?")
-_SUMMARY = re.compile(rf"{_TOTAL.pattern}|(sums?|average|avg|mean|median|min(imum)?|max(imum)?|count|std(ev)?) ?:?")
+_TOTAL = re.compile(r"((.+ |sub-?)?totals?|sums?|average|avg|mean) ?:?")
+_SUMMARY = re.compile(rf"{_TOTAL.pattern}|totals? .+|(median|min(imum)?|max(imum)?|count|std(ev)?) ?:?")
 
 
 def plain(name: str) -> str:
@@ -72,12 +74,15 @@ class Table:
         full = [n for n in head if 2 * filled[n] > statistics.median(filled.values())]
         words = {name for name in self._wanted if not NUMBER.fullmatch(name)}
         named = [n for n in full if words & set(map(plain, head[n])) and (n <= first or not values[n])]
-        above = [n for n in full if n < first] or [first] * _counts_up(head.get(first, []))
+        top, columns = head.get(first, []), {*map(plain, self.request.columns or [""])}  # Those may be numbers too.
+        is_header = _counts_up(top) or columns <= {*map(plain, top)} - {""}
+        above = [n for n in full if n < first] or [first] * is_header
         header = max(named or above, key=filled.__getitem__, default=None)
         return header, first if header is None else header + 1
 
     def _find_label(self) -> int | None:
-        found = [i for i, name in enumerate(self.names) if plain(name) in self._wanted]
+        wanted = set(self._wanted) - {*map(plain, self.request.columns or ())}
+        found = [i for i, name in enumerate(self.names) if plain(name) in wanted]
         # A file to predict may lack the model's label column. A number then names a value, unless the row has room.
         usual = plain(self.request.usual_label)
         width = sum(len(listed_numbers(cells[0])) or 1 for cells in self.sample if any(cells))
@@ -156,13 +161,15 @@ def _counts_up(row: list[str]) -> bool:
 def _input_columns(table: Table) -> tuple[list[int], bool]:
     """Find a table's `inputs`, and say whether they are surely an image's pixels."""
     names, wanted = {i: plain(name) for i, name in enumerate(table.names) if i != table.label}, table.request.columns
-    if wanted and table.header and len({*map(plain, wanted)} - {""}) == len(wanted):
-        if wrong := [name for name in wanted if [*names.values()].count(plain(name)) != 1]:
+    if wanted and table.header and len({*wanted} - {""}) == len(wanted):
+        spelt = plain if len({*map(plain, wanted)}) == len(wanted) else str.strip  # Only their case tells R from r.
+        places = {name: [i for i in names if spelt(table.names[i]) == spelt(name)] for name in wanted}
+        if wrong := [name for name in wanted if len(places[name]) != 1]:
             raise InputError(
                 f"{table.path} needs exactly one column of each of these names: {listed(wrong)}. "
                 f"Its columns are {listed(table.names)}. Add or rename them."
             )
-        return [i for name in wanted for i in names if names[i] == plain(name)], False
+        return [place for [place] in places.values()], False
     patterns = {i: re.sub("[0-9]+", "0", n) for i, n in names.items() if n not in _LABELS and not _IDS.fullmatch(n)}
     inputs = [i for i in patterns if any(map(_NUMERIC.fullmatch, table.sample[i]))]
     count, column = max(((len(listed_numbers(cell)), i) for i in names for cell in table.sample[i]), default=(0, 0))
