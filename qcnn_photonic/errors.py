@@ -1,7 +1,7 @@
 """Every error that the package raises on purpose. The command line prints these without a traceback."""
 
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from numbers import Integral
 
@@ -67,6 +67,12 @@ def listed(names: Sequence[str], most: int = 12, spell: Callable[[str], str] = b
     """List the first few names for a message, and count the rest."""
     shown = ", ".join(map(spell, names[:most]))
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def check_choice(what: str, value: object, choices: Iterable[str]) -> None:
+    """Refuse a `value` that is none of the `choices`, and list them."""
+    if value not in (names := list(choices)):
+        raise InputError(f"{what} must be {', '.join(names[:-1])} or {names[-1]}; got {brief(value)}.")
 
 
 def whole_number(name: str, value: object, least: int, most: int) -> int:

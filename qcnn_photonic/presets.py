@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .chip.hardware import load_hardware
-from .errors import InputError, brief
+from .errors import InputError, brief, check_choice
 from .model import QCNNClassifier, TrainedFor
 
 __all__ = ["preset"]
@@ -55,14 +55,12 @@ def preset(name: str, num_classes: int = 2, shape: Sequence[int] = (1, *PHASE_SI
         >>> [sum(p.numel() for p in preset(name).parameters()) for name in ("paper-4x4", "paper-8x8")]
         [10, 30]
     """
-    if name not in (names := (PHASES, *_FOR_CHIPS, *_OF_THE_PAPER)):
-        raise InputError(f"Expected the preset {', '.join(names[:-1])} or {names[-1]}; got {brief(name)}.")
+    check_choice("The preset", name, (PHASES, *_FOR_CHIPS, *_OF_THE_PAPER))
     if name == PHASES:
         channels, *axes = shape
         model = QCNNClassifier(axes, num_classes, PHASE_STAGES, channels=channels)
         model.resample, model.trained_for = axes[0] > 1, TrainedFor(load_hardware("ascella"), "folded")
-        return model
-    if name in _OF_THE_PAPER:
+    elif name in _OF_THE_PAPER:
         if num_classes != 2:
             raise InputError(
                 f"Expected two classes for the preset {name}; got {brief(num_classes)}. "
@@ -70,8 +68,8 @@ def preset(name: str, num_classes: int = 2, shape: Sequence[int] = (1, *PHASE_SI
             )
         model = QCNNClassifier(num_classes=num_classes, **_OF_THE_PAPER[name])
         model.resample, model.common_light = True, 1
-        return model
-    chip, side, stages = _FOR_CHIPS[name]
-    model = QCNNClassifier((side, side), num_classes, stages)
-    model.resample, model.trained_for = True, TrainedFor(load_hardware(chip), "routed")
+    else:
+        chip, side, stages = _FOR_CHIPS[name]
+        model = QCNNClassifier((side, side), num_classes, stages)
+        model.resample, model.trained_for = True, TrainedFor(load_hardware(chip), "routed")
     return model

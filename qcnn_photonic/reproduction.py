@@ -27,10 +27,7 @@ def reproduce(seeds: int, progress: Callable[[int], None]) -> list[dict[str, Any
     results, done = [], 0
     for name, circuit, paper, quandela in EXPERIMENTS:
         train, test, _ = data.hold_out(data.load(name), seed=0)
-        (x, y), (x_test, y_test) = (
-            (torch.from_numpy(part.images[:, None]), torch.from_numpy(part.targets(train.classes())))
-            for part in (train, test)
-        )
+        x, y, y_test = train.batch(), train.targets(train.classes()), test.targets(train.classes())
         result: dict[str, Any] = {"data": name, "paper": paper, "quandela": quandela}
         for label, restarts in (("single_run", 1), ("best_of_restarts", RESTARTS)):
             scores = []
@@ -38,7 +35,7 @@ def reproduce(seeds: int, progress: Callable[[int], None]) -> list[dict[str, Any
                 torch.manual_seed(seed)
                 model = preset(circuit)
                 fit(model, x, y, Recipe.choose(model, len(x), seed, steps=STEPS, restarts=restarts))
-                scores.append((logits(model, x_test).argmax(1) == y_test).double().mean().item())
+                scores.append(float((logits(model, test.batch()).argmax(1).numpy() == y_test).mean()))
                 progress(done := done + 1)
             result[label] = statistics.fmean(scores), statistics.pstdev(scores)
         results.append(result)

@@ -22,7 +22,7 @@ def test_a_chips_preset_fits_it_whole_in_two_settings_an_image(chip):
     ("arguments", "message"),
     [
         (("belenus",), "belenos, ascella, ascella-tiled, paper-4x4 or paper-8x8; got 'belenus'"),
-        ((["belenos"],), "Expected the preset"),
+        ((["belenos"],), "The preset must be"),
         (
             ("paper-8x8", 10),
             "two classes .* got 10. The presets ascella-phases, belenos, ascella, ascella-tiled take any number",

@@ -136,7 +136,7 @@ def test_a_file_that_names_an_unknown_lowering_is_refused(tmp_path):
     with safetensors.safe_open(path, "pt") as file:
         metadata = {key: text.replace('"probed"', '"braided"') for key, text in file.metadata().items()}
     safetensors.torch.save_file(safetensors.torch.load(path.read_bytes()), path, metadata)
-    assert "probed, folded; got 'braided'" in refused(f"plan {path}")
+    assert "probed or folded; got 'braided'" in refused(f"plan {path}")
 
 
 def test_training_goes_on_with_the_models_classes(tmp_path):

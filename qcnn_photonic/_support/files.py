@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import tempfile
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -30,14 +31,20 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
             temporary.unlink(missing_ok=True)
 
 
-def refuse_overwrite(path: Path, *, allowed: bool) -> None:
-    """Raise an error if `path` is a folder, or is a file that the caller is not `allowed` to replace."""
+def check_output(path: Path, *, replace: bool) -> None:
+    """Fail before the work, and before any purchase, if `path` could not be written afterwards."""
     if path.is_dir():
         raise InputError(f"{path} is a folder; expected the name of a file to write.")
-    if path.exists() and not allowed:
+    if path.exists() and not replace:
         raise InputError(
             f"{path} already exists. Choose another name, or pass {argument('force', True)} to replace it."
         )
+    folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
+    try:
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+            probe.write(bytes(4096))
+    except OSError as error:
+        raise InputError(f"{path} cannot be written in {folder}: {error.strerror}. Choose another place.") from None
 
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:

@@ -36,8 +36,9 @@ class _Recording(Interceptor):
         super().__init__()
         self.calls, self.varying, self.bytes = list[_Call](), _memory(arguments), 0
 
-    def handle(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Run one of torch's operators, and note how to repeat it."""
+        kwargs = kwargs or {}
         given, result, name = _pinned(args), operator(*args, **kwargs), str(operator).split(".")[1]
         reads = _memory(given)
         looks = torch.Tag.data_dependent_output in operator.tags or name == "nonzero"

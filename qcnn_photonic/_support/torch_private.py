@@ -1,8 +1,5 @@
 """Every use of a private name of torch, so that a new release can break only this file. None has a public equal."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
@@ -47,14 +44,8 @@ def is_watched(*modules: nn.Module) -> bool:
 
 
 class Interceptor(TorchDispatchMode):
-    """A context in which `handle` runs each of torch's operators, those of the backward pass too."""
-
-    def handle(self, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        raise NotImplementedError
+    """A context in which `__torch_dispatch__` runs each of torch's operators, those of the backward pass too."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Otherwise torch imports its compiler, which takes a second.
-
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self.handle(operator, args, kwargs or {})

@@ -64,7 +64,7 @@ class Backend(ABC):
 
     @property
     def pure(self) -> bool:
-        """Whether this back end is exact and draws nothing, and so runs under torch.func and in a CUDA graph."""
+        """Whether this back end is exact and draws nothing, and so runs under torch.func and can be recorded."""
         return self.samples is None
 
     @property

@@ -26,7 +26,7 @@ from ..chip.transfer import Transfer
 from ..counts.diagnosis import ChipFit
 from ..counts.readings import Cells, Readings, cells_of
 from ..counts.tally import Tally
-from ..errors import GradientError, InputError, SamplingError, argument, brief, counted
+from ..errors import GradientError, InputError, SamplingError, argument, check_choice, counted
 from ..lowerings import LOWERINGS, ROUNDING, Lowered, Lowering, check_settings, fitted_circuit
 from ..lowerings.lowered import EVERY_TERM, on_host
 from ..network.program import Program
@@ -79,10 +79,9 @@ class ChipBackend(Backend):
         gradient: str | None = None,
         seed: int | None = None,
     ) -> None:
-        if not self._virtual and (gradient := "shift" if gradient is None else gradient) not in CHIP_GRADIENTS:
-            raise InputError(
-                f"{argument('gradient')} must be one of {', '.join(CHIP_GRADIENTS)}; got {brief(gradient)}."
-            )
+        if not self._virtual:
+            gradient = "shift" if gradient is None else gradient
+            check_choice(argument("gradient"), gradient, CHIP_GRADIENTS)
         self._named_lowering = lowering
         self.run_config = resolve(None, hardware, lowering, samples, gradient, passive=self._virtual)
         self.seed = choose_seed(seed)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from .._support import limits
 from ..chip.hardware import Hardware, load_hardware
-from ..errors import HardwareError, InputError, argument, brief, whole_number
+from ..errors import HardwareError, argument, check_choice, whole_number
 from ..lowerings import LOWERINGS, choose_lowering
 from ..network.program import Program
 
@@ -95,8 +95,7 @@ def resolve(
         raise HardwareError(f'A virtual chip has no feed-forward. For "{lowering}", use PercevalBackend.')
     if gradient is None:
         gradient = "shift" if LOWERINGS[lowering].feed_forward else "backprop"
-    if gradient not in (names := ("backprop", *CHIP_GRADIENTS)):
-        raise InputError(f"{argument('gradient')} must be one of {', '.join(names)}; got {brief(gradient)}.")
+    check_choice(argument("gradient"), gradient, ("backprop", *CHIP_GRADIENTS))
     samples = None if samples is None else whole_number("samples", samples, 1, limits.SAMPLES)
     return RunConfig(chip, lowering, samples, gradient)
 

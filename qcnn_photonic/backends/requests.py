@@ -4,7 +4,7 @@ Nothing else repeats a model's forward pass. A quote, an estimate and an export 
 its layers request. So whatever a user has put before, between or after the layers takes part.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -143,9 +143,9 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         yield
 
 
-def without_gradients(model: nn.Module) -> AbstractContextManager[None]:
-    """Freeze all the model's parameters inside this context."""
-    return _assigned([parameter for parameter in model.parameters() if parameter.requires_grad], "requires_grad", False)
+def without_gradients(parameters: Iterable[nn.Parameter]) -> AbstractContextManager[None]:
+    """Freeze those parameters inside this context."""
+    return _assigned([parameter for parameter in parameters if parameter.requires_grad], "requires_grad", False)
 
 
 def answered(model: nn.Module, answer: Answer, *args: Any, **kwargs: Any) -> Any:

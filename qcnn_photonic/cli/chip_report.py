@@ -8,10 +8,10 @@ import typer
 
 import qcnn_photonic as qp
 
-from .._support.files import csv_bytes, write_files
+from .._support.files import check_output, csv_bytes, write_files
 from ..errors import InputError, counted
 from . import messages
-from .inputs import Force, check_different, check_output
+from .inputs import Force, check_different
 from .messages import Report
 from .score import CsvPath
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +10,6 @@ import typer
 
 import qcnn_photonic as qp
 
-from .._support.files import refuse_overwrite
 from ..errors import InputError
 from .messages import say
 
@@ -48,17 +46,6 @@ def is_model(path: Path) -> bool:
     except InputError:
         return False
     return True
-
-
-def check_output(path: Path, *, replace: bool) -> None:
-    """Fail before the work, and before any purchase, if `path` could not be written afterwards."""
-    refuse_overwrite(path, allowed=replace)
-    folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
-    try:
-        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
-            probe.write(bytes(4096))
-    except OSError as error:
-        raise InputError(f"{path} cannot be written in {folder}: {error.strerror}. Choose another --out.") from None
 
 
 def check_different(*paths: Path) -> None:

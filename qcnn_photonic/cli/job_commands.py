@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .._support.files import csv_bytes, refuse_overwrite, write_files
+from .._support.files import check_output, csv_bytes, write_files
 from ..errors import InputError, counted
 from .command import command
 from .inputs import Force
@@ -96,7 +96,7 @@ def export(
     opened = _open(journal)
     if out.resolve() == opened.path:
         raise InputError(f"{out} is the journal itself. Choose another name for --out.")
-    refuse_overwrite(out, allowed=force)
+    check_output(out, replace=force)
     settings = opened.raw_results()
     if out.suffix.lower() == ".csv":
         rows = ([json.dumps(v) if isinstance(v, dict) else v for v in setting.values()] for setting in settings)

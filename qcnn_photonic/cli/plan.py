@@ -10,7 +10,7 @@ import typer
 
 import qcnn_photonic as qp
 
-from ..errors import InputError, brief, counted
+from ..errors import check_choice, counted
 from . import messages
 from .inputs import SOURCES, ModelPath, Reading, load_model
 from .messages import Report
@@ -38,8 +38,8 @@ def plan(
     from ..workflows.forecast import choose_samples
     from ..workflows.images import training_images
 
-    if gradient is not None and gradient not in CHIP_GRADIENTS:
-        raise InputError(f"A chip's --gradient is one of {', '.join(CHIP_GRADIENTS)}; got {brief(gradient)}.")
+    if gradient is not None:
+        check_choice("A chip's --gradient", gradient, CHIP_GRADIENTS)
     model = load_model(path)
     selection = None if source is None else reading.to_classify(source, model)
     if source is None:

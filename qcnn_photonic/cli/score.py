@@ -8,10 +8,10 @@ import typer
 import qcnn_photonic as qp
 
 from .._support.display import with_digits
-from .._support.files import csv_bytes, write_files
+from .._support.files import check_output, csv_bytes, write_files
 from ..errors import InputError, counted
 from . import messages
-from .inputs import Device, Force, Limit, ModelPath, Reading, Source, check_output, load_model
+from .inputs import Device, Force, Limit, ModelPath, Reading, Source, load_model
 from .messages import Report, say
 from .target import Target
 

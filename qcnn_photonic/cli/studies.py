@@ -12,10 +12,10 @@ import typer
 
 from .._support import limits
 from .._support.display import progress
-from .._support.files import csv_bytes, write_files
-from ..errors import InputError, argument, brief, counted
+from .._support.files import check_output, csv_bytes, write_files
+from ..errors import InputError, argument, check_choice, counted
 from . import messages
-from .inputs import ClassWeight, Device, Force, Limit, ModelPath, Reading, Source, check_output, load_model
+from .inputs import ClassWeight, Device, Force, Limit, ModelPath, Reading, Source, load_model
 from .messages import Report, say
 from .target import HardwareName, Lowering
 
@@ -153,16 +153,13 @@ def study(
     from ..charts.style import file_bytes
     from ..workflows import select
 
-    if (kind := kind.lower()) not in KINDS:
-        raise InputError(f"Expected the study {', '.join(KINDS[:-1])} or {KINDS[-1]}; got {brief(kind)}.")
+    check_choice("The study", kind := kind.lower(), KINDS)
     function = getattr(studies, kind)
     takes = inspect.signature(function).parameters
     given: dict[str, Any] = {"hardware": hardware, "lowering": lowering, "limit": limit, "runs": runs, "steps": steps}
     options = {name: value for name, value in (given | {"class_weight": class_weight}).items() if value is not None}
     if unused := [name for name in options if name not in takes]:
         raise InputError(f"The study {kind} does not use {argument(unused[0])}. Leave it out.")
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file; expected a folder to write into.")
     files = {form: out / f"{kind}.{form}" for form in ("csv", "pdf", "png", *(["tex"] if kind == "ablation" else []))}
     for file in files.values():
         check_output(file, replace=force)

@@ -11,6 +11,7 @@ import qcnn_photonic as qp
 
 from .._support import limits
 from .._support.display import progress
+from .._support.files import check_output
 from ..errors import InputError, whole_number
 from . import inputs, messages
 from .inputs import ClassWeight, Device, Force, Preset, Reading, Source, Stages
@@ -89,9 +90,9 @@ def train(
     seed, where = whole_number("--seed", target.seed or 0, 0, limits.SEED), qp.training.pick_device(device)
     named, out = out is not None, out or train_report.unused_name(source)
     inputs.check_different(out, target.journal)
-    inputs.check_output(out, replace=force or inputs.is_model(out))
+    check_output(out, replace=force or inputs.is_model(out))
     for picture in train_report.pictures(out):
-        inputs.check_output(picture, replace=force or is_our_chart(picture))
+        check_output(picture, replace=force or is_our_chart(picture))
     model, data = start.begin(source, reading, seed)
     parts = qp.workflows.split(data, seed, model, any_scale=target.platform is not None)
     unchanged = copy.deepcopy(model)
@@ -103,12 +104,11 @@ def train(
             model, parts, seed, validation, limit, class_weight, steps=steps, batch=batch, restarts=restarts
         )
         if run.guarded:
-            inputs.check_output(aside := train_report.aside(out), replace=force or inputs.is_model(aside))
+            check_output(aside := train_report.aside(out), replace=force or inputs.is_model(aside))
         train_report.announce(run, target)
         known = {"read": data.report()} | ({"cost": run.cost().as_dict()} if model.backend.costly else {})
         if cloud is not None:
             train_report.quote_first(cloud, run, target.yes)
-        out.parent.mkdir(parents=True, exist_ok=True)
         with progress("Training", run.recipe.race_steps + run.recipe.steps, live=cloud is None) as advance:
             history, tuned = run.carry_out(checkpoint=checkpoint, progress=advance)
     out = out if named else train_report.unused_name(source)  # Another run may have taken the name meanwhile.

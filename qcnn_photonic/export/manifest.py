@@ -5,8 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from .._support.files import refuse_overwrite, write_files
-from ..errors import InputError
+from .._support.files import check_output, write_files
 from .contents import json_bytes
 
 FORMAT_VERSION = 4
@@ -34,15 +33,13 @@ def is_unchanged(path: Path, about: dict[str, Any]) -> bool:
 
 def write_folder(folder: Path, files: dict[str, bytes], facts: dict[str, Any], force: bool) -> dict[str, Any]:
     """Write the files and their manifest in place of an earlier export's, and return the manifest's content."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file; expected a folder to export into.")
     digests = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
     about = {"format": _FORMAT, "format_version": FORMAT_VERSION, **facts, "files": digests}
     files, ours = files | {MANIFEST: json_bytes(about)}, set()
     if previous := read_manifest(folder):
         ours = {MANIFEST, *(path.name for path in folder.iterdir() if is_unchanged(path, previous))}
     for name in files:
-        refuse_overwrite(folder / name, allowed=force or name in ours)
+        check_output(folder / name, replace=force or name in ours)
     write_files({folder / name: data for name, data in files.items()})
     for name in ours - set(files):
         (folder / name).unlink()

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from ..chip.circuit import Circuit
 from ..chip.hardware import Hardware
-from ..errors import HardwareError, InputError, argument, brief
+from ..errors import HardwareError, InputError, argument, check_choice
 from ..network.compiler import compile_stages
 from ..network.program import Program, Shape
 from ..network.stages import stages_text
@@ -28,12 +28,11 @@ def choose_lowering(hardware: Hardware, name: str | None, program: Program | Non
 
     Some chips run "adaptive" only after a QLoad. Until the `program` is known it may be named there, but is no default.
     """
-    if name is not None and name not in tuple(LOWERINGS):
-        raise InputError(f"{argument('lowering')} must be one of {', '.join(LOWERINGS)}; got {brief(name)}.")
     loads = name is not None if program is None else program.rank is not None
     possible = [each for each in LOWERINGS.values() if not _lacks(hardware, each, loads)]
     if name is None:  # The host computes no stage unasked, but for a QPhase, which nothing else can run.
         return (FOLDED if program and program.phases else ADAPTIVE if ADAPTIVE in possible else ROUTED).name
+    check_choice(argument("lowering"), name, LOWERINGS)
     if reason := _lacks(hardware, LOWERINGS[name], loads):
         others = " or ".join(f'"{each.name}"' for each in possible)
         raise HardwareError(f'{hardware.name} cannot run "{name}": {reason}. Use {others}.')

@@ -151,10 +151,6 @@ class Lowering:
         """The most settings that one image can need."""
         return self.cost(program, program.rank or min(program.registers)) * (1 if self.shared else program.tiles)
 
-    def settings_per_image(self, program: Program) -> int:
-        """The most settings that one more image can add to a run."""
-        return 0 if self.shared else self.settings(program)
-
     def count(self, state: State, tolerance: float = ROUNDING) -> list[int]:
         """Count the settings that `lower` would give each image, without building them."""
         program = state.program

@@ -13,7 +13,7 @@ from ..backends import Backend, Simulator
 from ..backends.config import TrainedFor
 from ..backends.requests import dry_run, model_input, running_on
 from ..chip.hardware import Hardware, load_hardware
-from ..errors import InputError, InputTypeError, brief, whole_number
+from ..errors import InputError, InputTypeError, check_choice, whole_number
 from ..lowerings import LOWERINGS, views
 from ..lowerings.resources import Footprint, footprints
 from ..network.circuits import MeshCircuit
@@ -114,8 +114,8 @@ class Optics(nn.Module):
 
     @trained_for.setter
     def trained_for(self, chip: TrainedFor | None) -> None:
-        if chip is not None and chip[1] not in LOWERINGS:
-            raise InputError(f"Expected one of the lowerings {', '.join(LOWERINGS)}; got {brief(chip[1])}.")
+        if chip is not None:
+            check_choice("The lowering", chip[1], LOWERINGS)
         self._dense.trained_for = None if chip is None else TrainedFor(load_hardware(chip[0]), chip[1])
 
     def probabilities(self, x: Tensor | Factors) -> Tensor:
@@ -220,9 +220,7 @@ class QCNNLayer(Optics):
 
     def forward(self, x: Tensor) -> Tensor:
         """(batch, `output_size`) features for (batch, channels, *input_shape) inputs."""
-        if not isinstance(x, Tensor) or x.dim() < 2:
-            return self.probabilities(x)  # It says what is wrong.
-        if self.program.phases:
+        if self.program.phases or not isinstance(x, Tensor) or x.dim() < 2:  # No input is blank, or this is no batch.
             return self.probabilities(x) * self.output_size
         lit = x.flatten(1).ne(0).any(1)
         if self.backend.hardware is not None:  # A chip is not asked to run anything for a blank input.

@@ -71,7 +71,7 @@ class Trace:
         left, first = list(self.answers), 0
         for x in pieces(self.model, self.x, min(_MOST_INPUTS, _SLOPES // max(1, each))):
             own = slice(first, first + len(x))
-            with torch.inference_mode(False), torch.enable_grad(), without_gradients(self.model):
+            with torch.inference_mode(False), torch.enable_grad(), without_gradients(self.model.parameters()):
                 again, leaves = self._replayed(x.detach(), left)
                 if not torch.allclose(again, outputs[own], 1e-3, 1e-3 * outputs.abs().max().item(), equal_nan=True):
                     raise InputError(_NO_BARS)

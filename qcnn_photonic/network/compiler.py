@@ -8,7 +8,7 @@ from math import lcm, prod
 from typing import NoReturn, TypeVar, assert_never
 
 from .._support import limits
-from ..errors import InputError, InputTypeError, argument, brief, whole_number
+from ..errors import InputError, InputTypeError, argument, brief, check_choice, whole_number
 from .circuits import MeshCircuit
 from .gates import Gate, Splitter
 from .phases import compile_phases
@@ -25,8 +25,7 @@ def compile_stages(
     """Check that `stages` fit inputs of the spatial `input_shape` with `channels` channels, and lay out their gates."""
     channels = whole_number("`channels`", channels, 1, limits.SIDE)
     image = _checked_shape(input_shape, channels)
-    if convention not in ("ry", "rx"):
-        raise InputError(f'`convention` must be "ry" or "rx"; got {brief(convention)}.')
+    check_choice("`convention`", convention, ("ry", "rx"))
     _check_order(stages)
     compiler = _Compiler(image, stages, convention, (*image, channels) if channels > 1 else image)
     front = tuple(compiler.step(position, stage) for position, stage in enumerate(stages[:-1]))

@@ -242,8 +242,7 @@ class Program:
     @property
     def rank(self) -> int | None:
         """The most product states that an image enters as, or None if it enters whole."""
-        loads = [step for step in self.front if isinstance(step, Load)]
-        return loads[0].rank if loads else None
+        return next((step.rank for step in self.front if isinstance(step, Load)), None)
 
     @cached_property
     def real_gates(self) -> bool:

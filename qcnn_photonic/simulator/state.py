@@ -115,7 +115,7 @@ class State:
         amplitudes, n = self._amplitudes(registers), len(registers)
         # For einsum: the batch, the term of the mixture, and each register's mode, conjugate mode and detector.
         batch, term, kets, bras, detectors = 0, 1, *(list(range(2 + i * n, 2 + (i + 1) * n)) for i in range(3))
-        total = None
+        total = amplitudes.new_zeros(())
         for clicked in product(*([False, True] if len(register.injected) else [False] for register in registers)):
             places = [slice(size, None) if own else slice(size) for size, own in zip(self.shape, clicked, strict=True)]
             part = amplitudes[(slice(None), slice(None), *places)]
@@ -123,9 +123,7 @@ class State:
             operands = [part, [batch, term, *left], part.conj(), [batch, term, *right]]
             for r in (r for r in range(n) if clicked[r]):
                 operands += [registers[r].replaced(), [detectors[r], kets[r], bras[r]]]
-            rho = torch.einsum(*operands, [batch, *kets, *bras])
-            total = rho if total is None else total + rho
-        assert total is not None
+            total = total + torch.einsum(*operands, [batch, *kets, *bras])
         return total.reshape(len(total), prod(self.shape), prod(self.shape))
 
     def probabilities(self) -> Tensor:

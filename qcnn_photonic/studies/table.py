@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from .._support.display import Shown, View
-from ..errors import InputError, brief
+from ..errors import check_choice
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,6 +44,5 @@ def figure(kind: str, table: list[Row]) -> "Figure":
     """
     from ..charts.studies import CHARTS
 
-    if kind not in CHARTS:
-        raise InputError(f"Expected the study {', '.join(CHARTS)}; got {brief(kind)}.")
+    check_choice("The study", kind, CHARTS)
     return CHARTS[kind](table)

@@ -1,7 +1,6 @@
 """The state of an unfinished run, so that running it again carries on."""
 
 import hashlib
-import tempfile
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -12,7 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from .._support.files import write_files
+from .._support.files import check_output, write_files
 from ..errors import InputError
 from .history import History, Validation
 from .step import Adam
@@ -47,15 +46,9 @@ class Checkpoint:
         self.path = path
         self._metadata = {"qcnn_photonic_checkpoint": FORMAT_VERSION, "run": run, "start": digest(state.values())}
         self._written = time.monotonic()
-        if path.is_dir():
-            raise InputError(f"{path} is a folder; expected the name of a checkpoint file.")
+        check_output(path, replace=True)
         if path.exists():
             self._check_existing()
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=path.parent).close()
-        except OSError as error:
-            raise InputError(f"Expected a checkpoint that can be written; got {path}: {error.strerror}.") from None
 
     def _check_existing(self) -> None:
         """Refuse another run's file. The model may be as this run found it, or as the interruption left it."""

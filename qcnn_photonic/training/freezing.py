@@ -11,13 +11,11 @@ from torch import nn
 
 from .._support.torch_private import is_watched
 from ..backends import Backend
-from ..backends.requests import photonic_layers
-from ..errors import InputError, argument, brief
+from ..backends.requests import photonic_layers, without_gradients
+from ..errors import argument, check_choice
 from ..model.layers import StageLayer
 from ..model.storage import FittedTo
 from .parts import bare_classifier
-
-PARTS = ("angles", "readout")
 
 
 @contextmanager
@@ -28,18 +26,12 @@ def frozen(model: nn.Module, freeze: str | None) -> Iterator[None]:
         model: Afterwards its parameters are trainable as before.
         freeze: "angles", "readout" for all the other parameters, or None for neither.
     """
-    if freeze is not None and freeze not in PARTS:
-        raise InputError(f"{argument('freeze')} must be {' or '.join(PARTS)}; got {brief(freeze)}.")
+    if freeze is not None:
+        check_choice(argument("freeze"), freeze, ("angles", "readout"))
     angles = _angles(model)
     part = {"angles": angles, "readout": set(model.parameters()) - angles, None: set()}[freeze]
-    chosen = [parameter for parameter in part if parameter.requires_grad]
-    for parameter in chosen:
-        parameter.requires_grad_(False)
-    try:
+    with without_gradients(part):
         yield
-    finally:
-        for parameter in chosen:
-            parameter.requires_grad_(True)
 
 
 def _angles(model: nn.Module) -> set[nn.Parameter]:

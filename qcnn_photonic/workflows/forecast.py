@@ -167,7 +167,7 @@ class _Draws(NamedTuple):
     def of(cls, model: QCNNClassifier, data: Dataset, config: RunConfig) -> "_Draws | None":
         """Try a fair sample of the images on a virtual chip. None for too many settings, or for values."""
         lowering, measured = LOWERINGS[config.lowering], list[Measured]()
-        settings = sum(lowering.settings_per_image(layer.program) for layer in photonic_layers(model))
+        settings = 0 if lowering.shared else sum(lowering.settings(layer.program) for layer in photonic_layers(model))
         if settings > _MOST_SETTINGS_PER_IMAGE or model.regression:
             return None
         fitted_circuit(model.program, config.hardware, lowering.name)

@@ -224,7 +224,7 @@ def test_what_it_cannot_do_is_refused():
     assert VirtualChip("ideal").lowering == "routed"
     with pytest.raises(HardwareError, match="use PercevalBackend"):
         VirtualChip("ideal", "adaptive")
-    with pytest.raises(InputError, match="one of shift, spsa, simulator; got 'backprop'"):
+    with pytest.raises(InputError, match="must be shift, spsa or simulator; got 'backprop'"):
         PercevalBackend("ascella", gradient="backprop")
 
 

@@ -158,11 +158,11 @@ def test_other_files_are_replaced_only_on_request(line, victim):
         ("evaluate model bas --colour", "grey"),
         ("info", "one of MODEL"),
         ("info model --stages 'QDense()'", "go with --size"),
-        ("plan model --gradient backprop", "shift, spsa, simulator"),
+        ("plan model --gradient backprop", "shift, spsa or simulator"),
         ("plan model --size 4", "Give DATA"),
         ("plan model --url http://127.0.0.1:1", "--platform"),
         ("export model --out c --data bas --index 600", "0 to 599"),
-        ("export model --out model", "is a file"),
+        ("export model --out model", "Not a directory"),
     ],
 )
 def test_bad_input_gets_a_message(line, message):

@@ -242,7 +242,7 @@ def test_the_commands(tmp_path, monkeypatch):
     wide.resample = True
     wide.save("wide")
     assert "does not use --runs" in refused("study noise m digits --runs 3 --out figures")
-    assert "Expected the study ablation" in refused("study nois m digits --out figures")
+    assert "The study must be ablation" in refused("study nois m digits --out figures")
     assert "--settings is for a chip" in refused("design bas --settings 2 --out other")
     assert "already exists" in refused("design bas --out m")
     assert "needs 18 modes" in refused("study noise wide digits --hardware ascella --out figures")

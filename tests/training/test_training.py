@@ -61,7 +61,7 @@ def with_blank(index):
         ({"readout": nn.Linear(10, 3)}, r"to 2 logits; it gives 3"),
         ({"readout": nn.Linear(9, 2)}, r"inputs of shape \(1, 4, 4\); it failed"),
         ({"readout": nn.Linear(10, 2).apply(lambda layer: layer.bias.data.fill_(torch.nan))}, "finite weights"),
-        ({"checkpoint": Path(__file__, "run")}, "can be written"),
+        ({"checkpoint": Path(__file__, "run")}, "cannot be written"),
         ({"recipe": {"steps": 5}}, "Expected a Recipe"),
         ({"recipe": Recipe(0, 5, 301, 1)}, "at most the 300 images given"),
         ({"recipe": Recipe(0, 5, 8, 2)}, "no restarts where steps cost"),

@@ -19,7 +19,7 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 
 from ...chip.cost import JOB_SECONDS, job_credits
 from ...chip.hardware import Hardware, load_hardware
-from ...errors import InputError, argument, brief
+from ...errors import InputError, argument, brief, check_choice
 from .execution import Chip
 from .qpu import JobRequest, platform_details, read_request
 
@@ -93,10 +93,7 @@ class Emulator:
         broken: bool = False,
         faults: Iterable[str] = (),
     ) -> None:
-        if efficiencies not in ("right", "wrong", "none"):
-            raise InputError(
-                f'{argument("efficiencies")} must be "right", "wrong" or "none"; got {brief(efficiencies)}.'
-            )
+        check_choice(argument("efficiencies"), efficiencies, ("right", "wrong", "none"))
         self.faults = {faults} if isinstance(faults, str) else set(faults)
         if unknown := sorted(self.faults - FAULTS):
             raise InputError(f"Expected faults among {', '.join(sorted(FAULTS))}; got {brief(unknown[0])}.")
