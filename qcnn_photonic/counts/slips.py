@@ -12,6 +12,8 @@ from .readings import Cells, Readings
 _MOST_DRIFT, _ODD_TOTAL = 0.2, 0.5
 """A source may move the totals by this share in root mean square, and a single one by this. More is unequal time."""
 
+_MOST_MATCHED = 2**20  # The settings × pairs of detectors from which a swap is looked for.
+
 
 def checked_counts(
     counts: np.ndarray, seconds: np.ndarray, cells: Cells, columns: Tensor, chip: Hardware, origin: str, mixed: bool
@@ -33,7 +35,7 @@ def checked_counts(
     counts = np.triu(counts, int(cells.circuit.threshold))
     if not counts.any():
         raise SamplingError(f"There is no coincidence in the counts {origin}. Count for longer.")
-    if fault := _detector_fault(counts.sum(1) + counts.sum(2), normalised(even @ cells.photons), fit):
+    if fault := _detector_fault(counts, even, cells, fit):
         raise InputError(f"{misfit}: {fault}. Check the cables, and that the numbers run from 0 and are not reversed.")
     rates = even * cells.efficiency(fit.output_efficiencies).numpy()
     if fit.broken or table.sum() < counts.sum() / 3 or _are_of_other_images(table[:512], rates[:512]):
@@ -60,32 +62,57 @@ def expected_rates(cells: Cells, columns: Tensor, noise: Noise) -> np.ndarray:
 
 
 def _is_clear(gains: np.ndarray) -> bool:
-    """Whether a rival's gains in fit, setting by setting, add up to three standard errors. That takes ten settings."""
+    """Whether a rival's separate gains in fit add up to three standard errors. That takes ten of them."""
     return bool(gains.sum() > 3 * np.linalg.norm(gains) + 1e-9)
 
 
-def _detector_fault(clicks: np.ndarray, light: np.ndarray, fit: ChipFit) -> str | None:
-    """Match each detector's (settings, chip modes) clicks to the mode whose share of the `light` they follow best.
+def _detector_fault(counts: np.ndarray, rates: np.ndarray, cells: Cells, fit: ChipFit) -> str | None:
+    """Name the detectors that count another mode's light, or none, given the `rates` of the circuit's cells."""
+    rows, modes = slice(None, None, 1 + counts.size // _MOST_MATCHED), np.arange(counts.shape[1])
+    counts, light = counts[rows], np.zeros(counts[rows].shape)
+    light[:, *cells.detectors.numpy()] = rates[rows]
+    seen, light = _shares(counts + counts.mT), _shares(light + light.mT)
+    leak = (min(fit.assumed_mesh_error, 0.3) / len(modes)) ** 2  # Swapped cables inflate the fitted mesh error.
+    wanted, order = (light + leak + 1e-12) * counts.any((1, 2), keepdims=True), modes
+    for rival in _rival_orders(seen, wanted):
+        given, matched, changed = _misfit(seen, wanted, order), _misfit(seen, wanted, rival), rival != order
+        if given[:, changed].sum() > 1.5 * matched[:, changed].sum() and _is_clear(np.triu(given - matched)):
+            order = rival
+    # A mode outside the circuit has no light to be known by.
+    if moved := modes[(order != modes) & light.any((0, 1))[order]].tolist():
+        if len(pair := sorted({*moved, *order[moved]})) == 2:
+            return f"detectors {pair[0]} and {pair[1]} are swapped"
+        return ", ".join(f"detector {detector} has the light of mode {order[detector]}" for detector in moved)
+    dead = modes[50 * ((counts + counts.mT).sum((0, 1)) + 1) < 2 * counts.sum((1, 2)) @ light.sum(1)]
+    return ", ".join(f"detector {detector} is dead or dark" for detector in dead) or None
 
-    Each match has a free scale, which is the detector's efficiency. Square roots make the noise alike in all modes.
+
+def _rival_orders(seen: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two guesses at each detector's mode: the best single swap, and the best match of all, from each one's clicks.
+
+    A swap leaves the other detectors in place, so the coincidences with them tell it from very few settings.
     """
     from scipy.optimize import linear_sum_assignment  # It is slow to import, and only a lab needs it.
 
-    modes, seen = np.arange(clicks.shape[1]), np.sqrt(normalised(clicks))
-    light = np.pad(light, ((0, 0), (0, len(modes) - light.shape[1])))
-    leak = min(fit.assumed_mesh_error, 0.3) ** 2 / len(modes)  # Swapped cables inflate the fitted mesh error.
-    wanted = np.sqrt(normalised((light + leak).T * clicks.any(1)).T)
-    scales = seen.T @ wanted
-    _, best = linear_sum_assignment(scales**2, maximize=True)
-    given, matched = (np.square(seen - scales[modes, order] * wanted[:, order]) for order in (modes, best))
-    # Modes with like light match either way, and a mode outside the circuit has no light to be known by.
-    moved = modes[(given.sum(0) > 2 * matched.sum(0) + 1e-9) & (light.sum(0) > 0)[best]].tolist()
-    if moved and _is_clear((given - matched).sum(1)) and (not fit.broken or given.sum() > 2 * matched.sum()):
-        if len(pair := sorted({*moved, *best[moved]})) == 2:
-            return f"detectors {pair[0]} and {pair[1]} are swapped"
-        return ", ".join(f"detector {detector} has the light of mode {best[detector]}" for detector in moved)
-    dead = modes[50 * (clicks.sum(0) + 1) < clicks.sum(1) @ light]
-    return ", ".join(f"detector {detector} is dead or dark" for detector in dead) or None
+    wanted, swapped = wanted / wanted.sum((0, 2), keepdims=True).clip(min=1e-30), np.arange(seen.shape[1])
+    likeness = np.tensordot(np.sqrt(seen), np.sqrt(wanted), ((0, 2), (0, 2))) ** 2
+    gains = likeness - likeness.diagonal()[:, None]
+    first, second = divmod((gains + gains.T).argmax(), len(gains))
+    swapped[[first, second]] = second, first
+    return swapped, linear_sum_assignment((np.sqrt(seen.sum(2)).T @ np.sqrt(wanted.sum(2))) ** 2, maximize=True)[1]
+
+
+def _misfit(seen: np.ndarray, wanted: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Each pair's squared error with the modes in that order and fitted efficiencies. Roots make the noise even."""
+    model = wanted[:, order][..., order]
+    for _ in range(4):  # Each detector's factor acts on its partners too, so a full step would overshoot.
+        factors = (seen.sum((0, 1)) / _shares(model).sum((0, 1)).clip(min=1e-30)) ** 0.75
+        model = model * np.outer(factors, factors)
+    return np.square(np.sqrt(seen) - np.sqrt(_shares(model)))
+
+
+def _shares(pairs: np.ndarray) -> np.ndarray:
+    return normalised(pairs.reshape(len(pairs), -1)).reshape(pairs.shape)
 
 
 def _are_of_other_images(counts: np.ndarray, rates: np.ndarray) -> bool:

@@ -226,6 +226,29 @@ def test_every_swap_of_two_detectors_is_named(digits, tmp_path):
             analyse(tmp_path, save(tmp_path / "counts.csv", swapped))
 
 
+@pytest.mark.parametrize("lowering", ["probed", "routed"])
+def test_a_swap_is_named_from_ten_settings_and_among_detectors_with_like_light(tmp_path, lowering):
+    model = seeded((4, 4), 10, "QConv(2, 2), QPool(2), QDense()")
+    ports = export(model, images(model, 1), tmp_path, LAB, lowering)["ports"]
+    rows = Bench.of(tmp_path, phase_error=0.01).run(tmp_path)
+    assert not analyse(tmp_path, save(tmp_path / "counts.csv", rows)).missing
+    # The two detectors of one output see the same light, so their swap changes nothing.
+    for first, second in [(a, b) for a, b in combinations(range(12), 2) if ports[a] != ports[b]][::3]:
+        cables = np.arange(12)
+        cables[[first, second]] = second, first
+        swapped = np.c_[rows[:, 0], cables[rows[:, 1:3]], rows[:, 3]]
+        with pytest.raises(InputError, match=f": detectors {first} and {second} are swapped[.]"):
+            analyse(tmp_path, save(tmp_path / "counts.csv", swapped))
+
+
+@pytest.mark.parametrize("count", [1, 3, 10])
+def test_a_poor_mesh_is_not_taken_for_a_swap(digits, tmp_path, count):
+    export(digits[0], digits[1].sample(count), tmp_path, LAB)
+    for seed in range(8):
+        rows = Bench.of(tmp_path, seed=seed, phase_error=0.1, spread=0.6).run(tmp_path)
+        assert analyse(tmp_path, save(tmp_path / "counts.csv", rows)).samples
+
+
 @pytest.mark.parametrize("lowering", ["routed", "probed"])
 @pytest.mark.parametrize("fade", [lambda n: np.linspace(1, 0.7, n), lambda n: 0.85 + 0.15 * (-1) ** np.arange(n)])
 def test_a_fading_source_is_accepted_and_the_bars_allow_for_it(tmp_path, lowering, fade):
