@@ -1,4 +1,5 @@
 from . import backends as backends
+from . import cloud as cloud
 from . import data as data
 from . import export as export
 from . import presets as presets

@@ -18,8 +18,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ._support.seeding import seeded
 from .backends import Simulator
 from .backends.config import HardwareSource
-from .data.axes import CHANNELS, are_pixels, channels_last
-from .errors import HardwareError, InputError, InputTypeError, argument, brief, counted, whole_number
+from .data.axes import CHANNELS, are_pixels, channels_last, checked_sides
+from .errors import HardwareError, InputError, InputTypeError, argument, brief, counted
 from .model import QCNNClassifier
 from .network.stages import QDense, QPhase, Stage, parse_stages
 from .presets import PHASE_STAGES, table_stages
@@ -262,7 +262,7 @@ def _distinct(X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.nda
 
 def _batch(pixels: np.ndarray, image_shape: Sequence[int] | None) -> np.ndarray:
     """Reshape X to (n, channels, *input_shape)."""
-    hint = _checked_shape(image_shape)
+    hint = None if image_shape is None else checked_sides("image_shape", image_shape)
     if pixels.ndim == 2:
         count = pixels.shape[1]
         side = math.isqrt(count)
@@ -286,11 +286,3 @@ def _batch(pixels: np.ndarray, image_shape: Sequence[int] | None) -> np.ndarray:
             f"Put them last, and pass `image_shape` as the shape of one image then, such as {(*stored[1:], 3)}."
         )
     return np.moveaxis(pixels, -1, 1) if last else pixels
-
-
-def _checked_shape(image_shape: Sequence[int] | None) -> tuple[int, ...] | None:
-    if image_shape is None:
-        return None
-    if np.ndim(image_shape) != 1 or not 2 <= len(image_shape) <= 4:
-        raise InputError(f"Expected `image_shape` like (8, 8), (32, 32, 3) or (8, 8, 8); got {brief(image_shape)}.")
-    return tuple(whole_number("Each side of image_shape", side, 1, 2**31) for side in image_shape)

@@ -11,7 +11,7 @@ from networks import images, seeded
 from running import QUICK, refused, run
 
 from qcnn_photonic import QCNNClassifier, TrainedFor, data, studies, workflows
-from qcnn_photonic.backends import PercevalBackend, VirtualChip, load_hardware, resolve
+from qcnn_photonic.backends import PercevalBackend, Simulator, VirtualChip, load_hardware, resolve
 from qcnn_photonic.export import export
 from qcnn_photonic.presets import preset
 
@@ -144,3 +144,24 @@ def test_training_goes_on_with_the_models_classes(tmp_path):
     second = run(f"train digits --init {tmp_path}/a.safetensors --steps 5 --out {tmp_path}/b.safetensors")
     assert (second["train_images"], second["test_images"]) == (first["train_images"], first["test_images"])
     assert QCNNClassifier.load(tmp_path / "b.safetensors").class_names == ["3", "8"]
+
+
+def test_a_plan_takes_an_array_on_every_back_end():
+    model, x = QCNNClassifier((4, 4), 2), torch.rand(3, 1, 4, 4, generator=torch.Generator().manual_seed(0))
+    assert Simulator(samples=100).plan(model, x.numpy()).samples == 300
+    chip = VirtualChip("ascella", samples=10**4)
+    assert chip.plan(model, x.numpy()) == chip.plan(model, x)
+
+
+def test_a_front_end_gets_an_array_in_its_own_precision():
+    class Filtered(QCNNClassifier):
+        def __init__(self):
+            super().__init__((4, 4), 2)
+            self.filter = torch.nn.Conv2d(1, 1, 3)
+
+        def forward(self, x):
+            return super().forward(self.filter(x))
+
+    torch.manual_seed(0)
+    model, x = Filtered(), torch.rand(3, 1, 6, 6)
+    assert torch.allclose(workflows.estimate(model, x.double().numpy()).logits, model(x), atol=1e-5)

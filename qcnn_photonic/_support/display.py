@@ -19,9 +19,9 @@ in_command = ContextVar("in_command", default=False)
 """Whether a command is running, in which any long work shows its `progress` unasked."""
 
 
-def with_digits(rows: Iterable[Iterable[object]]) -> list[list[object]]:
-    """Spell the numbers of a table to six digits, since values of any size would not suit the usual three decimals."""
-    return [[f"{cell:.6g}" if isinstance(cell, float) else cell for cell in row] for row in rows]
+def with_digits(cells: Iterable[object], digits: int = 6) -> list[object]:
+    """Spell a row's numbers to so many digits, since values of any size would not suit the usual three decimals."""
+    return ["" if cell is None else f"{cell:.{digits}g}" if isinstance(cell, float) else cell for cell in cells]
 
 
 def wrapped(text: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -102,7 +103,7 @@ class Backend(ABC):
         """The probabilities with their errors, and without gradients."""
 
     @abstractmethod
-    def plan(self, model: nn.Module, x: Tensor, gradient: bool = False) -> Plan:
+    def plan(self, model: nn.Module, x: Tensor | np.ndarray, gradient: bool = False) -> Plan:
         """What `model(x)` would cost with all its photonic layers on this back end. Nothing runs on it.
 
         Args:

@@ -302,7 +302,7 @@ class ChipBackend(Backend):
 
     # Pricing.
 
-    def plan(self, model: nn.Module, x: Tensor, gradient: bool = False) -> Plan:
+    def plan(self, model: nn.Module, x: Tensor | np.ndarray, gradient: bool = False) -> Plan:
         x, settings, examples = model_input(model, x), dict[int, list[int]](), dict[int, Request]()
         with running_on(model, self), torch.inference_mode(False), torch.set_grad_enabled(gradient):
             for piece in tracked(pieces(model, x), "Counting settings"):  # Any number fit, since no state is kept.

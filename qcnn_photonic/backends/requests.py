@@ -208,7 +208,8 @@ def model_input(model: nn.Module, x: Any) -> Tensor:
         raise InputError("Expected at least one image; got an empty batch.")
     like = next(model.parameters(), x)
     # The optics scale their input before they round it, and a user's own layers need it in their precision.
-    return x.to(like) if x.is_floating_point() and not hasattr(model, "program") else x.to(like.device)
+    own_layers_first = getattr(model, "has_front_end", not hasattr(model, "program"))
+    return x.to(like) if x.is_floating_point() and own_layers_first else x.to(like.device)
 
 
 def pieces(model: nn.Module, x: Tensor, most: int | None = None) -> tuple[Tensor, ...]:

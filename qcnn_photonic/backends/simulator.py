@@ -11,7 +11,7 @@ from ..errors import InputError, SamplingError, argument, brief, whole_number
 from ..lowerings.lowered import on_host
 from ..simulator import State, transformed
 from .base import Backend, Measured, Plan, choose_seed
-from .requests import dry_run, pieces
+from .requests import dry_run, model_input, pieces
 
 
 class Simulator(Backend):
@@ -60,8 +60,9 @@ class Simulator(Backend):
         return Measured(torch.from_numpy(found.probabilities), [found])
 
     @torch.no_grad()
-    def plan(self, model: nn.Module, x: Tensor, gradient: bool = False) -> Plan:
-        asked = [(s.batch, s.program.dense.modes) for piece in pieces(model, x) for _, s in dry_run(model, piece)]
+    def plan(self, model: nn.Module, x: Tensor | np.ndarray, gradient: bool = False) -> Plan:
+        parts = pieces(model, model_input(model, x))
+        asked = [(state.batch, state.program.dense.modes) for part in parts for _, state in dry_run(model, part)]
         samples = sum(rows for rows, _ in asked) * (self.samples or 0)
         return Plan("simulator", max(modes for _, modes in asked), 0, samples, samples, 0.0, images=len(x))
 

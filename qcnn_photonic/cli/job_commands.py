@@ -2,9 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+
+import qcnn_photonic as qp
 
 from .._support.files import check_output, csv_bytes, write_files
 from ..errors import InputError, counted
@@ -13,17 +15,11 @@ from .inputs import Force
 from .messages import Report
 from .target import JOURNAL, JournalPath
 
-if TYPE_CHECKING:
-    from ..cloud.journal import Journal
-    from ..cloud.records import Job
-
 Name = Annotated[str, typer.Argument(help="The job's name, as `jobs list` shows it, or its id.")]
 
 
-def _open(path: Path) -> "Journal":
-    from ..cloud.journal import Journal
-
-    return Journal(path, create=False)
+def _open(path: Path) -> "qp.cloud.journal.Journal":
+    return qp.cloud.journal.Journal(path, create=False)
 
 
 def list_jobs(journal: JournalPath = JOURNAL) -> Report:
@@ -41,7 +37,7 @@ def list_jobs(journal: JournalPath = JOURNAL) -> Report:
     )
 
 
-def _cells(job: "Job") -> list[object]:
+def _cells(job: "qp.cloud.records.Job") -> list[object]:
     state = f"{job.state}, broken" if job.broken else job.state
     seconds = "" if job.duration is None else round(job.duration)
     mesh_error = "" if job.mesh_error is None else f"{job.mesh_error:.2f}"
@@ -53,17 +49,13 @@ def collect(
     journal: JournalPath = JOURNAL,
 ) -> Report:
     """Store the results of pending jobs that have ended. Buys nothing."""
-    from ..cloud import jobs
-
-    states = {job.name: job.state for job in jobs.collect_pending(_open(journal), name)}
+    states = {job.name: job.state for job in qp.cloud.jobs.collect_pending(_open(journal), name)}
     return Report({"states": states}, [f"{job} is {state}." for job, state in states.items()] or ["No job is pending."])
 
 
 def cancel(name: Name, journal: JournalPath = JOURNAL) -> Report:
     """Stop a job. What it has finished is kept, and the rest is not sent again unless you discard it."""
-    from ..cloud import jobs
-
-    jobs.cancel(_open(journal), name)
+    qp.cloud.jobs.cancel(_open(journal), name)
     return Report({"canceled": name}, [f"Asked the platform to cancel {name}."])
 
 
@@ -71,18 +63,14 @@ def adopt(
     name: Name, job_id: Annotated[str, typer.Argument(help="Its id on Quandela Cloud.")], journal: JournalPath = JOURNAL
 ) -> Report:
     """Say that an uncertain submission does exist."""
-    from ..cloud import jobs
-
-    jobs.adopt(_open(journal), name, job_id)
+    qp.cloud.jobs.adopt(_open(journal), name, job_id)
     return Report({"adopted": name, "job_id": job_id}, [f"Adopted {name}. Run the same command again to collect it."])
 
 
 def discard(name: Name, journal: JournalPath = JOURNAL) -> Report:
     """Let what an uncertain, failed, canceled or lowered job lacks be bought again, or all of a broken one."""
-    from ..cloud import jobs
-
     opened = _open(journal)
-    jobs.discard(opened, name)
+    qp.cloud.jobs.discard(opened, name)
     settings = "its settings again" if opened.job(name).broken else "what it did not finish"
     return Report({"discarded": name}, [f"Discarded {name}. The next run buys {settings}."])
 

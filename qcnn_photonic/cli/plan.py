@@ -32,11 +32,6 @@ def plan(
     """
     from ..backends.config import CHIP_GRADIENTS
     from ..chip.cost import FREE_CREDITS
-    from ..cloud.budgets import budget_left, total_budget
-    from ..cloud.journal import Journal
-    from ..workflows.chips import local_chip
-    from ..workflows.forecast import choose_samples
-    from ..workflows.images import training_images
 
     if gradient is not None:
         check_choice("A chip's --gradient", gradient, CHIP_GRADIENTS)
@@ -44,18 +39,20 @@ def plan(
     selection = None if source is None else reading.to_classify(source, model)
     if source is None:
         reading.refuse("DATA")
-    total, warnings = total_budget(*place.budgets), []
+    total, warnings = qp.cloud.budgets.total_budget(*place.budgets), []
     # `quote` chooses the samples for the images to classify. In training, the whole training part decides them.
     images = None
     if source is not None and gradient is not None and place.samples is None:
-        images = training_images(model, reading.load(source, model, labelled=False))
+        images = qp.workflows.images.training_images(model, reading.load(source, model, labelled=False))
     with TemporaryDirectory() as folder:
         # A plan starts no journal, but it reads one that exists.
-        journal = Journal(place.journal if place.journal.exists() else Path(folder, "unused.db"))
-        budget, (shots, jobs), credits = budget_left(total, journal), journal.spent(), journal.credits()
+        journal = qp.cloud.journal.Journal(place.journal if place.journal.exists() else Path(folder, "unused.db"))
+        shots, jobs, credits = *journal.spent(), journal.credits()
+        budget = qp.cloud.budgets.budget_left(total, journal)
         if place.platform is None:
             config = qp.backends.resolve(model, place.hardware, place.lowering, place.samples, gradient)
-            backend = local_chip(replace(config, samples=choose_samples(model, images, config)), 0)
+            samples = qp.workflows.forecast.choose_samples(model, images, config)
+            backend = qp.workflows.chips.local_chip(replace(config, samples=samples), 0)
             backend.job_seconds = place.job_seconds
         else:
             reader = replace(place, journal=journal.path if jobs else Path(folder, "unused.db"))

@@ -48,10 +48,8 @@ class Purchase:
         remarks: Callable[[bool], list[str]],
         cost_from: "Callable[[int], qp.backends.Plan] | None" = None,
     ) -> None:
-        from ..cloud.budgets import Allowance
-
         self.backend, self.yes, self.remarks, self.cost_from = backend, yes, remarks, cost_from
-        self._allowance, self._quoted, self._jobs_before = Allowance(backend.journal), False, 0
+        self._allowance, self._quoted, self._jobs_before = qp.cloud.budgets.Allowance(backend.journal), False, 0
         self._whole_run: qp.backends.Plan | None = None
         self._shown: tuple[int, int] | None = None
         backend.approve, backend.progress = self._approve, self._report

@@ -114,6 +114,6 @@ def predict(
     rows = [[each[name] for name in fields] + [each["probabilities"][name] for name in classes] for each in records]
     summary = f"Classified {counted(len(records), 'image')} on the simulator."
     if out is None:
-        return Report(result, [summary], header, rows if "class" in fields else with_digits(rows))
+        return Report(result, [summary], header, rows if "class" in fields else list(map(with_digits, rows)))
     write_files({out: csv_bytes(header, rows)})
     return Report(result, [summary, f"Wrote {out}."])

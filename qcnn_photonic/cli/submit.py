@@ -25,15 +25,13 @@ def submit(
     Needs --platform and --credit-budget, and a token in PCVL_CLOUD_TOKEN. Giving the same command again
     collects its jobs, and buys nothing twice.
     """
-    import torch
-
     if target.server is None:
         raise InputError("submit needs --platform NAME, such as qpu:belenos, and --credit-budget N.")
     files.check(target.journal)
     model = load_model(path)
     selection = reading.to_classify(source, model, limit)
     backend = model.backend = target.cloud(model, selection.data)
-    plan = backend.plan(model, torch.from_numpy(selection.data.batch()))
+    plan = backend.plan(model, selection.data.batch())
     found = qp.workflows.compare(model, selection.data)
     shots, jobs = backend.journal.spent()
     run = target.facts(backend) | {
@@ -58,10 +56,8 @@ def emulate(
     seed: Annotated[int | None, typer.Option(min=0, help="Makes the chip's noise repeatable.")] = None,
 ) -> Report:
     """Serve a stand-in for Quandela Cloud, to rehearse for free."""
-    from ..cloud.emulator import Emulator
-
     stack = ExitStack()
-    emulator = Emulator(
+    emulator = qp.cloud.emulator.Emulator(
         hardware, port, job_seconds=job_seconds, seed=seed, efficiencies=efficiencies, broken=broken, faults=fault or ()
     )
     stack.enter_context(emulator)

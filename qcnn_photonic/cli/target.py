@@ -65,8 +65,6 @@ class Place:
 
         Only a run that takes all of `data` `at_once` looks for those settings in the journal.
         """
-        from ..workflows.forecast import choose_samples
-
         assert self.platform is not None
         backend = qp.backends.CloudBackend(
             self.platform,
@@ -83,7 +81,7 @@ class Place:
         if self.samples is not None:
             return backend
         # The default depends on the lowering, which is known only once the platform is.
-        samples = choose_samples(model, data, backend.usual_config, backend if at_once else None)
+        samples = qp.workflows.forecast.choose_samples(model, data, backend.usual_config, backend if at_once else None)
         return backend.with_default_samples(samples)
 
 

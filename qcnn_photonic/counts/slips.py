@@ -79,7 +79,7 @@ def _detector_fault(counts: np.ndarray, rates: np.ndarray, cells: Cells, fit: Ch
         if given[:, changed].sum() > 1.5 * matched[:, changed].sum() and _is_clear(np.triu(given - matched)):
             order = rival
     # A mode outside the circuit has no light to be known by.
-    if moved := modes[(order != modes) & light.any((0, 1))[order]].tolist():
+    if moved := modes[(order != modes) & (light.sum((0, 1)) > 0)[order]].tolist():
         if len(pair := sorted({*moved, *order[moved]})) == 2:
             return f"detectors {pair[0]} and {pair[1]} are swapped"
         return ", ".join(f"detector {detector} has the light of mode {order[detector]}" for detector in moved)

@@ -15,13 +15,15 @@ Shape = tuple[int, ...]
 
 CHANNELS = (1, 3)
 _ROUGHER = 1.5
+_AXES = {"size": 2, "shape": 3, "image_shape": 4}
+_EXAMPLES = "(8, 6)", "(32, 32, 3)", "(8, 8, 8, 3)"
 
 
 def checked_sides(name: str, sides: Any) -> Any:
-    """Check the argument "size" or "shape", and return it as plain ints. Only a shape may have channels."""
-    lengths, most, more = ((2,), limits.SIDE, "") if name == "size" else ((2, 3), 2**31, ", with or without channels")
-    if not isinstance(sides, tuple | list) or len(sides) not in lengths:
-        raise InputTypeError(f"{argument(name)} must be (height, width){more}; got {brief(sides)}.")
+    """Check the argument "size", "shape" or "image_shape", and return it as plain ints."""
+    examples, most = _EXAMPLES[: _AXES[name] - 1], limits.SIDE if name == "size" else 2**31
+    if not isinstance(sides, tuple | list | np.ndarray) or not 2 <= len(sides) <= _AXES[name]:
+        raise InputTypeError(f"Expected {argument(name)} like {' or '.join(examples)}; got {brief(sides)}.")
     return tuple(whole_number(f"Each side of {argument(name)}", side, 1, most) for side in sides)
 
 

@@ -89,7 +89,7 @@ def analyse(folder: str | Path, counts: str | Path) -> Analysis:
     # Where images share their settings, the accuracy's interval comes from virtual chips, which must err like this one.
     as_fitted = chip.model_copy(update={"noise": fit.applied_to(chip.noise)})
     model.backend = _CountedChip(as_fitted, lowering, max(samples, fewest), (columns, weights, owners), readings)
-    plan = model.backend.plan(model, torch.from_numpy(data.batch()))
+    plan = model.backend.plan(model, data.batch())
     return Analysis(compare(model, data), replace(selection, data=data), missing, chip, samples, plan)
 
 

@@ -165,7 +165,7 @@ def _validated(trial: Trial, parts: Split) -> Row:
         way, model.backend = LOWERINGS[name], chip_backend(model, held, seed=trial.seed)
         modes, settings = way.circuit(model.program, chip).modes, way.settings(model.program)
         if not way.feed_forward:  # For feed-forward, the simulator stands in.
-            jobs = model.backend.plan(model, torch.from_numpy(held.batch()[np.arange(100) % len(held)])).jobs
+            jobs = model.backend.plan(model, held.batch()[np.arange(100) % len(held)]).jobs
             held = held.subset(np.tile(np.arange(len(held)), _MOST_VALIDATION // len(held)))
     scores, targets = score(model, held), torch.from_numpy(held.targets(model.class_names))
     return {

@@ -125,7 +125,7 @@ def samples(
     test, draws = _affordable(model, data, chip, limit)
     fewest = FEWEST_SAMPLES * LOWERINGS[chip.lowering].settings(model.program)
     ladder = [count for power in range(2, 12) for count in (10**power, 3 * 10**power) if count >= fewest][:9]
-    x, points = torch.from_numpy(test.batch()).to(device_of(model)), []
+    x, points = test.batch(), []
     per = "run" if LOWERINGS[chip.lowering].shared else "image"
     for count in ladder:
         backends = _virtual_chips(replace(chip, samples=count), seed, draws)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from .._support.display import Shown, View
+from .._support.display import Shown, View, with_digits
 from ..errors import check_choice
 
 if TYPE_CHECKING:
@@ -20,19 +20,15 @@ class Table(Shown, list[Row]):
         """The first rows. A column that has the same value in every row becomes a remark."""
         first = self[0] if self else {}
         header = [name for name in first if len({row[name] for row in self}) > 1 or len(self) == 1]
-        same = [f"{name} {_text(own)}" for name, own in first.items() if own and name not in header]
+        same = [f"{name} {with_digits([own], 4)[0]}" for name, own in first.items() if own and name not in header]
         remarks = [f"In every row: {', '.join(same)}."] if same else []
         remarks += [f"These are the first {_MOST_SHOWN} of {len(self):,} rows."] if len(self) > _MOST_SHOWN else []
-        return View(header, [[_text(row[name]) for name in header] for row in self[:_MOST_SHOWN]], remarks)
+        return View(header, [with_digits((row[name] for name in header), 4) for row in self[:_MOST_SHOWN]], remarks)
 
 
 def adds_to_accuracy(rows: list[Row], prefix: str = "") -> bool:
     """Whether a balanced accuracy is worth showing: it is a point from the plain one, so the classes' sizes differ."""
     return any(abs(row[f"{prefix}balanced_accuracy"] - row[f"{prefix}accuracy"]) >= 0.01 for row in rows)
-
-
-def _text(value: object) -> str:
-    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def figure(kind: str, table: list[Row]) -> "Figure":

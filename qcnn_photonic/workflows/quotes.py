@@ -97,7 +97,7 @@ def quote(
 
     def cost(run: ChipBackend, count: int) -> Plan:
         if data is not None:
-            return run.plan(model, torch.from_numpy(data.sample(count).batch()), gradient)
+            return run.plan(model, data.sample(count).batch(), gradient)
         shape = (model.channels, *model.input_shape)
         block = 1 if shared else min(count, _IMAGES_AT_ONCE, max(1, _PIXELS_AT_ONCE // prod(shape)))
         x = torch.rand(block, *shape, generator=torch.Generator().manual_seed(0))
