@@ -74,6 +74,7 @@ def test_every_layout_gives_the_same_model(shape, channels, layouts):
         ({}, NARROW, "first axis or the last"),
         ({"image_shape": (4, 5)}, ROWS, "rows of 20 pixels"),
         ({"image_shape": 4}, ROWS, "`image_shape` like"),
+        ({"image_shape": np.array(4)}, ROWS, "`image_shape` like"),
         ({"device": "cuda:99"}, X, "Expected the device cpu"),
         ({"class_weight": {"row": 2}}, X, "class_weight"),
         ({"class_weight": {"rows": -1}}, X, "none negative"),

@@ -3,7 +3,7 @@
 import html
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from itertools import zip_longest
@@ -19,9 +19,9 @@ in_command = ContextVar("in_command", default=False)
 """Whether a command is running, in which any long work shows its `progress` unasked."""
 
 
-def with_digits(cells: Iterable[object], digits: int = 6) -> list[object]:
-    """Spell a row's numbers to so many digits, since values of any size would not suit the usual three decimals."""
-    return ["" if cell is None else f"{cell:.{digits}g}" if isinstance(cell, float) else cell for cell in cells]
+def with_digits(cell: object, digits: int = 6) -> str:
+    """Spell a cell, and a float to so many digits, since values of any size would not suit the usual three decimals."""
+    return "" if cell is None else f"{cell:.{digits}g}" if isinstance(cell, float) else str(cell)
 
 
 def wrapped(text: str) -> str:

@@ -114,6 +114,7 @@ def predict(
     rows = [[each[name] for name in fields] + [each["probabilities"][name] for name in classes] for each in records]
     summary = f"Classified {counted(len(records), 'image')} on the simulator."
     if out is None:
-        return Report(result, [summary], header, rows if "class" in fields else list(map(with_digits, rows)))
+        cells = rows if "class" in fields else [[*map(with_digits, row)] for row in rows]
+        return Report(result, [summary], header, cells)
     write_files({out: csv_bytes(header, rows)})
     return Report(result, [summary, f"Wrote {out}."])

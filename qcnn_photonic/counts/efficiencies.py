@@ -57,9 +57,9 @@ class Efficiencies:
         return Efficiencies(logs, covariance, min(float(np.sqrt(variance)), _WIDEST_SPREAD))
 
 
-def normalised(rates: np.ndarray) -> np.ndarray:
-    """Divide (..., cells) rates by their sum. A setting with no light keeps its zeros."""
-    return rates / rates.sum(-1, keepdims=True).clip(min=1e-30)
+def normalised(rates: np.ndarray, axes: int | tuple[int, ...] = -1) -> np.ndarray:
+    """Divide rates by their sum over those axes, by default the cells'. A setting with no light keeps its zeros."""
+    return rates / rates.sum(axes, keepdims=True).clip(min=1e-30)
 
 
 def scatter(weights: np.ndarray, shares: np.ndarray, photons: np.ndarray) -> np.ndarray:

@@ -69,21 +69,23 @@ def _is_clear(gains: np.ndarray) -> bool:
 def _detector_fault(counts: np.ndarray, rates: np.ndarray, cells: Cells, fit: ChipFit) -> str | None:
     """Name the detectors that count another mode's light, or none, given the `rates` of the circuit's cells."""
     rows, modes = slice(None, None, 1 + counts.size // _MOST_MATCHED), np.arange(counts.shape[1])
-    counts, light = counts[rows], np.zeros(counts[rows].shape)
+    sample, light = counts[rows], np.zeros(counts[rows].shape)
     light[:, *cells.detectors.numpy()] = rates[rows]
-    seen, light = _shares(counts + counts.mT), _shares(light + light.mT)
+    seen, light = normalised(sample + sample.mT, (1, 2)), normalised(light + light.mT, (1, 2))
     leak = (min(fit.assumed_mesh_error, 0.3) / len(modes)) ** 2  # Swapped cables inflate the fitted mesh error.
-    wanted, order = (light + leak + 1e-12) * counts.any((1, 2), keepdims=True), modes
+    wanted = (light + leak + 1e-12) * sample.any((1, 2), keepdims=True)
+    order, given = modes, _misfit(seen, wanted, modes)
     for rival in _rival_orders(seen, wanted):
-        given, matched, changed = _misfit(seen, wanted, order), _misfit(seen, wanted, rival), rival != order
+        matched, changed = _misfit(seen, wanted, rival), rival != order
         if given[:, changed].sum() > 1.5 * matched[:, changed].sum() and _is_clear(np.triu(given - matched)):
-            order = rival
+            order, given = rival, matched
     # A mode outside the circuit has no light to be known by.
     if moved := modes[(order != modes) & (light.sum((0, 1)) > 0)[order]].tolist():
         if len(pair := sorted({*moved, *order[moved]})) == 2:
             return f"detectors {pair[0]} and {pair[1]} are swapped"
         return ", ".join(f"detector {detector} has the light of mode {order[detector]}" for detector in moved)
-    dead = modes[50 * ((counts + counts.mT).sum((0, 1)) + 1) < 2 * counts.sum((1, 2)) @ light.sum(1)]
+    clicks, due = counts.sum((0, 1)) + counts.sum((0, 2)), 2 * counts.sum((1, 2)) @ normalised(rates @ cells.photons)
+    dead = np.flatnonzero(50 * (clicks[: len(due)] + 1) < due)
     return ", ".join(f"detector {detector} is dead or dark" for detector in dead) or None
 
 
@@ -94,7 +96,7 @@ def _rival_orders(seen: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.
     """
     from scipy.optimize import linear_sum_assignment  # It is slow to import, and only a lab needs it.
 
-    wanted, swapped = wanted / wanted.sum((0, 2), keepdims=True).clip(min=1e-30), np.arange(seen.shape[1])
+    wanted, swapped = normalised(wanted, (0, 2)), np.arange(seen.shape[1])
     likeness = np.tensordot(np.sqrt(seen), np.sqrt(wanted), ((0, 2), (0, 2))) ** 2
     gains = likeness - likeness.diagonal()[:, None]
     first, second = divmod((gains + gains.T).argmax(), len(gains))
@@ -106,13 +108,9 @@ def _misfit(seen: np.ndarray, wanted: np.ndarray, order: np.ndarray) -> np.ndarr
     """Each pair's squared error with the modes in that order and fitted efficiencies. Roots make the noise even."""
     model = wanted[:, order][..., order]
     for _ in range(4):  # Each detector's factor acts on its partners too, so a full step would overshoot.
-        factors = (seen.sum((0, 1)) / _shares(model).sum((0, 1)).clip(min=1e-30)) ** 0.75
+        factors = (seen.sum((0, 1)) / normalised(model, (1, 2)).sum((0, 1)).clip(min=1e-30)) ** 0.75
         model = model * np.outer(factors, factors)
-    return np.square(np.sqrt(seen) - np.sqrt(_shares(model)))
-
-
-def _shares(pairs: np.ndarray) -> np.ndarray:
-    return normalised(pairs.reshape(len(pairs), -1)).reshape(pairs.shape)
+    return np.square(np.sqrt(seen) - np.sqrt(normalised(model, (1, 2))))
 
 
 def _are_of_other_images(counts: np.ndarray, rates: np.ndarray) -> bool:

@@ -22,7 +22,7 @@ _EXAMPLES = "(8, 6)", "(32, 32, 3)", "(8, 8, 8, 3)"
 def checked_sides(name: str, sides: Any) -> Any:
     """Check the argument "size", "shape" or "image_shape", and return it as plain ints."""
     examples, most = _EXAMPLES[: _AXES[name] - 1], limits.SIDE if name == "size" else 2**31
-    if not isinstance(sides, tuple | list | np.ndarray) or not 2 <= len(sides) <= _AXES[name]:
+    if not (isinstance(sides, tuple | list) or np.ndim(sides) == 1) or not 2 <= len(sides) <= _AXES[name]:
         raise InputTypeError(f"Expected {argument(name)} like {' or '.join(examples)}; got {brief(sides)}.")
     return tuple(whole_number(f"Each side of {argument(name)}", side, 1, most) for side in sides)
 

@@ -20,10 +20,10 @@ class Table(Shown, list[Row]):
         """The first rows. A column that has the same value in every row becomes a remark."""
         first = self[0] if self else {}
         header = [name for name in first if len({row[name] for row in self}) > 1 or len(self) == 1]
-        same = [f"{name} {with_digits([own], 4)[0]}" for name, own in first.items() if own and name not in header]
+        same = [f"{name} {with_digits(own, 4)}" for name, own in first.items() if own and name not in header]
         remarks = [f"In every row: {', '.join(same)}."] if same else []
         remarks += [f"These are the first {_MOST_SHOWN} of {len(self):,} rows."] if len(self) > _MOST_SHOWN else []
-        return View(header, [with_digits((row[name] for name in header), 4) for row in self[:_MOST_SHOWN]], remarks)
+        return View(header, [[with_digits(row[name], 4) for name in header] for row in self[:_MOST_SHOWN]], remarks)
 
 
 def adds_to_accuracy(rows: list[Row], prefix: str = "") -> bool:

@@ -89,7 +89,8 @@ class Comparison(Shown):
         """A table of that many images, or of all with None, as a notebook and the `submit` command show it."""
         records = self.records()[:rows]
         if self.regression:
-            return View([*records[0]], [with_digits(own.values()) for own in records], ["Errors are the chip's alone."])
+            cells = [[*map(with_digits, record.values())] for record in records]
+            return View(list(records[0]), cells, ["Errors are the chip's alone."])
         header = [name for name in _SHOWN if name in records[0]]
         agreement = (
             f"The simulator agrees on {self.agreeing:,} of {len(self.data):,}. "

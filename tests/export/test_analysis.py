@@ -207,6 +207,13 @@ def test_counts_that_do_not_fit_get_a_message_that_names_the_slip(run, tmp_path,
         analyse(run[0], save(tmp_path / "counts.csv", slip(run[1])))
 
 
+def test_a_dead_detector_is_found_from_all_the_settings(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("qcnn_photonic.counts.slips._MOST_MATCHED", 12**2)  # One setting stands for a very long run.
+    rows = Bench.of(run[0]).run(run[0], 0.02)
+    with pytest.raises(InputError, match=r": detector 4 is dead or dark[.]"):
+        analyse(run[0], save(tmp_path / "counts.csv", rows[(rows[:, 1:3] != 4).all(1)]))
+
+
 def test_a_narrow_circuit_on_reversed_modes_is_found(tmp_path):
     model = seeded((2, 2), 2, "QLoad(1), QDense(bunching=False)")
     export(model, images(model, 20), tmp_path, LAB, samples=1000)
