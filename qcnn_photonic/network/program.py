@@ -242,7 +242,8 @@ class Program:
     @property
     def rank(self) -> int | None:
         """The most product states that an image enters as, or None if it enters whole."""
-        return next((step.rank for step in self.front if isinstance(step, Load)), None)
+        loads = [step for step in self.front if isinstance(step, Load)]
+        return loads[0].rank if loads else None  # The compiler of torch 2.8 cannot follow `next` with a default.
 
     @cached_property
     def real_gates(self) -> bool:
